@@ -96,12 +96,12 @@ class Ingest:
         for users in batches(user_ids):
             while users:
                 snapshot = self._snapshot(users)
-                version_for = self.models.deployment.version_for
+                model_for = self.models.deployment.model_for
                 rows = {
                     user: row
                     for user in users
                     if (row := snapshot.row(user)).state.clicks
-                    and not (keep and row.model_version == version_for(user))
+                    and not (keep and row.model_version == model_for(user))
                 }
                 users = self._store(snapshot, rows, {}, {})
                 count += len(rows) - len(users)

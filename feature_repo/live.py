@@ -53,7 +53,7 @@ class LiveModels:
         catalog = self._sources.catalog_revision()
         if deployment == self.deployment and catalog == self._catalog:
             return False
-        versions = [version for version in (deployment.serving, deployment.challenger) if version]
+        versions = deployment.models
         bundles = {version: self._bundles.get(version) or self._load(version) for version in versions}
         kept = self.predictors if catalog == self._catalog else {}
         predictors = {

@@ -71,6 +71,10 @@ class Sources:
             yield before
             yield from chain(first, frames)
 
+    def action_counts(self, since: int) -> Iterator[pl.DataFrame]:
+        """As `item_counts`, with the columns `item_id`, `minute`, `action` and `count`."""
+        return iter(())
+
 
 def read_table(path: Path, schema: pl.Schema, change: Change | None = None) -> pl.DataFrame:
     """Empty if the file is missing, or is to be removed by the change."""

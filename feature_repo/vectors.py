@@ -27,7 +27,7 @@ def encode_rows(
     missing: dict[str, list[tuple[ClickContext, list[object], int]]] = defaultdict(list)
     vectors: dict[str, list[object]] = {}
     for user_id, row in rows.items():
-        clicks, version = row.state.clicks, deployment.version_for(user_id)
+        clicks, version = row.state.clicks, deployment.model_for(user_id)
         if not clicks or version is None:
             row.vectors = row.model_version = None
             continue

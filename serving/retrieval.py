@@ -61,7 +61,10 @@ class Retriever:
         probes = np.unique(np.concatenate([self._probes, clicked[-CLICKED:], shown[-PASSED:]]))
         ids = self._catalog.ids
         logits = logit(
-            visit.score([ids[row] for row in probes.tolist()]).score.astype(float).clip(1e-9, 1 - 1e-9)
+            visit.score([ids[row] for row in probes.tolist()])
+            .expected["click"]
+            .astype(float)
+            .clip(1e-9, 1 - 1e-9)
         )
 
         own = [(probes[:, None] == rows).any(1) for rows in (shown, clicked)]

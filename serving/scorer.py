@@ -61,7 +61,8 @@ def _ranked(
 ) -> list[RankedItem]:
     ids = candidates.ids
     if visit:
-        scores, attention = visit.score(ids, candidates.fields)
+        expected, attention = visit.score(ids, candidates.fields)
+        scores = expected["click"]
     else:
         scores = catalog.click_rate[catalog.rows(ids)]
     worth = scores if candidates.bids is None else scores * candidates.bids

@@ -6,14 +6,13 @@ import msgspec
 from msgspec import Meta, Struct
 
 from slatewise.errors import InvalidEvent, UsageError
-from slatewise.events import Fields
+from slatewise.events import MAX_CANDIDATES, Fields
 from slatewise.messages import Id, name_field, to_ids
 from slatewise.settings import Share
 
 MODEL_NAME = "slatewise"
 RANK_PATH = f"/predictions/{MODEL_NAME}"
 PROBE_HEADER = "x-slatewise-probe"  # marks a health check, which the metrics leave out
-MAX_CANDIDATES = 5000
 MAX_EXCLUDED = 50_000
 MAX_FILTERS = 50
 MAX_REQUEST_BYTES = 5_000_000

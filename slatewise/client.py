@@ -98,7 +98,7 @@ class Client:
         timestamp: Time | datetime | None = None,
     ) -> None:
         """Queue a click. Like `log_impression`, it raises InvalidEvent for what the stream would refuse."""
-        self._log(ClickMessage(impression_id, user_id, item_id, _time(timestamp), revenue))
+        self._log(ClickMessage(user_id, item_id, _time(timestamp), impression_id, revenue))
 
     def flush(self) -> None:
         """Wait until Kafka has every logged event, and raise if it refused any."""

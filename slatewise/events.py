@@ -6,6 +6,8 @@ Value = str | bool | int | float | list[str] | None
 Fields = dict[str, Value]
 
 MAX_ITEMS = 1000
+MAX_CANDIDATES = 5000
+CLICK = "click"
 
 
 class _Event(Struct, frozen=True, omit_defaults=True, tag_field="type", gc=False):
@@ -24,6 +26,8 @@ class Impression(_Event, frozen=True, tag="impression"):
     fields: Fields = {}
     surface: str = ""
     model_version: str | None = None
+    ranks: list[int] | None = None  # each item's place in the order that reached the ranker; 0 if not given
+    ordered: bool = True
 
 
 class Click(_Event, frozen=True, tag="click"):
@@ -32,6 +36,49 @@ class Click(_Event, frozen=True, tag="click"):
     timestamp: int
     item_id: str
     revenue: float = 0.0
+
+
+class Action(_Event, frozen=True, tag="action"):
+    """Anything else that a user does with an item. A click that names no list is the action `click`."""
+
+    user_id: str
+    action: str
+    timestamp: int
+    item_id: str
+    impression_id: str = ""
+    revenue: float = 0.0
+    event_id: str = ""
+
+
+class Identify(_Event, frozen=True, tag="identify"):
+    """A login: the device `anonymous_id` is used by the account `user_id`."""
+
+    user_id: str
+    anonymous_id: str
+    timestamp: int
+
+
+class Answer(_Event, frozen=True, tag="answer"):
+    """The server's record of one request and of what it randomised.
+
+    `candidates` are in their incoming order. If the items were `retrieved` from the catalogue, they are the
+    sample of it that each item was compared with.
+    """
+
+    user_id: str
+    impression_id: str
+    timestamp: int
+    candidates: list[str]
+    candidate_fields: list[Fields] | None = None
+    fields: Fields = {}
+    surface: str = ""
+    model_version: str | None = None
+    ordered: bool = True
+    retrieved: bool = False
+    top: list[str] = []  # the first items, as returned
+    swap_chance: float = 0.0  # the probability that this answer would have a swap
+    swapped: tuple[int, int] | None = None  # the two slots whose items changed places, counted from 1
+    explored: dict[str, float] = {}  # the little-shown items that got a slot, each with its probability
 
 
 class Record(_Event, frozen=True, kw_only=True):
@@ -56,5 +103,10 @@ class UserRecord(Record, frozen=True, tag="user"):
 
 
 Activity = Impression | Click
-UserEvent = Impression | Click | UserRecord
-Event = Impression | Click | UserRecord | ItemRecord
+UserEvent = Impression | Click | Action | Identify | Answer | UserRecord
+Event = UserEvent | ItemRecord
+
+
+def action_name(text: str) -> str:
+    """`Add to cart` and `add_to_cart` are one action."""
+    return "_".join(text.lower().split())

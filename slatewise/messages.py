@@ -12,14 +12,32 @@ from msgspec import Meta, Struct
 
 from slatewise import clock
 from slatewise.errors import InvalidEvent
-from slatewise.events import MAX_ITEMS, Click, Event, Fields, Impression, ItemRecord, UserRecord
+from slatewise.events import (
+    CLICK,
+    MAX_CANDIDATES,
+    MAX_ITEMS,
+    Action,
+    Answer,
+    Click,
+    Event,
+    Fields,
+    Identify,
+    Impression,
+    ItemRecord,
+    UserRecord,
+    action_name,
+)
 
 MAX_EVENT_BYTES = 1_000_000
 MAX_ID_BYTES = 256
+MAX_ACTION_LENGTH = 64
 MAX_AHEAD = 10 * clock.MINUTE
 
 Id = Annotated[str | int, Meta(description='Up to 256 bytes. 7 and "7" are one id, "007" another.')]
 Time = Annotated[str | int | float, Meta(description="ISO 8601, or an epoch in s, ms, µs or ns.")]
+Revenue = Annotated[float, Meta(ge=-1e15, le=1e15)]
+Chance = Annotated[float, Meta(ge=0, le=1)]
+Slot = Annotated[int, Meta(ge=1, le=MAX_CANDIDATES)]
 
 
 class _Message(Struct, tag_field="type", omit_defaults=True):
@@ -27,11 +45,12 @@ class _Message(Struct, tag_field="type", omit_defaults=True):
 
 
 class DisplayedItem(Struct, omit_defaults=True):
-    """An item in a list, with its position and the fields it was shown with."""
+    """An item in a list, with its position, the fields it was shown with and its incoming rank."""
 
     item_id: Id
     position: Annotated[int, Meta(ge=0, le=1_000_000_000)] | None = None
     fields: Fields | None = None
+    rank: Annotated[int, Meta(ge=0, le=1_000_000_000)] | None = None
 
 
 class ImpressionMessage(_Message, tag="impression"):
@@ -44,16 +63,56 @@ class ImpressionMessage(_Message, tag="impression"):
     fields: Fields | None = None
     surface: str | None = None
     model_version: Id | None = None
+    ordered: bool = True
 
 
 class ClickMessage(_Message, tag="click"):
-    """A click on an item of a displayed list."""
+    """A click on an item. Without `impression_id` it joins the user's newest list that holds the item."""
 
-    impression_id: Id
     user_id: Id
     item_id: Id
     timestamp: Time
-    revenue: float | None = None
+    impression_id: Id | None = None
+    revenue: Revenue | None = None
+
+
+class ActionMessage(_Message, tag="action"):
+    """Anything else that a user does with an item, such as a view, a purchase or a like."""
+
+    action: str
+    user_id: Id
+    item_id: Id
+    timestamp: Time
+    impression_id: Id | None = None
+    revenue: Revenue | None = None
+    event_id: Id | None = None
+
+
+class IdentifyMessage(_Message, tag="identify"):
+    """A login, which makes the events of the visitor `anonymous_id` the user's."""
+
+    user_id: Id
+    anonymous_id: Id
+    timestamp: Time
+
+
+class AnswerMessage(_Message, tag="answer"):
+    """The server's own record of a request. Applications do not send it."""
+
+    user_id: Id
+    impression_id: Id
+    timestamp: Time
+    candidates: Annotated[list[str], Meta(max_length=MAX_CANDIDATES)]
+    candidate_fields: list[Fields] | None = None
+    fields: Fields = {}
+    surface: str = ""
+    model_version: str | None = None
+    ordered: bool = True
+    retrieved: bool = False
+    top: list[str] = []
+    swap_chance: Chance = 0.0
+    swapped: tuple[Slot, Slot] | None = None
+    explored: dict[str, Chance] = {}
 
 
 class ItemMessage(_Message, tag="item"):
@@ -73,7 +132,15 @@ class UserMessage(_Message, tag="user"):
     timestamp: Time | None = None
 
 
-Message = ImpressionMessage | ClickMessage | ItemMessage | UserMessage
+Message = (
+    ImpressionMessage
+    | ClickMessage
+    | ActionMessage
+    | IdentifyMessage
+    | AnswerMessage
+    | ItemMessage
+    | UserMessage
+)
 _decode = msgspec.json.Decoder(Message).decode
 
 
@@ -95,14 +162,14 @@ def parse(raw: bytes, *, arrival: int, sequence: int = 0, first_position: int = 
     moment = arrival if message.timestamp is None else _time(message.timestamp, arrival)
     if isinstance(message, ImpressionMessage):
         return _impression(message, moment, first_position)
-    if isinstance(message, ClickMessage):
-        return Click(
-            to_id(message.user_id, "user_id"),
-            to_id(message.impression_id, "impression_id"),
-            moment,
-            to_id(message.item_id, "item_id"),
-            message.revenue or 0.0,
+    if isinstance(message, ClickMessage | ActionMessage):
+        return _click_or_action(message, moment)
+    if isinstance(message, IdentifyMessage):
+        return Identify(
+            to_id(message.user_id, "user_id"), to_id(message.anonymous_id, "anonymous_id"), moment
         )
+    if isinstance(message, AnswerMessage):
+        return _answer(message, moment)
     fields, order = message.fields or {}, sequence if message.timestamp is None else None
     if isinstance(message, UserMessage):
         return UserRecord(to_id(message.user_id, "user_id"), timestamp=moment, fields=fields, sequence=order)
@@ -153,35 +220,76 @@ def _time(value: Time, arrival: int) -> int:
     return moment
 
 
+def _click_or_action(message: ClickMessage | ActionMessage, moment: int) -> Click | Action:
+    user_id, item_id = to_id(message.user_id, "user_id"), to_id(message.item_id, "item_id")
+    impression_id, revenue = _optional_id(message.impression_id, "impression_id"), message.revenue or 0.0
+    name = action_name(message.action) if isinstance(message, ActionMessage) else CLICK
+    if not 0 < len(name) <= MAX_ACTION_LENGTH:
+        raise InvalidEvent(f"action: a name has 1 to {MAX_ACTION_LENGTH} characters")
+    if name == CLICK and impression_id:
+        return Click(user_id, impression_id, moment, item_id, revenue)
+    event_id = _optional_id(getattr(message, "event_id", None), "event_id")
+    return Action(user_id, name, moment, item_id, impression_id, revenue, event_id)
+
+
+def _optional_id(value: str | int | None, field: str) -> str:
+    return "" if value is None or value == "" else to_id(value, field)
+
+
+def _answer(message: AnswerMessage, moment: int) -> Answer:
+    if message.candidate_fields is not None and len(message.candidate_fields) != len(message.candidates):
+        raise InvalidEvent("candidate_fields: not one for each candidate")
+    ids = {name: to_id(getattr(message, name), name) for name in ("user_id", "impression_id")}
+    return Answer(**msgspec.structs.asdict(message) | ids | {"timestamp": moment})
+
+
 def _impression(message: ImpressionMessage, moment: int, first_position: int) -> Impression:
+    items, positions, details = _displayed(message.items, first_position)
+    item_fields = ranks = None
+    if details:
+        own = [details.get(item) or DisplayedItem(item) for item in items]
+        if any(one.fields for one in own):
+            item_fields = [one.fields or {} for one in own]
+        if any(one.rank is not None for one in own):
+            ranks = [0 if one.rank is None else _from_one(one.rank, "rank", first_position) for one in own]
     return Impression(
         to_id(message.user_id, "user_id"),
         to_id(message.impression_id, "impression_id"),
         moment,
-        *_displayed(message.items, first_position),
+        items,
+        positions,
+        item_fields,
         message.fields or {},
         message.surface or "",
         None if message.model_version is None else str(message.model_version),
+        ranks,
+        message.ordered,
     )
 
 
-def _displayed(entries: list[Any], first_position: int) -> tuple[list[str], list[int], list[Fields] | None]:
-    """The distinct items in display order, with their positions and their own fields."""
-    positions, own_fields = list(range(1, len(entries) + 1)), dict[str, Fields]()
+def _displayed(
+    entries: list[Any], first_position: int
+) -> tuple[list[str], list[int], dict[str, DisplayedItem]]:
+    """The distinct items in display order, their positions, and the entries that have fields or a rank."""
+    positions, details = list(range(1, len(entries) + 1)), dict[str, DisplayedItem]()
     detailed = DisplayedItem in set(map(type, entries))
     for at, entry in enumerate(entries) if detailed else ():
         if type(entry) is DisplayedItem:
             entries[at] = item_id = to_id(entry.item_id, "items.item_id")
             if entry.position is not None:
-                positions[at] = entry.position + 1 - first_position
-            if positions[at] < 1:
-                raise InvalidEvent("items.position: 0, but positions count from 1; set first_position = 0")
-            if entry.fields:
-                own_fields.setdefault(item_id, entry.fields)
+                positions[at] = _from_one(entry.position, "position", first_position)
+            if entry.fields or entry.rank is not None:
+                details.setdefault(item_id, entry)
     items = to_ids(entries, "items")
     if detailed or len(set(items)) < len(items):
         shown: dict[str, int] = {}
         for position, item_id in sorted(zip(positions, items, strict=True)):
             shown.setdefault(item_id, position)
         items, positions = list(shown), list(shown.values())
-    return items, positions, [own_fields.get(item, {}) for item in items] if own_fields else None
+    return items, positions, details
+
+
+def _from_one(place: int, field: str, first_position: int) -> int:
+    if place < first_position:
+        raise InvalidEvent(f"items.{field}: 0, but {field}s count from 1; set first_position = 0")
+    return place + 1 - first_position

@@ -20,7 +20,7 @@ _CLICKS_AT_ONCE = 2048
 
 
 class Scores(NamedTuple):
-    score: Floats  # each item's click probability in the top slot
+    expected: dict[str, Floats]  # in the top slot: each goal's probability, and revenue if it was learned
     attention: Floats  # IMM's weights: a row per item, a column per click of the state
 
 
@@ -60,4 +60,4 @@ class Predictor:
         items = network.embed(batch.item, batch.tokens, batch.numbers)
         logits, weights = network.match(batch, items, torch.tensor(vectors))
         attention = weights[0, :, : len(vectors)].float().numpy()[:, ::-1]
-        return Scores(network.probability(logits).numpy(), attention)
+        return Scores({"click": network.probability(logits).numpy()}, attention)

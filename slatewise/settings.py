@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 from slatewise import clock
 from slatewise.errors import UsageError
 from slatewise.messages import name_field
+from slatewise.objective import Objective
 
 PREFIX = "SLATEWISE_"
 
@@ -19,6 +20,14 @@ Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]
 Share = Annotated[float, Meta(ge=0, le=0.5)]
 Port = Annotated[int, Meta(ge=0, le=65535)]
+
+
+class SurfaceDefaults(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """What a request on one surface gets for the keys that it leaves out."""
+
+    objective: Objective | None = None
+    ordered: bool | None = None
+    explore: Share | None = None
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -39,12 +48,14 @@ class Settings(Struct, frozen=True, kw_only=True):
     impressions_topic: str = "impressions"
     clicks_topic: str = "clicks"
     catalog_topic: str = "catalog"
+    answers_topic: str = "answers"
     dead_letters_topic: str = "dead-letters"
 
     redis_url: str | None = None
     database_url: str | None = None
     first_position: Literal[0, 1] = 1
     attribution_seconds: Positive = 3600
+    goal_days: Positive = 7
     retention_days: Count | None = None
 
     schedule: str = "0 3 * * *"
@@ -69,18 +80,25 @@ class Settings(Struct, frozen=True, kw_only=True):
     serving_workers: Count = 1
     serving_precision: Literal["fp32", "bf16"] = "fp32"
     store_deadline_ms: Positive = 100
-    explore_share: Share = 0
+    explore_share: Share | None = None
+    objective: Objective = "click"
+    surfaces: dict[str, SurfaceDefaults] | None = None
 
     @property
     def window(self) -> int:
         """The attribution window in microseconds."""
         return round(self.attribution_seconds * clock.SECOND)
 
+    @property
+    def goal_window(self) -> int:
+        """`goal_days` in microseconds."""
+        return round(self.goal_days * clock.DAY)
+
     def environment(self) -> dict[str, str]:
         """The environment in which a child process loads these same settings."""
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(PREFIX)}
         return inherited | {
-            PREFIX + name.upper(): ",".join(value) if isinstance(value, tuple) else str(value)
+            PREFIX + name.upper(): _as_variable(value)
             for name, value in msgspec.structs.asdict(self).items()
             if value is not None
         }
@@ -103,10 +121,22 @@ def load_settings(home: str | Path | None = None) -> Settings:
     values |= _known(variables, f"the {PREFIX}* variables")
     if isinstance(names := values.get("ignore_fields"), str):
         values["ignore_fields"] = [name.strip() for name in names.split(",")]
+    for name in "objective", "surfaces":
+        if isinstance(text := values.get(name), str) and text.lstrip().startswith("{"):
+            try:
+                values[name] = msgspec.json.decode(text)
+            except msgspec.DecodeError as error:
+                raise UsageError(f"setting {name}: {error}") from None
     try:
         return msgspec.convert(values | {"home": folder}, Settings, strict=False, dec_hook=_path)
     except msgspec.ValidationError as error:
         raise UsageError(f"setting {name_field(error, 'settings')}") from None
+
+
+def _as_variable(value: object) -> str:
+    if isinstance(value, dict):
+        return msgspec.json.encode(value).decode()
+    return ",".join(value) if isinstance(value, tuple) else str(value)
 
 
 def _read(file: Path) -> dict[str, Any]:

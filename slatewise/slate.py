@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from slatewise.events import MAX_ITEMS, Activity, Click, Fields, Impression
+from slatewise.events import MAX_ITEMS, Action, Activity, Answer, Click, Fields, Impression
 
 CONTEXT_SIZE = 20
 
@@ -37,6 +37,24 @@ class Slate(Struct, frozen=True, omit_defaults=True, gc=False):
     model_version: str | None = None
     shown_at: list[int] | None = None  # per item, where the list came in messages with different times
     clicks: dict[str, tuple[int, float]] = {}  # item: (timestamp, revenue), joined or not
+    ranks: list[int] | None = None
+    ordered: bool = True
+    # Only a list that is read from the log has these two. One in a user's state does not.
+    answer: Answer | None = None
+    actions: list[Action] = []  # those credited to its items, and each click's revenue as an action `click`
+
+    @property
+    def requested_at(self) -> int:
+        """The time as of which the list is scored."""
+        return min(self.answer.timestamp, self.timestamp) if self.answer else self.timestamp
+
+    def revenue(self) -> dict[str, float]:
+        """By item, for those that earned any."""
+        earned: dict[str, float] = {}
+        for action in self.actions:
+            if action.revenue:
+                earned[action.item_id] = earned.get(action.item_id, 0) + action.revenue
+        return earned
 
     def joined(self, window: int) -> dict[str, int]:
         """The clicked items, each with the time at which its click counts."""
@@ -103,6 +121,8 @@ def _slate(event: Impression) -> Slate:
         event.fields,
         event.surface,
         event.model_version,
+        ranks=event.ranks,
+        ordered=event.ordered,
     )
 
 

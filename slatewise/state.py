@@ -19,6 +19,16 @@ _list_order = attrgetter("timestamp", "impression_id")
 _click_order = attrgetter("timestamp", "impression_id", "item_id")
 
 
+class PastAction(Struct, frozen=True, array_like=True, omit_defaults=True, order=True, gc=False):
+    """An action in a user's history. A click that named no list has the `impression_id` that it joined."""
+
+    timestamp: int
+    item_id: str
+    impression_id: str = ""
+    revenue: float = 0.0
+    event_id: str = ""
+
+
 class UserState(Struct, omit_defaults=True, gc=False):
     """The newest lists, click contexts, clicks without a list and attributes; oldest first."""
 
@@ -26,6 +36,7 @@ class UserState(Struct, omit_defaults=True, gc=False):
     clicks: list[ClickContext] = []
     waiting: list[Slate] = []
     stamps: dict[str, records.Stamp] = {}
+    actions: dict[str, list[PastAction]] = {}  # by name
 
     def fold(self, events: Iterable[UserEvent], window: int) -> bool:
         """Take in events, in any order and with repeats.

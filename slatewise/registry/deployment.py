@@ -4,6 +4,8 @@ import hashlib
 
 from msgspec import Struct
 
+INCOMING = "incoming"  # in place of a version: the caller's own order
+
 
 class Experiment(Struct, frozen=True):
     id: int
@@ -29,3 +31,12 @@ class Deployment(Struct, frozen=True):
 
     def version_for(self, user_id: str) -> str | None:
         return self.experiment.version_for(user_id) if self.experiment else self.serving
+
+    def model_for(self, user_id: str) -> str | None:
+        """The model that encodes and scores for the user. In the `incoming` arm that is the serving one."""
+        version = self.version_for(user_id)
+        return self.serving if version == INCOMING else version
+
+    @property
+    def models(self) -> list[str]:
+        return [version for version in (self.serving, self.challenger) if version and version != INCOMING]

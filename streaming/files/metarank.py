@@ -106,7 +106,7 @@ def _message(event: _Item | _User | _Ranking | _Interaction, click_types: Collec
         raise InvalidEvent(f"type: {event.type[:40]!r} is not a click; --click-types can make it one")
     if event.ranking is None:
         raise InvalidEvent("ranking: missing, so the click belongs to no list")
-    return ClickMessage(event.ranking, _visitor(event, event.ranking), event.item, event.timestamp)
+    return ClickMessage(_visitor(event, event.ranking), event.item, event.timestamp, event.ranking)
 
 
 def _visitor(event: _Ranking | _Interaction, ranking: Id) -> Id:

@@ -112,7 +112,10 @@ def test_lists_of_mixed_lengths_score_in_one_batch_as_each_does_alone(predictor)
     network = predictor.bundle.network
     with torch.no_grad():
         logits, _ = network(make_batch(collected(predictor, *requests), np.arange(3)))
-    alone = [predictor.score(state, predictor.encode(state.clicks), shown).score for state, shown in requests]
+    alone = [
+        predictor.score(state, predictor.encode(state.clicks), shown).expected["click"]
+        for state, shown in requests
+    ]
     assert network.probability(logits).numpy() == pytest.approx(np.concatenate(alone), abs=1e-6)
 
 

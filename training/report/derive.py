@@ -45,7 +45,8 @@ def weigh_clicks(predictor: Predictor, requests: Iterable[tuple[UserState, Slate
     """For each user's state and list: the list's best item, and the clicks that IMM weighed most for it."""
     examples = []
     for state, slate in requests:
-        scores, attention = predictor.score(state, predictor.encode(state.clicks), slate)
+        expected, attention = predictor.score(state, predictor.encode(state.clicks), slate)
+        scores = expected["click"]
         best = int(scores.argmax())
         clicks = [
             PastClick(

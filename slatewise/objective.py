@@ -1,0 +1,26 @@
+"""What a ranking is for: one goal, revenue, or a weighted sum of them."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from slatewise.events import CLICK, action_name
+
+REVENUE = "revenue"
+
+Weight = Annotated[float, Meta(ge=-1e12, le=1e12)]
+Objective = (
+    Annotated[str, Meta(min_length=1)] | Annotated[dict[str, Weight], Meta(min_length=1, max_length=50)]
+)
+
+
+def weights(objective: Objective | None) -> dict[str, float]:
+    """The weight of each goal. No objective means clicks."""
+    named = objective if isinstance(objective, dict) else {objective or CLICK: 1.0}
+    return {action_name(goal): weight for goal, weight in named.items()}
+
+
+def worth(expected: Mapping[str, Any], wanted: Mapping[str, float]) -> Any:
+    """The objective's value, from arrays or columns of each goal's probability and of expected revenue."""
+    return sum(expected[goal] * weight for goal, weight in wanted.items())
