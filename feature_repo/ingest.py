@@ -15,7 +15,7 @@ from feature_repo.online.store import BATCH, batches
 from feature_repo.tombstones import Tombstones
 from feature_repo.vectors import encode_rows
 from slatewise.errors import SlatewiseError
-from slatewise.events import Event, ItemRecord, UserEvent
+from slatewise.events import Click, Event, Impression, UserEvent, UserRecord
 from slatewise.settings import Settings
 from slatewise.slate import ClickContext, merge
 from slatewise.state import UserState
@@ -45,7 +45,7 @@ class Ingest:
         part = self._log.append(events)
         by_user: dict[str, list[UserEvent]] = defaultdict(list)
         for event in events:
-            if not isinstance(event, ItemRecord):
+            if isinstance(event, Impression | Click | UserRecord):
                 by_user[event.user_id].append(event)
         joined = [click for users in batches(by_user) for click in self._fold(users, by_user)]
         if not part.exists():

@@ -15,11 +15,12 @@ from feature_repo import sql
 from feature_repo.folder import Folder, part_name, parts
 from slatewise import clock
 from slatewise.disk import write_whole
-from slatewise.events import Event, ItemRecord, UserEvent
+from slatewise.events import Event, Identify, ItemRecord, UserEvent
 from slatewise.settings import Settings
 from slatewise.slate import Slate, merge
 
-# `id` is the item's for an item record, and otherwise the user's. `digest` is a hash of `event`.
+# `id` is the item's in an item record, the device's in a login, and otherwise the user's as sent.
+# `digest` is a hash of `event`.
 COLUMNS = {
     "kind": "VARCHAR",
     "id": "VARCHAR",
@@ -33,6 +34,7 @@ IS_ACTIVITY = "kind IN ('impression', 'click')"
 decode: Callable[[str], Any] = msgspec.json.Decoder(Event).decode  # each query knows which kinds it gets
 _encode = msgspec.json.Encoder().encode
 _KINDS = {kind: kind.__struct_config__.tag for kind in get_args(Event)}
+_IDS: dict[type, str] = {ItemRecord: "item_id", Identify: "anonymous_id"}
 _SCHEMA = {name: pl.String if kind == "VARCHAR" else pl.Int64 for name, kind in COLUMNS.items()}
 
 
@@ -93,6 +95,12 @@ class Log:
             day for (day,) in self.query(f"{days} WHERE kind = 'impression' AND {_before(until)} ORDER BY 1")
         ]
 
+    def last_timestamp(self, until: int | None = None) -> int | None:
+        """The time of the newest impression, click or action before `until`."""
+        newest = "SELECT max(timestamp) FROM log WHERE kind IN ('impression', 'click', 'action')"
+        [(timestamp,)] = self.query(f"{newest} AND {_before(until)}")
+        return timestamp  # type: ignore[no-any-return]
+
     def fingerprint(self, until: int | None = None) -> str:
         """Changes with the set of events that a reader sees before `until`, and with nothing else."""
         # Records count whatever their time: an id's first undated one holds from the beginning.
@@ -118,7 +126,7 @@ def to_frame(events: Sequence[Event]) -> pl.DataFrame:
     encoded = list(map(_encode, events))
     columns = [
         [_KINDS[type(event)] for event in events],
-        [event.item_id if type(event) is ItemRecord else event.user_id for event in events],  # type: ignore[union-attr]
+        [getattr(event, _IDS.get(type(event), "user_id")) for event in events],
         [getattr(event, "impression_id", "") for event in events],
         [event.timestamp for event in events],
         [mmh3.mmh3_x64_128_stupledigest(event)[0] for event in encoded],

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from safetensors.numpy import save_file
 from safetensors.torch import load_file
-from tqdm import tqdm
 
 from feature_repo.log import Log
 from slatewise.features.batch import displays_of
@@ -17,21 +16,12 @@ from slatewise.features.examples import Collector, Examples
 from slatewise.features.rates import Rates
 from slatewise.features.schema import Ints, Schema
 from slatewise.slate import Slate
-from slatewise.state import UserState
-from training.replay import replay
+from training.replay import Request, requests
 from training.survey import Part, Split
 
 CHUNK_ROWS = 400_000
 CHUNK_LISTS = 50_000
 CHUNK_HISTORY = 2_500_000  # items; they outweigh the rows where users have one list each in the period
-
-
-class Request(NamedTuple):
-    """A displayed list, with what was known of its user before it."""
-
-    user_id: str
-    state: UserState
-    slate: Slate
 
 
 class Chunk(NamedTuple):
@@ -41,15 +31,6 @@ class Chunk(NamedTuple):
 
     def lists(self, *parts: Part) -> Ints:
         return np.flatnonzero(np.isin(self.parts, parts))
-
-
-def requests(log: Log, window: int, since: int | None, until: int | None) -> Iterator[Request]:
-    """Every list from `since` on, a user at a time. Its state is valid until the next is taken."""
-    users = log.by_user(active_since=since or 0, until=until, in_time_order=True)
-    for user_id, events in tqdm(users, "Replaying", unit=" users", disable=None, leave=False):
-        for state, slate in replay(events, window):
-            if slate.timestamp >= (since or 0):
-                yield Request(user_id, state, slate)
 
 
 def collect(

@@ -3,12 +3,32 @@
 import heapq
 from collections.abc import Iterable, Iterator
 from itertools import count, groupby
-from typing import Any
+from typing import Any, NamedTuple
 
+from tqdm import tqdm
+
+from feature_repo.log import Log
 from slatewise.events import UserEvent, UserRecord
 from slatewise.records import in_effect_order
 from slatewise.slate import Slate, merge
 from slatewise.state import UserState
+
+
+class Request(NamedTuple):
+    """A displayed list, with what was known of its user before it."""
+
+    user_id: str
+    state: UserState
+    slate: Slate
+
+
+def requests(log: Log, window: int, since: int | None, until: int | None) -> Iterator[Request]:
+    """Every list from `since` on, a user at a time. Its state is valid until the next is taken."""
+    users = log.by_user(active_since=since or 0, until=until, in_time_order=True)
+    for user_id, events in tqdm(users, "Replaying", unit=" users", disable=None, leave=False):
+        for state, slate in replay(events, window):
+            if slate.timestamp >= (since or 0):
+                yield Request(user_id, state, slate)
 
 
 def replay(events: Iterable[UserEvent], window: int) -> Iterator[tuple[UserState, Slate]]:

@@ -40,6 +40,10 @@ class OnlineStore:
         snapshot = self.snapshot(user_ids)
         return [snapshot.row(user_id) for user_id in user_ids]
 
+    def read_owner(self, user_id: str) -> UserRow:
+        """The row of the account that is logged in on a device, or else the id's own."""
+        return self.read([user_id])[0]
+
     def unsettled_count(self) -> int:
         """How many users wait to be rebuilt from the log."""
         return self._rows.queued_count()
