@@ -16,6 +16,10 @@ from slatewise.settings import Settings
 from streaming import simulator
 from streaming.simulator import Scenario
 
+COUNTED = {kind: kind + "s" for kind in ("impression", "click", "action", "item", "user")} | {
+    "identify": "logins"
+}
+
 
 def declare(commands: Commands) -> None:
     parser = commands.add("simulate", simulate)
@@ -38,7 +42,7 @@ def simulate(settings: Settings, arguments: argparse.Namespace) -> Result | None
     """Write or send synthetic traffic."""
     dials = {dial.name for dial in dataclasses.fields(Scenario)}
     scenario = Scenario(**{name: value for name, value in vars(arguments).items() if name in dials})
-    counts = Counter(dict.fromkeys(("impressions", "clicks", "items", "users"), 0))
+    counts = Counter(dict.fromkeys(COUNTED.values(), 0))
     lines = _lines(scenario, counts)
     if arguments.send:
         from slatewise.kafka import Producer
@@ -66,5 +70,5 @@ def _lines(scenario: Scenario, counts: Counter[str]) -> Iterator[bytes]:
     from tqdm import tqdm
 
     for message in tqdm(simulator.simulate(scenario), "simulating", unit=" events", delay=1, disable=None):
-        counts[message["type"] + "s"] += 1
+        counts[COUNTED[message["type"]]] += 1
         yield msgspec.json.encode(message)
