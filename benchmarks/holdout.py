@@ -39,16 +39,27 @@ class Holdout:
     def settings(self) -> Settings:
         self._folder = TemporaryDirectory(prefix="slatewise-benchmark-")
         home = Path(self._folder.name)
-        events = home / "events.jsonl"
-        events.write_text("".join(json.dumps(message) + "\n" for message in self.messages()))
-        _slatewise("import", events, "--home", home)
+        import_messages(home, self.messages())
         return Settings(home=home)
+
+    def train(self, seed: int) -> Any:
+        return slatewise(
+            "train", "--until", self.cut, "--seed", seed, "--no-promote", "--home", self.settings.home
+        )
+
+    def evaluate(self, version: str, *options: str) -> tuple[Any, pl.DataFrame]:
+        """The JSON and the scores of `evaluate` on the later lists."""
+        home = self.settings.home
+        options = "--version", version, "--scores", str(scores := home / "scores.csv"), *options
+        tested = slatewise("evaluate", "--since", self.cut, *options, "--home", home)
+        return tested, pl.read_csv(
+            scores, schema_overrides={"impression_id": pl.String, "item_id": pl.String}
+        )
 
     def product(self, seed: int) -> Figures:
         """What a user gets with the default settings, from the command line."""
-        home = "--home", self.settings.home
-        trained = _slatewise("train", "--until", self.cut, "--seed", seed, "--no-promote", *home)
-        tested = _slatewise("evaluate", "--since", self.cut, "--version", trained["model_version"], *home)
+        trained = self.train(seed)
+        tested, _ = self.evaluate(trained["model_version"])
         figures = {title: tested[name] for title, name in COLUMNS.items()}
         return figures | {
             "Strength": trained["denoise_strength"],
@@ -88,7 +99,14 @@ def figures_of(rows: pl.DataFrame) -> Figures:
     return {title: getattr(metrics, name) for title, name in COLUMNS.items()}
 
 
-def _slatewise(*arguments: object) -> Any:
+def import_messages(home: Path, messages: Iterable[dict[str, Any]]) -> None:
+    events = home / "events.jsonl"
+    events.write_text("".join(json.dumps(message) + "\n" for message in messages))
+    slatewise("import", events, "--home", home)
+
+
+def slatewise(*arguments: object) -> Any:
+    """Run a command, and return its JSON."""
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         if status := main([*map(str, arguments), "--json"]):
             raise SystemExit(status)

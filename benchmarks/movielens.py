@@ -139,5 +139,7 @@ def report(ratings: Ratings, runs: Runs, seeds: Sequence[int] = SEEDS) -> str:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("wheel", nargs="?", type=Path, default=CACHE / "recbole-1.2.1-py3-none-any.whl")
+    parser.add_argument(
+        "wheel", nargs="?", type=Path, default=CACHE.parent / "recbole-1.2.1-py3-none-any.whl"
+    )
     print(report(Ratings.from_wheel(parser.parse_args().wheel), Runs(CACHE / "movielens")))

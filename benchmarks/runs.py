@@ -1,5 +1,6 @@
 """What the accuracy benchmarks share: finished runs kept on disk, and tables of their mean and spread."""
 
+import hashlib
 import json
 import re
 import statistics
@@ -8,7 +9,15 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-CACHE = Path(".benchmarks")
+PACKAGES = ("benchmarks", "feature_repo", "infra", "serving", "slatewise", "streaming", "training")
+
+
+def source_hash(root: Path) -> str:
+    files = sorted(file for package in PACKAGES for file in (root / package).rglob("*.py"))
+    return hashlib.sha256(b"\0".join(file.read_bytes() for file in files)).hexdigest()[:12]
+
+
+CACHE = Path(".benchmarks") / source_hash(Path(__file__).parents[1])  # a change of code starts afresh
 SEEDS = (0, 1, 2)
 
 Figures = dict[str, float]
