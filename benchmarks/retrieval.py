@@ -53,6 +53,7 @@ def deploy(settings: Settings) -> str:
 
 def overlaps(settings: Settings, users: int, conditions: Filter | None = None) -> dict[str, list[float]]:
     """For each of some users, the share of the exhaustive top ten that each shortlist leads to."""
+    settings = msgspec.structs.replace(settings, explore_share=0)
     scorer, catalog = Scorer(settings), Snapshots(settings, warm=False).current.catalog
     by_rate = [catalog.ids[row] for row in np.argsort(-catalog.click_rate[:-1], kind="stable")]
     qualifying = catalog.qualifying(conditions)[catalog.rows(by_rate)]

@@ -12,8 +12,14 @@ from slatewise.api import MODEL_NAME
 from slatewise.errors import UsageError
 from slatewise.settings import PREFIX, Settings, load_settings
 
-CARRIED = "home", "attribution_seconds", "explore_share", "serving_precision", "store_deadline_ms"
-NEEDED = "api_key", "database_url", "redis_url"  # secrets, so the archive only says which were set
+CARRIED = {
+    *("home", "attribution_seconds", "goal_days", "serving_precision", "store_deadline_ms"),
+    *("explore_share", "objective", "surfaces"),
+    *("kafka_bootstrap", "kafka_security_protocol", "kafka_sasl_mechanism", "kafka_sasl_username"),
+    *("kafka_ca_file", "topic_prefix", "answers_topic"),
+}
+# These are secrets, so the archive only says which were set.
+NEEDED = "api_key", "database_url", "redis_url", "kafka_sasl_password"
 FAILURE = "failure.txt"  # a handler that cannot start leaves the reason in its unpacked archive
 
 
@@ -26,8 +32,9 @@ class Origin(msgspec.Struct):
 
 def write_archive(settings: Settings, path: Path) -> list[str]:
     """Write the archive, and return the variables that its TorchServe must be given."""
+    carried = {PREFIX + name.upper() for name in CARRIED}
     origin = Origin(
-        {PREFIX + name.upper(): str(getattr(settings, name)) for name in CARRIED},
+        {name: value for name, value in settings.environment().items() if name in carried},
         [name for name in NEEDED if getattr(settings, name)],
     )
     model = {"modelName": MODEL_NAME, "modelVersion": version("slatewise"), "handler": "serving.handler"}

@@ -19,12 +19,13 @@ FIRST_GUESS = 0.05  # the click rate before anything was shown
 
 
 class Records:
-    """Each item's record at one moment. It holds until `expires`, when a record dated ahead takes effect."""
+    """Each item's record at one time. All hold from `since` until `expires`, when one dated ahead begins."""
 
     def __init__(self, versions: pl.DataFrame, now: int) -> None:
         begun = pl.col("valid_from") <= now
         self.expires: float = versions.filter(~begun).select(pl.min("valid_from")).item() or math.inf
         self.frame = versions.filter(begun).filter(pl.col("item_id").is_last_distinct())
+        self.since: int = self.frame.select(pl.max("valid_from")).item() or 0
 
     @cached_property
     def fields(self) -> FieldIndex:
@@ -36,10 +37,12 @@ class Catalog:
 
     def __init__(self, records: Records, counts: Sequence[pl.DataFrame], now: int) -> None:
         self.records = records
-        totals = pl.concat(counts).filter(pl.col("minute") <= now)
-        totals = totals.group_by("item_id").agg(pl.sum("shown", "clicks")).sort("item_id")
+        counted = pl.concat(counts).filter(pl.col("minute") <= now)
+        self.totals = (
+            counted.group_by("item_id").agg(pl.max("minute"), pl.sum("shown", "clicks")).sort("item_id")
+        )
         items = records.frame.select("item_id", "available").join(
-            totals, "item_id", "full", coalesce=True, maintain_order="left_right"
+            self.totals, "item_id", "full", coalesce=True, maintain_order="left_right"
         )
         self.ids: list[str] = []
         self._rows: dict[str, int] = {}
@@ -56,6 +59,9 @@ class Catalog:
 
     def rows(self, item_ids: Sequence[str]) -> Ints:
         return np.fromiter(map(self._rows.get, item_ids, repeat(-1)), np.int64, len(item_ids))
+
+    def names(self, rows: Ints) -> list[str]:
+        return [self.ids[row] for row in rows.tolist()]
 
     def qualifying(self, conditions: Filter | None) -> Mask:
         """The available rows that meet the conditions. The caller may change the mask."""

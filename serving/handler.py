@@ -37,7 +37,7 @@ class Handler:
         except Exception as error:
             (folder / FAILURE).write_text(str(error))
             raise
-        self._scorer.rank(RankRequest("warm-up"))  # loads the compiled kernels, and connects to the store
+        self._scorer.rank(RankRequest("warm-up"), record=False)  # loads the kernels, connects to the store
         gc.freeze()  # a full collection of the imported libraries would stall a request for 100 ms
         threading.Thread(target=self._follow, daemon=True).start()
 
@@ -67,7 +67,7 @@ class Handler:
         if body is None:  # TorchServe has taken it apart as a form, which is what `curl -d` claims to send
             return Refusal(415, "InvalidRequest", "Content-Type: send application/json")
         try:
-            return self._scorer.rank(parse_request(_as_sent(body)))
+            return self._scorer.rank(parse_request(_as_sent(body)), record=PROBE_HEADER not in headers)
         except InvalidRequest as error:
             return Refusal(400, "InvalidRequest", str(error))
         except Exception:  # one that escaped would fail the other requests of the batch

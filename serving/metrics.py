@@ -3,6 +3,7 @@
 from prometheus_client import Counter, Histogram
 
 from slatewise.api import RankResponse
+from slatewise.events import CLICK
 
 REQUESTS = Counter("slatewise_requests", "Ranking requests, by HTTP status.", ["status"])
 SECONDS = Histogram(
@@ -14,6 +15,7 @@ DEGRADED = Counter("slatewise_degraded_answers", "Answers made without the user'
 LISTS = Counter("slatewise_ranked_lists", "Answers that held an item.", ["model_version"])
 PREDICTED = Counter("slatewise_predicted_clicks", "Clicks expected in their top slots.", ["model_version"])
 STALE = Counter("slatewise_refresh_failures", "Failures to load a newer model, catalogue or counts.")
+UNRECORDED = Counter("slatewise_unrecorded_answers", "Answers whose record was dropped on its way to Kafka.")
 
 
 def count_answer(response: RankResponse) -> None:
@@ -21,4 +23,4 @@ def count_answer(response: RankResponse) -> None:
         DEGRADED.inc()
     if response.items:
         LISTS.labels(response.model_version or "").inc()
-        PREDICTED.labels(response.model_version or "").inc(response.items[0].score)
+        PREDICTED.labels(response.model_version or "").inc(response.items[0].goals[CLICK])

@@ -11,16 +11,19 @@ Shapes: N items, D traits, S token slots, T tokens, P probes.
 import numpy as np
 import torch
 from numba import njit
+from numpy.typing import NDArray
 from scipy.special import logit
 
 from feature_repo.online import UserRow
+from serving import source
 from serving.catalog import CHUNK, Catalog
 from serving.filter import Mask
 from serving.selector import best_rows
-from serving.visit import Visit
+from serving.visit import Scored, Visit
+from slatewise.events import CLICK, Answer
 from slatewise.features.schema import Floats, Ints
+from slatewise.objective import REVENUE
 from slatewise.predictor import Predictor
-from slatewise.slate import Slate
 from slatewise.state import UserState
 
 SHORTLIST = 250
@@ -41,7 +44,8 @@ class Retriever:
         random, everything = np.random.default_rng(0), np.ones(len(catalog.ids), bool)
         popular = best_rows(catalog.click_rate, everything, SHORTLIST)
         self._probes = np.union1d(popular, random.integers(len(catalog.ids), size=2 * SHORTLIST))
-        estimate, _ = self._estimate(Visit(predictor, UserRow(), Slate("", now)))
+        stranger = Answer("", "", now, source.sample(catalog, everything), ordered=False, retrieved=True)
+        estimate, _ = self._estimate(Visit(predictor, UserRow(), stranger, {CLICK: 1.0}))
         others = random.choice(best_rows(estimate, everything, len(catalog.ids) // 4), OTHERS)
         self._probes = np.union1d(best_rows(estimate, everything, FAVOURITES), others)
 
@@ -59,13 +63,7 @@ class Retriever:
         shown, joined, clicked = _history(visit.state, self._catalog)
         affinities = _affinities(self._tokens, self._token_count, shown, joined, clicked)
         probes = np.unique(np.concatenate([self._probes, clicked[-CLICKED:], shown[-PASSED:]]))
-        ids = self._catalog.ids
-        logits = logit(
-            visit.score([ids[row] for row in probes.tolist()])
-            .expected["click"]
-            .astype(float)
-            .clip(1e-9, 1 - 1e-9)
-        )
+        logits = _straightened(visit.score(self._catalog.names(probes)), visit.weights)
 
         own = [(probes[:, None] == rows).any(1) for rows in (shown, clicked)]
         design = np.column_stack([self._traits[:, probes].T, affinities[self._tokens[probes]].sum(1), *own])
@@ -78,6 +76,15 @@ class Retriever:
         estimate[shown] += line[-2]
         estimate[clicked] += line[-1]
         return estimate, probes[np.argsort(-logits)]
+
+
+def _straightened(scored: Scored, weights: dict[str, float]) -> NDArray[np.float64]:
+    """The scores in the same order, on the scale on which they are closest to linear: one goal's logit."""
+    [(goal, weight), *others] = weights.items()
+    if others or goal == REVENUE:
+        return np.log(scored.scores) if scored.scores.min() > 0 else scored.scores
+    logits: NDArray[np.float64] = logit(scored.expected[goal].astype(float).clip(1e-9, 1 - 1e-9))
+    return logits if weight > 0 else -logits
 
 
 @torch.inference_mode()

@@ -1,75 +1,96 @@
-"""A request's way to its answer: source and filter the candidates, score them, select."""
+"""A request's way to its answer: source and filter the candidates, score them, select, record."""
 
 import uuid
+from collections.abc import Callable
+
+import numpy as np
 
 from feature_repo.online import UserRow
 from serving import source
-from serving.catalog import Catalog
-from serving.explain import explain
-from serving.filter import Mask
+from serving.exploration import Selection
 from serving.history import History
-from serving.selector import best_rows, exploration_slots, select
+from serving.options import resolve
+from serving.ranking import Ranking
+from serving.record import completed
 from serving.snapshot import Snapshots
 from serving.visit import Visit
 from slatewise import clock
-from slatewise.api import DEFAULT_K, RankedItem, RankRequest, RankResponse, request_ids
-from slatewise.features.schema import Ints
+from slatewise.api import DEFAULT_K, RankRequest, RankResponse, request_ids
+from slatewise.events import Answer
+from slatewise.registry import INCOMING
 from slatewise.settings import Settings
-from slatewise.slate import Slate
 
 
 class Scorer:
     """Answers one request at a time, from memory and one read of the online store.
 
     `refresh` takes in new models and materializations, and may run on another thread meanwhile. A server
-    passes `warm`, so that no request waits for an index.
+    passes `warm`, so that no request waits for an index. `record` is given the record of each answer to a
+    user. `seed` makes exploration repeatable.
     """
 
-    def __init__(self, settings: Settings, *, warm: bool = False) -> None:
-        self._settings, self._history = settings, History(settings)
-        self._snapshots = Snapshots(settings, warm)
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        warm: bool = False,
+        record: Callable[[Answer], object] | None = None,
+        seed: int | None = None,
+    ) -> None:
+        self._settings, self._history, self._record = settings, History(settings), record
+        self._snapshots, self._random = Snapshots(settings, warm), np.random.default_rng(seed)
         self.refresh = self._snapshots.refresh
 
-    def rank(self, request: RankRequest, now: int | None = None) -> RankResponse:
+    def rank(self, request: RankRequest, now: int | None = None, *, record: bool = True) -> RankResponse:
         """With `now`, item attributes and click rates are those of that time."""
         snapshot = self._snapshots.current if now is None else self._snapshots.at(now)
         user_id = None if request.user_id is None else request_ids([request.user_id], "user_id")[0]
-        catalog, model = snapshot.catalog, snapshot.model_for(user_id)
-        k = request.k or (DEFAULT_K if request.items is None else len(request.items))
-        share = self._settings.explore_share if request.explore is None else request.explore
-        explore = exploration_slots(k, share)
-        given = None if request.items is None else source.given(request, catalog)
+        catalog, deployment, model = snapshot.catalog, snapshot.deployment, snapshot.model_for(user_id)
+        options = resolve(
+            request, self._settings, getattr(model.predictor, "goals", ["click"]) if model else None
+        )
+        incoming_arm = user_id is not None and deployment.version_for(user_id) == INCOMING
+        share = 0 if incoming_arm else options.explore
 
-        moment = clock.now() if now is None else now
-        slate = Slate(uuid.uuid4().hex, moment, fields=request.fields or {}, surface=request.surface or "")
+        allowed = source.qualifying(request, catalog) if request.items is None else None
+        if allowed is None:
+            candidates = source.given(request, catalog)
+            as_given = incoming_arm or (deployment.refused and options.ordered and candidates.bids is None)
+        else:
+            candidates, as_given = source.Candidates(source.sample(catalog, allowed)), False
+        version = None if model is None else INCOMING if as_given else model.predictor.version
+
         row = self._history.read(user_id) if model and user_id else UserRow()
-        visit = Visit(model.predictor, row or UserRow(), slate) if model else None
+        answer = Answer(
+            user_id or "",
+            uuid.uuid4().hex,
+            clock.now() if now is None else now,
+            candidates.ids,
+            candidates.fields,
+            request.fields or {},
+            request.surface or "",
+            version,
+            ordered=options.ordered and allowed is None,
+            retrieved=allowed is not None,
+        )
+        visit = Visit(model.predictor, row or UserRow(), answer, options.weights) if model else None
+        k = request.k or (DEFAULT_K if answer.retrieved else len(candidates.ids))
+        ranking = Ranking(catalog, model, visit, k, self._random)
+        if not candidates.ids:
+            selection = Selection([])
+        elif allowed is not None:
+            selection = ranking.retrieved(allowed, share)
+        else:
+            selection = (
+                ranking.incoming(candidates.ids, share) if as_given else ranking.given(candidates, share)
+            )
 
-        def shortlist(allowed: Mask) -> Ints:
-            if model and visit:
-                return model.retriever.shortlist(visit, allowed, k)
-            return best_rows(catalog.click_rate, allowed, k)
-
-        candidates = given or source.retrieved(request, catalog, shortlist, explore)
-        items = _ranked(candidates, catalog, visit, k, explore, request.explain) if candidates.ids else []
-        version = model.predictor.version if model else None
-        return RankResponse(slate.impression_id, version, items, degraded=row is None)
-
-
-def _ranked(
-    candidates: source.Candidates, catalog: Catalog, visit: Visit | None, k: int, explore: int, reasons: bool
-) -> list[RankedItem]:
-    ids = candidates.ids
-    if visit:
-        expected, attention = visit.score(ids, candidates.fields)
-        scores = expected["click"]
-    else:
-        scores = catalog.click_rate[catalog.rows(ids)]
-    worth = scores if candidates.bids is None else scores * candidates.bids
-    chosen, explored = select(worth, k, explore, catalog.shown[catalog.rows(ids)] if explore else None)
-    score = scores.tolist()
-    items = [RankedItem(ids[at], score[at], at in explored) for at in chosen]
-    if reasons:
-        for item, at in zip(items, chosen, strict=True):
-            item.explanation = explain(visit.state.clicks, attention[at]) if visit else []
-    return items
+        items = ranking.items(selection) if selection.ids else []
+        if request.explain and items and visit and not as_given:
+            visit.explain(items)
+        elif request.explain:
+            for item in items:
+                item.explanation, item.factors = [], []
+        if record and self._record and user_id:
+            self._record(completed(answer, selection))
+        return RankResponse(answer.impression_id, version, items, degraded=row is None)

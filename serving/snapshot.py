@@ -2,8 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -25,10 +24,10 @@ if TYPE_CHECKING:  # ranking by click rate does without torch
 class Model:
     """A predictor with the counts of one materialization."""
 
-    def __init__(self, live: "Predictor", catalog: Catalog, counts: Sequence[pl.DataFrame], now: int) -> None:
-        self.predictor, self._catalog, self._now = copy.copy(live), catalog, now
-        self.predictor.count(counts)
-        self.predictor.rates.move_to(now)
+    def __init__(self, predictor: "Predictor", catalog: Catalog, now: int) -> None:
+        self.predictor, self._catalog = predictor, catalog
+        self._now = max(now - now % clock.MINUTE, catalog.records.since + 1)  # one index serves a minute
+        predictor.rates.move_to(now)
 
     @cached_property
     def retriever(self) -> "Retriever":
@@ -43,16 +42,40 @@ class Snapshot:
     catalog: Catalog
     deployment: Deployment
     models: dict[str, Model]
+    minute: int
 
     def model_for(self, user_id: str | None) -> Model | None:
         """The user's arm of an experiment. A request without a user takes no part in one."""
-        version = self.deployment.serving if user_id is None else self.deployment.version_for(user_id)
+        version = self.deployment.serving if user_id is None else self.deployment.model_for(user_id)
         return None if version is None else self.models[version]
 
     def warm(self) -> None:
         """Build the indexes now, which the first request to need each would otherwise wait for."""
         _ = self.catalog.records.fields, self.catalog.least_shown
         _ = [model.retriever for model in self.models.values()]
+
+
+class Replay:
+    """Moves a snapshot forward in time. Its predictors already hold the later counts."""
+
+    def __init__(self, snapshot: Snapshot, versions: pl.DataFrame, counts: pl.DataFrame) -> None:
+        self.snapshot, self._versions, self._counts = snapshot, versions, counts
+        self._minutes = counts["minute"].to_numpy() // clock.MINUTE
+
+    def reaches(self, now: int) -> bool:
+        return now >= max(self.snapshot.minute * clock.MINUTE, self.snapshot.catalog.records.since)
+
+    def move_to(self, now: int) -> Snapshot:
+        old, minute = self.snapshot, now // clock.MINUTE
+        catalog, expired = old.catalog, now >= old.catalog.records.expires
+        if expired or minute != old.minute:
+            start, end = self._minutes.searchsorted([old.minute, minute], "right").tolist()
+            if expired or start < end:
+                records = Records(self._versions, now) if expired else catalog.records
+                catalog = Catalog(records, [catalog.totals, self._counts[start:end]], now)
+            models = {version: Model(model.predictor, catalog, now) for version, model in old.models.items()}
+            self.snapshot = replace(old, catalog=catalog, models=models, minute=minute)
+        return self.snapshot
 
 
 class Snapshots:
@@ -68,7 +91,8 @@ class Snapshots:
                 raise
             logging.getLogger(__name__).warning("every user gets the serving model: %s", error)
         self._loaded = self._live.current
-        self.current = self._take(clock.now(), None)
+        self._replay: Replay | None = None
+        self.current, _ = self._take(clock.now(), None, self._sources.manifest())
 
     def refresh(self) -> None:
         """If the registry is down or a bundle is damaged this raises, and the models in use stay."""
@@ -79,19 +103,31 @@ class Snapshots:
             manifest, records = self._sources.manifest(), old.catalog.records
             same = manifest.catalog_revision == old.manifest.catalog_revision and now < records.expires
             if not (same and manifest.revision == old.manifest.revision and loaded is self._loaded):
-                self.current, self._loaded = self._take(now, records if same else None, manifest), loaded
+                self.current, _ = self._take(now, records if same else None, manifest)
+                self._loaded, self._replay = loaded, None
 
-    def at(self, moment: int) -> Snapshot:
-        """The catalogue and the counts as they stood at another time."""
-        return self._take(moment, None)
+    def at(self, now: int) -> Snapshot:
+        """The catalogue and the counts as they stood at another time. Going forward reads no table again."""
+        manifest, replay = self._sources.manifest(), self._replay
+        if not (replay and replay.snapshot.manifest == manifest and replay.reaches(now)):
+            versions = self._sources.item_versions()
+            snapshot, counts = self._take(now, Records(versions, now), manifest)
+            replay = self._replay = Replay(snapshot, versions, pl.concat(counts))
+        return replay.move_to(now)
 
-    def _take(self, now: int, records: Records | None, manifest: Manifest | None = None) -> Snapshot:
-        manifest = manifest or self._sources.manifest()  # before the data, so that a later change is noticed
+    def _take(
+        self, now: int, records: Records | None, manifest: Manifest
+    ) -> tuple[Snapshot, list[pl.DataFrame]]:
+        """Read `manifest` before calling, so that a change during the call is noticed later."""
         counts = list(self._sources.item_counts(now))
         catalog = Catalog(records or Records(self._sources.item_versions(), now), counts, now)
         deployment, predictors = self._live.current
-        models = {version: Model(live, catalog, counts, now) for version, live in predictors.items()}
-        snapshot = Snapshot(manifest, catalog, deployment, models)
+        models = {}
+        for version, live in predictors.items():
+            predictor = copy.copy(live)
+            predictor.count(counts)
+            models[version] = Model(predictor, catalog, now)
+        snapshot = Snapshot(manifest, catalog, deployment, models, now // clock.MINUTE)
         if self._warm:
             snapshot.warm()
-        return snapshot
+        return snapshot, counts

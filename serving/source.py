@@ -1,6 +1,5 @@
 """Source: the candidates of a request, as its caller gave them or from the catalogue."""
 
-from collections.abc import Callable
 from itertools import compress
 from typing import NamedTuple
 
@@ -13,7 +12,8 @@ from slatewise.api import Candidate, InvalidRequest, RankRequest, request_ids
 from slatewise.events import Fields
 from slatewise.features.schema import Ints
 
-LITTLE_SHOWN = 1000  # exploration draws from this many of the qualifying items
+SAMPLE = 100
+LEAST_SHOWN = 1000  # a share of the slots is drawn from this many of the qualifying items
 
 
 class Candidates(NamedTuple):
@@ -33,23 +33,30 @@ def given(request: RankRequest, catalog: Catalog) -> Candidates:
     first = dict(zip(reversed(ids), reversed(items), strict=True)) if detailed else {}
     excluded = set(request_ids(request.exclude or [], "exclude"))
     ids = [item_id for item_id in dict.fromkeys(ids) if item_id not in excluded]
-    qualifying = catalog.qualifying(request.filter) if request.filter else catalog.available
-    ids = list(compress(ids, qualifying[catalog.rows(ids)].tolist()))
+    allowed = catalog.qualifying(request.filter) if request.filter else catalog.available
+    ids = list(compress(ids, allowed[catalog.rows(ids)].tolist()))
     if not detailed:
         return Candidates(ids)
     kept = [item if isinstance(item, Candidate) else Candidate(item) for item in map(first.__getitem__, ids)]
     bids = np.array([item.bid for item in kept], np.float64) if bidders else None
-    return Candidates(ids, [item.fields or {} for item in kept], bids)
+    fields = [item.fields or {} for item in kept]
+    return Candidates(ids, fields if any(fields) else None, bids)
 
 
-def retrieved(
-    request: RankRequest, catalog: Catalog, shortlist: Callable[[Mask], Ints], explore: int
-) -> Candidates:
-    """A shortlist of the qualifying items, and for `explore` slots some that were little shown."""
-    qualifying = catalog.qualifying(request.filter)
-    qualifying[catalog.rows(request_ids(request.exclude or [], "exclude"))] = False
-    rows = shortlist(qualifying[:-1])
-    if explore:
-        rare = catalog.least_shown[qualifying[catalog.least_shown]][: max(LITTLE_SHOWN, explore)]
-        rows = np.union1d(rows, np.random.default_rng().permutation(rare)[: 4 * explore])
-    return Candidates([catalog.ids[row] for row in rows.tolist()])
+def qualifying(request: RankRequest, catalog: Catalog) -> Mask:
+    """The rows of the catalogue that a request without items may be given."""
+    allowed = catalog.qualifying(request.filter)
+    allowed[catalog.rows(request_ids(request.exclude or [], "exclude"))] = False
+    return allowed[:-1]
+
+
+def sample(catalog: Catalog, allowed: Mask) -> list[str]:
+    """What a retrieved item is compared with: the same whichever items reach the shortlist."""
+    rows = np.flatnonzero(allowed)
+    return catalog.names(rows[np.linspace(0, len(rows) - 1, min(len(rows), SAMPLE)).round().astype(int)])
+
+
+def least_shown(catalog: Catalog, allowed: Mask, slots: int, random: np.random.Generator) -> Ints:
+    """Some allowed rows that were little shown, from which to fill a share of the slots."""
+    rare = catalog.least_shown[allowed[catalog.least_shown]][: max(LEAST_SHOWN, slots)]
+    return random.permutation(rare)[: 4 * slots]

@@ -8,11 +8,12 @@ from msgspec import Meta, Struct
 from slatewise.errors import InvalidEvent, UsageError
 from slatewise.events import MAX_CANDIDATES, Fields
 from slatewise.messages import Id, name_field, to_ids
+from slatewise.objective import Objective
 from slatewise.settings import Share
 
 MODEL_NAME = "slatewise"
 RANK_PATH = f"/predictions/{MODEL_NAME}"
-PROBE_HEADER = "x-slatewise-probe"  # marks a health check, which the metrics leave out
+PROBE_HEADER = "x-slatewise-probe"  # marks a health check, which is neither counted nor recorded
 MAX_EXCLUDED = 50_000
 MAX_FILTERS = 50
 MAX_REQUEST_BYTES = 5_000_000
@@ -56,6 +57,8 @@ class RankRequest(Struct, omit_defaults=True, forbid_unknown_fields=True):
     exclude: Annotated[list[str | int], Meta(max_length=MAX_EXCLUDED)] | None = None
     explain: bool = False
     explore: Share | None = None
+    ordered: bool | None = None
+    objective: Objective | None = None
 
 
 class Reason(Struct):
@@ -69,13 +72,24 @@ class Reason(Struct):
     chosen_over: list[str]
 
 
+class Factor(Struct):
+    """A field, a kind of action or the clicks' contexts, and the signed change that it made to a score."""
+
+    kind: str
+    name: str
+    effect: float
+
+
 class RankedItem(Struct, omit_defaults=True, gc=False):
-    """`score` is the probability of a click in the top slot."""
+    """`score` is the objective's value, from each goal's probability and the expected `revenue` in slot 1."""
 
     item_id: str
     score: float
     explored: bool = False
     explanation: list[Reason] | None = None
+    goals: dict[str, float] = {}
+    revenue: float | None = None
+    factors: list[Factor] | None = None
 
 
 class RankResponse(Struct, omit_defaults=True):

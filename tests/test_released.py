@@ -29,7 +29,7 @@ END = clock.parse_time("2026-06-01")
 
 def answers(home, scratch):
     """Scores by name: those served from the online store, and those of a backtest on the log."""
-    scorer, items = Scorer(Settings(home=home)), [f"i{number}" for number in range(0, 50, 5)]
+    scorer, items = Scorer(Settings(home=home, explore_share=0)), [f"i{number}" for number in range(0, 50, 5)]
     found = {}
     for user in "u0", "u1", "u2", "u3", "stranger":
         ranking = scorer.rank(RankRequest(user, items, fields={"device": "ios"}), END + clock.HOUR)

@@ -9,6 +9,7 @@ import msgspec
 from infra.command import Commands, Result
 from slatewise.api import RankResponse, parse_request
 from slatewise.key import api_key
+from slatewise.objective import REVENUE
 from slatewise.settings import Settings
 
 
@@ -24,8 +25,11 @@ def declare(commands: Commands) -> None:
     parser.add_argument("--filter", metavar="NAME=VALUE", help="repeat a name to allow several", **repeated)
     parser.add_argument("--bid", metavar="ITEM=AMOUNT", help="rank by score × bid", **repeated)
     parser.add_argument("--exclude", metavar="ITEM", nargs="+", action="extend", help="leave these out")
+    parser.add_argument("--objective", type=_objective, metavar="X", help="a goal, revenue, or JSON weights")
+    unordered: dict[str, Any] = {"dest": "ordered", "action": "store_false", "default": None}
+    parser.add_argument("--unordered", help="the order of the items says nothing", **unordered)
     parser.add_argument("--explore", type=float, metavar="SHARE", help="slots for little-shown items")
-    parser.add_argument("--explain", action="store_true", help="show the clicks that weighed most")
+    parser.add_argument("--explain", action="store_true", help="show what moved each score")
     commands.add("key", key)
     commands.add("export", export).add_argument("out", metavar="OUT.mar", type=Path)
 
@@ -53,7 +57,9 @@ def rank(settings: Settings, arguments: argparse.Namespace) -> Result:
         "items": [{"item_id": item, "bid": bids.get(item)} for item in [*arguments.items, *bids]] or None,
         "fields": {name: _value(text) for name, text in arguments.field},
         "filter": conditions,
-    } | {name: getattr(arguments, name) for name in ("surface", "k", "exclude", "explore", "explain")}
+    }
+    for name in "surface", "k", "exclude", "objective", "ordered", "explore", "explain":
+        body[name] = getattr(arguments, name)
     request = parse_request(msgspec.json.encode(body))
     response = Scorer(settings).rank(request)
     return Result(response, _table(response))
@@ -87,6 +93,13 @@ def _pair(text: str) -> tuple[str, str]:
     return name, value
 
 
+def _objective(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text) if text.lstrip().startswith("{") else text
+    except msgspec.DecodeError as error:
+        raise argparse.ArgumentTypeError(f'{error}; weights look like {{"click": 1, "like": 5}}') from None
+
+
 def _value(text: str) -> Any:
     """A number, boolean, list or range where the text is JSON for one."""
     try:
@@ -96,11 +109,16 @@ def _value(text: str) -> Any:
 
 
 def _table(response: RankResponse) -> str:
-    lines = [f"model {response.model_version or 'none yet: ranked by click rate'}"]
+    untrained = "none yet: ranked by click rate, or left as given if the gate has refused a model"
+    lines = [f"model {response.model_version or untrained}"]
     if response.degraded:
         lines.append("degraded: the online store did not answer")
     for place, item in enumerate(response.items, 1):
-        lines.append(f"{place:4}  {item.score:.4f}  {item.item_id}{'  (explored)' * item.explored}")
+        expected = item.goals | ({} if item.revenue is None else {REVENUE: item.revenue})
+        goals = "".join(f"  {goal} {value:.4f}" for goal, value in expected.items() if len(expected) > 1)
+        lines.append(f"{place:4}  {item.score:.4f}  {item.item_id}{goals}{'  (explored)' * item.explored}")
+        for factor in item.factors or ():
+            lines.append(f"{'':14}{factor.effect:+.4f} from the {factor.kind} {factor.name}")
         for reason in item.explanation or ():
             over = ", ".join(reason.chosen_over) or "nothing"
             lines.append(f"{'':14}{reason.weight:.0%} from the click on {reason.item_id}, over {over}")

@@ -68,7 +68,9 @@ class Live:
         self._wait(lambda: self._server().get("model_version"), version, "TorchServe did not load the model")
         with Client(self._server()["rank_url"], api_key(self._settings), timeout=PATIENCE_SECONDS) as client:
             # On a busy machine the store can miss its deadline, and that answer would not show the click.
-            answers = (client.rank(request.user_id, request.items) for _ in range(20))
+            answers = (
+                client.rank(request.user_id, request.items, explore=request.explore) for _ in range(20)
+            )
             if answer := next((answer for answer in answers if not answer.degraded), None):
                 return answer
         raise SlatewiseError("the online store does not answer TorchServe")

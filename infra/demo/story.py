@@ -88,7 +88,7 @@ class Story:
 
     def _click(self, user_id: str, version: str) -> dict[str, Any]:
         """Show the user their recommendations, have them click one, and rank the same items again."""
-        before = self._mode.rank(RankRequest(user_id), version)
+        before = self._mode.rank(RankRequest(user_id, explore=0), version)
         items = [item.item_id for item in before.items]
         if not items:
             raise SlatewiseError("no item of the log is available to recommend")
@@ -103,7 +103,7 @@ class Story:
         [click] = [click for click in row.state.clicks if click.impression_id == before.impression_id]
         context = ", ".join(map("{!r} ({})".format, click.context, click.context_positions))
         self._say(f"Feast now holds {click.item_id!r} at position {click.position}, among {context}.\n")
-        after = self._mode.rank(RankRequest(user_id, [*items]), version)
+        after = self._mode.rank(RankRequest(user_id, [*items], explore=0), version)
         self._say(_side_by_side(before, after, clicked))
         return {
             "user_id": user_id,

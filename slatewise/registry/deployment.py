@@ -24,6 +24,7 @@ class Experiment(Struct, frozen=True):
 class Deployment(Struct, frozen=True):
     serving: str | None = None
     experiment: Experiment | None = None
+    refused: bool = False  # no model is serving, and the gate has refused one
 
     @property
     def challenger(self) -> str | None:

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Row, select
 
 from slatewise import clock
 from slatewise.errors import SlatewiseError, UsageError
-from slatewise.registry.deployment import Deployment, Experiment
+from slatewise.registry.deployment import INCOMING, Deployment, Experiment
 from slatewise.registry.folders import Folders, checksums
 from slatewise.registry.runs import Runs
 from slatewise.registry.schema import experiments, models, promotions
@@ -108,11 +108,12 @@ class Registry(Runs):
         return old
 
     def start_experiment(self, version: str, share: float) -> Experiment:
-        """Give `share` of the users to `version`; the rest stay with the serving model."""
+        """Give `share` of the users to `version`, or to INCOMING; the rest stay with the serving model."""
         if not 0 < share < 1:
             raise UsageError(f"the share must be above 0 and below 1, such as 0.1, not {share}")
         with self._database.write() as connection:
-            self._verified(connection, version)
+            if version != INCOMING:
+                self._verified(connection, version)
             before = _deployment(connection)
             if before.serving is None:
                 raise SlatewiseError("no model is serving to compare with: run `slatewise promote V` first")
@@ -151,7 +152,8 @@ def _deployment(connection: Connection) -> Deployment:
     both = promotions.outerjoin(experiments, experiments.c.stopped.is_(None))
     top = select(promotions.c.version, experiments).select_from(both).order_by(promotions.c.id.desc())
     if not (row := connection.execute(top.limit(1)).first()):
-        return Deployment()
+        facts = map(json.decode, connection.scalars(select(models.c.facts)).all())
+        return Deployment(refused=any(one.get("passed") is False for one in facts))
     return Deployment(row.version, Experiment(*row[1:]) if row.id else None)
 
 

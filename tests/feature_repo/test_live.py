@@ -131,7 +131,7 @@ def test_a_backup_without_the_online_store_restores_the_same_ranking(home, cli, 
     """Follows the steps in docs/storage.md."""
     Ingest(home).write([*visit("ann"), edit(home)])
     materialize(home, feast=False)
-    before, backup = cli("rank", "ann")["items"], tmp_path / "backup"
+    before, backup = cli("rank", "ann", "--explore=0")["items"], tmp_path / "backup"
     backup.mkdir()
     with closing(sqlite3.connect(home.home / "registry.db")) as registry:
         registry.execute("VACUUM INTO ?", [str(backup / "registry.db")])
@@ -142,7 +142,7 @@ def test_a_backup_without_the_online_store_restores_the_same_ranking(home, cli, 
     shutil.rmtree(home.home)
     backup.rename(home.home)
     assert cli("materialize", "--all")["users_rebuilt"] > 50
-    after = cli("rank", "ann")["items"]
+    after = cli("rank", "ann", "--explore=0")["items"]
     assert [found["item_id"] for found in after] == [found["item_id"] for found in before]
     assert [found["score"] for found in after] == pytest.approx(
         [found["score"] for found in before], abs=1e-5

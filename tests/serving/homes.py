@@ -49,7 +49,8 @@ def with_two_models(trained, folder):
     from slatewise.bundle import Bundle
     from slatewise.registry import Registry
 
-    settings = replace(trained, home=shutil.copytree(trained.home, folder / "home"), store_deadline_ms=10_000)
+    home = shutil.copytree(trained.home, folder / "home")
+    settings = replace(trained, home=home, store_deadline_ms=10_000, explore_share=0)
     registry = Registry(settings)
     bundle = Bundle.load(registry.folder("1"))
     noise = torch.Generator().manual_seed(0)

@@ -4,15 +4,12 @@ import os
 import signal
 import sqlite3
 import time
-from collections import Counter
 
-import numpy as np
 import pytest
 from msgspec.structs import replace
 
 from serving.history import History
 from serving.scorer import Scorer
-from serving.selector import exploration_slots, select
 from slatewise import clock
 from slatewise.api import InvalidRequest, parse_request
 from slatewise.key import api_key
@@ -23,7 +20,7 @@ from tests.serving.homes import ask, feed, ids, item, scores, visit
 
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):
-    settings = Settings(home=tmp_path_factory.mktemp("shop"))
+    settings = Settings(home=tmp_path_factory.mktemp("shop"), explore_share=0)
     shown = ["hit", "gone", "fair", "unlisted", "flop"]
     clicks = [shown[: 4 - number % 4] for number in range(40)]
     feed(
@@ -59,7 +56,7 @@ def test_the_catalogue_is_what_has_a_record_or_was_shown(scorer):
 
 
 def test_an_empty_home_answers(settings):
-    assert ids(ask(Scorer(settings), items=[7, "7", "007"])) == ["7", "007"]
+    assert ids(ask(Scorer(settings), items=[7, "7", "007"], explore=0)) == ["7", "007"]
     assert ask(Scorer(settings), filter={"a": 1}, explore=0.5).items == []
 
 
@@ -102,13 +99,6 @@ def test_exploration_marks_little_shown_items(scorer):
     assert not any(one.explored for one in ask(scorer).items)
 
 
-def test_exploration_gives_its_share_on_average_and_mostly_to_the_least_shown():
-    assert np.mean([exploration_slots(3, 0.1) for _ in range(10_000)]) == pytest.approx(0.3, abs=0.03)
-    worth, shown = np.array([9.0, 8, 3, 2, 1]), np.array([0, 0, 50, 0, 0])
-    drawn = Counter(tuple(select(worth, 2, 1, shown)[0]) for _ in range(300))
-    assert min(drawn[0, 3], drawn[0, 4]) > 100 and drawn[0, 2] < 5
-
-
 @pytest.mark.parametrize(
     ("body", "field"),
     [
@@ -143,7 +133,7 @@ def test_what_is_not_a_json_object_is_refused(raw):
 @pytest.mark.slow
 def test_a_refresh_follows_materialization_and_records_dated_ahead(settings, monkeypatch):
     feed(settings, item("a"), item("b"))
-    scorer, soon = Scorer(settings), clock.now() + 5 * clock.MINUTE
+    scorer, soon = Scorer(replace(settings, explore_share=0)), clock.now() + 5 * clock.MINUTE
     feed(settings, item("a", False), item("c", kind="new"), item("b", False) | {"timestamp": soon})
     assert ids(ask(scorer)) == ["a", "b"]
     scorer.refresh()
@@ -157,7 +147,7 @@ def test_the_rank_command_takes_the_keys_of_a_request(shop, cli, settings):
     settings.home.symlink_to(shop.home)
 
     def ranked(*arguments):
-        return [one["item_id"] for one in cli("rank", "u", *arguments)["items"]]
+        return [one["item_id"] for one in cli("rank", "u", *arguments, "--explore", 0)["items"]]
 
     assert ranked("--filter", "category=hats", "--filter", "category=shoes", "--exclude", "fair") == [
         "hit",

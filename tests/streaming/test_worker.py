@@ -94,7 +94,7 @@ def test_the_awkward_file_gives_its_results_sent_or_produced_raw_in_reverse(stre
     assert rig.slatewise(stream.settings, "send", INPUTS / "awkward.jsonl") == {"sent": 13, "rejected": 3}
     check()
     rig.slatewise(stream.settings, "materialize")
-    ranked = rig.slatewise(stream.settings, "rank", "anyone", "a", "c", "new")["items"]
+    ranked = rig.slatewise(stream.settings, "rank", "anyone", "a", "c", "new", "--explore=0")["items"]
     assert {item["item_id"] for item in ranked} == {"a", "new"}
 
 

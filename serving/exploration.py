@@ -1,0 +1,76 @@
+"""What is left to chance: swaps measure how often each slot is seen, and slots try out little-shown items."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slatewise.features.schema import Ints
+
+CHANCE = 0.02  # that an answer explores, unless a share is given
+FIRST_SLOTS = 10
+FEW_DISPLAYS = 20
+
+Pool = tuple[list[str], NDArray[np.floating[Any]], Ints]  # items, their scores and their displays
+
+
+@dataclass
+class Selection:
+    """The items to return, and what chance did to them, in the terms of an `Answer`."""
+
+    ids: list[str]
+    swap_chance: float = 0.0
+    swapped: tuple[int, int] | None = None
+    explored: dict[str, float] = field(default_factory=dict)
+
+    def marked(self) -> set[str]:
+        return {*self.explored, *(self.ids[slot - 1] for slot in self.swapped or ())}
+
+
+def explore_rarely(
+    best: list[str], little_shown: Callable[[], Pool] | None, random: np.random.Generator
+) -> Selection:
+    """Now and then one swap with the top, or the last of the first slots for one of `little_shown`.
+
+    Swapped answers are compared with those that could have been, so `swap_chance` depends on no draw.
+    """
+    slots, chance = min(len(best), FIRST_SLOTS), CHANCE / 2 if little_shown else CHANCE
+    selection, draw = Selection(best, chance if slots > 1 else 0.0), random.random()
+    if draw < selection.swap_chance:
+        other = int(random.integers(1, slots))
+        best[0], best[other] = best[other], best[0]
+        selection.swapped = 1, other + 1
+    elif little_shown and chance <= draw < CHANCE:
+        ids, scores, shown = little_shown()
+        # A score's rank, since an objective may have any scale and sign.
+        weights = 1 / (1 + np.searchsorted(np.sort(-scores), -scores)) / (1 + shown)
+        weights /= weights.sum()
+        at = int(random.choice(len(ids), p=weights))
+        rest = [item for item in best if item != ids[at]]
+        selection.ids = [*rest[: slots - 1], ids[at], *rest[slots - 1 :]][: len(best)]
+        selection.explored = {ids[at]: chance * float(weights[at])}
+    return selection
+
+
+def share_of_slots(k: int, share: float, random: np.random.Generator) -> int:
+    """Rounded at random, so that short lists too give the share on average."""
+    return int(k * share + random.random())
+
+
+def explore_slots(
+    ranked: list[str], k: int, slots: int, shown: Ints, random: np.random.Generator
+) -> Selection:
+    """Draw the last `slots` of `k` from the items that missed the cut, in proportion to 1 / (1 + shown)².
+
+    The probabilities are given these items and slots. For several slots they are approximate.
+    """
+    slots = min(slots, len(ranked) - k)
+    if slots <= 0:
+        return Selection(ranked[:k])
+    weights = (1.0 + shown[k:]) ** -2
+    drawn = np.sort(np.argsort(random.exponential(1 / weights))[:slots])
+    chances = 1 - (1 - weights[drawn] / weights.sum()) ** slots
+    explored = {ranked[k + at]: chance for at, chance in zip(drawn.tolist(), chances.tolist(), strict=True)}
+    return Selection([*ranked[: k - slots], *explored], explored=explored)
