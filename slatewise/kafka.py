@@ -22,11 +22,12 @@ class Topics(NamedTuple):
     impressions: str
     clicks: str
     catalog: str
+    answers: str
     dead_letters: str
 
     @property
     def inputs(self) -> set[str]:
-        return {self.impressions, self.clicks, self.catalog}
+        return {self.impressions, self.clicks, self.catalog, self.answers}
 
 
 def topics(settings: Settings) -> Topics:
@@ -177,4 +178,6 @@ class Producer:
         key = str(address.item_id if address.type == "item" else address.user_id).encode()
         if address.type in ("item", "user"):
             return self._topics.catalog, key
-        return self._topics.clicks if address.type == "click" else self._topics.impressions, key
+        if address.type in ("click", "action", "identify"):
+            return self._topics.clicks, key
+        return self._topics.answers if address.type == "answer" else self._topics.impressions, key

@@ -177,6 +177,11 @@ def parse(raw: bytes, *, arrival: int, sequence: int = 0, first_position: int = 
     return ItemRecord(item_id, message.available, timestamp=moment, fields=fields, sequence=order)
 
 
+def message_type(event: Event) -> str:
+    """The `type` under which an event is counted: a click that names no list is a click."""
+    return CLICK if type(event) is Action and event.action == CLICK else str(event.__struct_config__.tag)
+
+
 def name_field(error: msgspec.ValidationError, whole: str, raw: bytes | bytearray = b"", **maps: Any) -> str:
     """Reword a validation error as `field: what is wrong`.
 

@@ -21,22 +21,36 @@ from feature_repo.tombstones import Tombstones
 from slatewise import clock, records
 from slatewise.errors import InvalidEvent
 from slatewise.events import Click, Event, Record
-from slatewise.messages import parse
+from slatewise.messages import message_type, parse
 from slatewise.settings import Settings
 from slatewise.slate import canonical
 from streaming.files import Row
 from streaming.rejects import Rejects
 
 BATCH_BYTES = 8 * 2**20
+_PLURALS = {"click": "clicks", "action": "actions", "identify": "identifies", "answer": "answers"}
 # `extended` rows add items to a known list, and `forgotten` rows belong to erased users.
-COUNTS = ("impressions", "clicks", "items", "users", "extended", "duplicates", "forgotten", "rejected")
+COUNTS = (
+    "impressions",
+    *_PLURALS.values(),
+    "items",
+    "users",
+    "extended",
+    "duplicates",
+    "forgotten",
+    "rejected",
+)
 
 _Sized = tuple[Event, int]
+# The first five columns group the rows that may repeat each other. In a group, the log's come first.
 _BESIDE_THE_LOG = """
-    SELECT kind = 'item', id, impression_id, false AS new, event
-    FROM log SEMI JOIN incoming USING (id, impression_id)
-    UNION ALL SELECT kind = 'item', id, impression_id, true, event FROM incoming
-    ORDER BY 1, 2, 3, 4"""
+    SELECT kind = 'item', id, impression_id, if(kind = 'click', 'impression', kind),
+        if(kind IN ('action', 'identify', 'answer'), digest, 0), new, event
+    FROM (
+        SELECT kind, id, impression_id, digest, false AS new, event
+        FROM log SEMI JOIN incoming USING (id, impression_id)
+        UNION ALL SELECT kind, id, impression_id, digest, true, event FROM incoming)
+    ORDER BY 1, 2, 3, 4, 5, 6"""
 
 
 def import_rows(settings: Settings, rows: Iterable[Row], *, check: bool = False) -> dict[str, Any]:
@@ -99,32 +113,44 @@ def _batches(events: Iterable[_Sized]) -> Iterator[list[Event]]:
 
 def _counted(rows: Iterable[Any], counts: Counter[str]) -> Iterator[_Sized]:
     """The events to write, duplicates too: an interrupted import may have logged one and not folded it."""
-    for (is_item, _, impression_id), own in groupby(rows, itemgetter(0, 1, 2)):
-        if not impression_id:
-            yield from _counted_records(list(own), "items" if is_item else "users", counts)
-            continue
-        shown: set[str] = set()
-        clicked: set[str] = set()
-        for _, _, _, new, encoded in own:
-            event = decode(encoded)
-            if type(event) is Click:
-                kind = "duplicates" if event.item_id in clicked else "clicks"
-                clicked.add(event.item_id)
-            else:
-                kind = "extended" if shown else "impressions"
-                if shown.issuperset(event.items):
-                    kind = "duplicates"
-                shown.update(event.items)
-            if new:
-                counts[kind] += 1
-                yield event, len(encoded)
+    for (*_, kind, _), group in groupby(rows, itemgetter(0, 1, 2, 3, 4)):
+        own = map(itemgetter(5, 6), group)
+        if kind == "impression":
+            yield from _counted_list(own, counts)
+        elif kind in ("item", "user"):
+            yield from _counted_records(list(own), f"{kind}s", counts)
+        else:
+            for copies_before, (new, encoded) in enumerate(own):
+                if new:
+                    event = decode(encoded)
+                    counts["duplicates" if copies_before else _PLURALS[message_type(event)]] += 1
+                    yield event, len(encoded)
+
+
+def _counted_list(rows: Iterable[Any], counts: Counter[str]) -> Iterator[_Sized]:
+    """One list's impressions and clicks."""
+    shown: set[str] = set()
+    clicked: set[str] = set()
+    for new, encoded in rows:
+        event = decode(encoded)
+        if type(event) is Click:
+            kind = "duplicates" if event.item_id in clicked else "clicks"
+            clicked.add(event.item_id)
+        else:
+            kind = "extended" if shown else "impressions"
+            if shown.issuperset(event.items):
+                kind = "duplicates"
+            shown.update(event.items)
+        if new:
+            counts[kind] += 1
+            yield event, len(encoded)
 
 
 def _counted_records(rows: list[Any], kind: str, counts: Counter[str]) -> Iterator[_Sized]:
     """One id's records. Undated ones come with a new time, so they are known by what they say and do."""
-    logged = [decode(encoded) for *_, new, encoded in rows if not new]
+    logged = [decode(encoded) for new, encoded in rows if not new]
     incoming = sorted(
-        (decode(encoded) for *_, new, encoded in rows if new), key=lambda record: record.sequence or 0
+        (decode(encoded) for new, encoded in rows if new), key=lambda record: record.sequence or 0
     )
     said = {_content(record) for record in logged}
     dated = [record for record in incoming if record.sequence is None]

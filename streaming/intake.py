@@ -10,7 +10,7 @@ from feature_repo.ingest import Ingest
 from slatewise import clock
 from slatewise.errors import InvalidEvent
 from slatewise.events import Event, Record
-from slatewise.messages import MAX_AHEAD, parse
+from slatewise.messages import MAX_AHEAD, message_type, parse
 from slatewise.settings import Settings
 from streaming import metrics
 from streaming.dead_letters import DeadLetters, Letter, letter
@@ -35,7 +35,7 @@ class Intake:
         metrics.FRESHNESS.observe(max(0, now - oldest) / clock.SECOND)
         metrics.JOINED.inc(len(joined))
         metrics.TOP_CLICKS.inc(sum(click.position == 1 for click in joined))
-        for kind, count in Counter(event.__struct_config__.tag for event in events).items():
+        for kind, count in Counter(map(message_type, events)).items():
             metrics.EVENTS.labels(kind).inc(count)
         for one in letters:
             metrics.DEAD_LETTERS.labels(metrics.field_at_fault(one.reason)).inc()

@@ -1,10 +1,11 @@
 """What a stream worker tells Prometheus."""
 
 import re
+from typing import get_args
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from slatewise.messages import ClickMessage, ImpressionMessage, ItemMessage
+from slatewise.messages import Message
 
 LAG = Gauge("slatewise_stream_lag_events", "Messages that the group has not committed, in all partitions.")
 UNSETTLED = Gauge("slatewise_unsettled_users", "Users waiting to be rebuilt from the log.")
@@ -19,14 +20,13 @@ TOP_CLICKS = Counter("slatewise_stream_top_clicks", "Joined clicks at position 1
 DEAD_LETTERS = Counter("slatewise_dead_letters", "Events refused, by the field at fault.", ["reason"])
 WRITE_FAILURES = Counter("slatewise_stream_write_failures", "Attempts to store a batch that failed.")
 
-_FIELDS = {"type", *ImpressionMessage.__struct_fields__, *ClickMessage.__struct_fields__}
-_FIELDS |= set(ItemMessage.__struct_fields__)
+_FIELDS = {"type", *(field for kind in get_args(Message) for field in kind.__struct_fields__)}
 
 # A series that first appears at 1 shows no increase.
 for _field in "event", *_FIELDS:
     DEAD_LETTERS.labels(_field)
-for _type in "impression", "click", "item", "user":
-    EVENTS.labels(_type)
+for _kind in get_args(Message):
+    EVENTS.labels(_kind.__struct_config__.tag)
 
 
 def field_at_fault(reason: str) -> str:

@@ -1,5 +1,6 @@
 """The topics on the broker: creating the missing ones, and how far a group has read them."""
 
+import logging
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -36,25 +37,39 @@ def open_admin(settings: Settings, timeout_ms: int = 5000) -> Iterator[KafkaAdmi
         yield admin
 
 
-def create_topics(settings: Settings) -> None:
-    """Create those that are missing, with the broker's default replication. The others stay as they are."""
+def create_topics(settings: Settings) -> set[str]:
+    """Create those that are missing, with the broker's default replication. The others stay as they are.
+
+    Returns the input topics that could not be created. Only a topic for answers alone may be done without.
+    """
     names = topics(settings)
     wanted: dict[str, object] = {name: {"num_partitions": settings.kafka_partitions} for name in names.inputs}
     wanted[names.dead_letters] = {
         "num_partitions": 1,
         "configs": {"max.message.bytes": str(MAX_LETTER_BYTES)},
     }
+    optional = {names.answers} - {names.impressions, names.clicks, names.catalog}
+    refused: set[str] = set()
     with open_admin(settings) as admin:
         existing = admin.list_topics()
         if missing := {name: options for name, options in wanted.items() if name not in existing}:
             for topic in admin.create_topics(missing, raise_errors=False)["topics"]:
-                # Another worker may be creating them at the same moment.
-                if topic["error_code"] not in (0, TopicAlreadyExistsError.errno):
-                    cause = topic["error_message"] or for_code(topic["error_code"]).__name__
-                    raise SlatewiseError(
-                        f"Kafka has no topic {topic['name']} and refuses to create it: {cause}"
-                    )
-            admin.wait_for_topics(missing, timeout_ms=60_000)
+                # Another worker may be creating them at the same time.
+                if topic["error_code"] in (0, TopicAlreadyExistsError.errno):
+                    continue
+                cause = topic["error_message"] or for_code(topic["error_code"]).__name__
+                problem = f"Kafka has no topic {topic['name']} and refuses to create it: {cause}"
+                if topic["name"] not in optional:
+                    raise SlatewiseError(problem)
+                logging.getLogger(__name__).warning(
+                    "%s. The server's records of its answers are not stored until you create it, "
+                    "or set answers_topic to the same as impressions_topic, and restart",
+                    problem,
+                )
+                refused.add(topic["name"])
+            if created := [name for name in missing if name not in refused]:
+                admin.wait_for_topics(created, timeout_ms=60_000)
+    return refused
 
 
 def unread(admin: KafkaAdminClient, group: str, names: Collection[str]) -> dict[TopicPartition, Span]:

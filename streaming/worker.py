@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 class Worker:
     def __init__(self, settings: Settings) -> None:
-        create_topics(settings)
+        self._missing_topics = create_topics(settings)
         self._settings = settings
         self._heartbeat = Heartbeat(settings, "stream")
         self._metrics_url = serve_metrics(settings)
@@ -55,7 +55,8 @@ class Worker:
 
     async def _run(self) -> NoReturn:
         app = BatchApp(self._settings)
-        app.agent(app.topic(*topics(self._settings).inputs), name="store")(self._agent)
+        inputs = topics(self._settings).inputs - self._missing_topics
+        app.agent(app.topic(*inputs), name="store")(self._agent)
         stop = asyncio.Event()
         for number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -142,7 +143,9 @@ class Worker:
         problems = [*self._problems.values(), self._watchdog.tick(TICK_SECONDS)]
         problem = "; ".join(filter(None, problems)) or None
         if problem or app.consumer.batches:
-            self._heartbeat.beat(problem, metrics_url=self._metrics_url)
+            self._heartbeat.beat(
+                problem, metrics_url=self._metrics_url, missing_topics=sorted(self._missing_topics)
+            )
 
     def _end(self, problem: str | None = None) -> NoReturn:
         if problem:

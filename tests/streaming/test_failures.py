@@ -13,10 +13,12 @@ from benchmarks import stream_rig as rig
 from benchmarks.faults import fault_run
 from benchmarks.faults_traffic import traffic
 from feature_repo.online import open_online
+from slatewise.errors import SlatewiseError
 from slatewise.heartbeat import read_heartbeats
 from slatewise.kafka import Producer
 from slatewise.registry import Registry
 from streaming.lag import lag
+from streaming.topics import create_topics, open_admin
 from tests.servers import Redis
 from tests.streaming.conftest import click, impression
 
@@ -123,7 +125,7 @@ def test_a_worker_paused_between_read_and_write_undoes_nothing(bus, redis_url, s
 
 def test_a_worker_that_loses_every_partition_stands_by(bus, start_worker):
     settings = replace(bus, impressions_topic="all", clicks_topic="all", catalog_topic="all")
-    settings = replace(settings, kafka_partitions=1)
+    settings = replace(settings, answers_topic="all", kafka_partitions=1)
     workers = [start_worker(settings, "first", altered(JOIN_AS.format("z")))]
     workers[0].wait_until(lambda: rig.is_ready(settings, workers[0]))
     produce(settings, impression("u", "first"))
@@ -141,3 +143,19 @@ def test_the_short_fault_run(trained, tmp_path):
     registry = Registry(trained)
     result = fault_run(tmp_path, "redis", traffic(3000), registry.folder(registry.deployment().serving), 3)
     assert result["passed"], result
+
+
+def test_a_worker_goes_on_without_the_answers_topic_and_says_so(bus, start_worker):
+    # A broker refuses a name that differs from an existing one only by `_` for `.`.
+    with open_admin(bus) as admin:
+        admin.create_topics({f"{bus.topic_prefix}taken.name": {}}, wait_for_metadata=True)
+    with pytest.raises(SlatewiseError, match="refuses to create"):
+        create_topics(replace(bus, answers_topic="taken_name", clicks_topic="taken_name"))
+    settings = replace(bus, answers_topic="taken_name")
+    worker = start_worker(settings)
+    produce(settings, impression("u", "r"))
+    rig.drain(settings, worker)
+    assert len(open_online(settings).read(["u"])[0].state.lists) == 1
+    worker.wait_until(lambda: rig.is_ready(settings, worker))
+    assert read_heartbeats(settings)[0].facts["missing_topics"] == [f"{bus.topic_prefix}taken_name"]
+    assert "answers_topic" in worker.log.read_text()

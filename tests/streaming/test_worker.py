@@ -73,7 +73,7 @@ def contexts(state):
 def test_missing_topics_are_created_and_existing_ones_kept(stream):
     with open_admin(stream.settings) as admin:
         found = {topic["name"]: len(topic["partitions"]) for topic in admin.describe_topics(stream.topics)}
-    assert [found[name] for name in stream.topics] == [3, 7, 4, 2]
+    assert [found[name] for name in stream.topics] == [3, 7, 4, 4, 2]
 
 
 def test_the_awkward_file_gives_its_results_sent_or_produced_raw_in_reverse(stream):
