@@ -12,7 +12,7 @@ import msgspec
 from slatewise.settings import Settings
 from streaming.dead_letters import Letter, letter
 
-_NAMED_USER = re.compile(rb'"user(?:_id)?"\s*:\s*("(?:[^"\\]|\\.)*"|-?\d+)')
+_NAMED_USER = re.compile(rb'"(?:user|user_id|anonymous_id|session)"\s*:\s*("(?:[^"\\]|\\.)*"|-?\d+)')
 
 
 class Rejects:

@@ -26,7 +26,7 @@ def demo(settings: Settings, arguments: Namespace) -> Result:
     from slatewise.java import JavaMissing
 
     say = partial(print, file=sys.stderr if hasattr(arguments, "json") else sys.stdout, flush=True)
-    rows = history(arguments.files, file_options(arguments))
+    rows = history(arguments.files, file_options(settings, arguments))
     home = settings.home if hasattr(arguments, "home") else Path(DEFAULT_HOME).resolve()
     settings = fresh_settings(settings, home, arguments.files)
     mode: Embedded | Live = Embedded(settings)

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 from pathlib import Path
 
+from slatewise.settings import Settings
 from streaming.files.rows import FORMATS, TABLES, FileOptions
 
 
@@ -38,11 +39,11 @@ def add_file_options(parser: argparse.ArgumentParser, *, required: bool = True) 
     add("--time-zone", metavar="ZONE", help="of a table's times that name none (UTC)")
 
 
-def file_options(arguments: argparse.Namespace) -> FileOptions:
+def file_options(settings: Settings, arguments: argparse.Namespace) -> FileOptions:
     names = {option.name for option in dataclasses.fields(FileOptions)}
     given = {name: value for name, value in vars(arguments).items() if name in names}
     given["columns"] = dict(given.get("columns", ()))
-    return FileOptions(**given)
+    return FileOptions(**given, first_position=settings.first_position)
 
 
 def _names(text: str) -> list[str]:

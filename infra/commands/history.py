@@ -24,7 +24,9 @@ def _import(settings: Settings, arguments: Namespace) -> Result:
     from streaming.files import read_rows
     from streaming.importer import COUNTS, import_rows
 
-    report = import_rows(settings, read_rows(arguments.files, file_options(arguments)), check=arguments.check)
+    report = import_rows(
+        settings, read_rows(arguments.files, file_options(settings, arguments)), check=arguments.check
+    )
     lines = [f"{name}: {report[name]:,}" for name in COUNTS]
     # As literals, since a reason may quote the file.
     lines += [f"  {repr(row['origin'] + ': ' + row['reason'])[1:-1]}" for row in report["first_rejected"]]

@@ -31,7 +31,7 @@ def send(settings: Settings, arguments: Namespace) -> Result:
     from streaming.files import read_rows
     from streaming.send import send
 
-    rows = read_rows(arguments.files, file_options(arguments))
+    rows = read_rows(arguments.files, file_options(settings, arguments))
     return _counts(send(settings, tqdm(rows, "sending", unit=" events", disable=None)))
 
 

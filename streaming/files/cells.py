@@ -8,8 +8,9 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from streaming.files.columns import IDS, Layout, key
+from streaming.files.columns import key
 from streaming.files.dates import time_reader
+from streaming.files.layout import Layout
 from streaming.files.numbers import decimal_marks, holds_numbers, number_reader
 from streaming.files.rows import FileOptions
 from streaming.files.survey import MISSING, Column, like
@@ -29,12 +30,17 @@ def choose_readers(
     readers: dict[int, Reader] = {}
     numeric = [columns[at] for role, at in layout.roles.items() if role == "revenue"]
     for role, at in layout.roles.items():
-        if role in IDS:
-            readers[at] = str if key(columns[at].name) in as_text else _id_reader(columns[at])
+        if role.endswith("_id"):
+            read = str if key(columns[at].name) in as_text else _id_reader(columns[at])
+            readers[at] = read if role in layout.needed else _lenient(read)
         elif role in ("timestamp", "clicked_at"):
             readers[at] = _lenient(time_reader(columns[at], options))
-        elif role in ("clicked", "available", "position"):
-            readers[at] = _lenient(_position if role == "position" else _flag)
+        elif role in ("clicked", "available", "ordered"):
+            readers[at] = _lenient(_flag)
+        elif role in ("position", "rank"):
+            readers[at] = _lenient(_position)
+        elif role == "action":
+            readers[at] = _lenient(str)
         else:
             readers[at] = _list if role == "items" else str
     for name, at in layout.fields.items():

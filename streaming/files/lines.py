@@ -5,7 +5,7 @@ from pathlib import Path
 
 from slatewise.errors import InvalidEvent, SlatewiseError
 from slatewise.messages import MAX_EVENT_BYTES
-from streaming.files.metarank import translate
+from streaming.files.metarank import Translator
 from streaming.files.opening import open_text
 from streaming.files.rows import FileOptions, Row
 
@@ -14,6 +14,7 @@ MAX_LINE = 8 * MAX_EVENT_BYTES  # characters; a longer line is skipped without b
 
 def read_lines(path: Path, options: FileOptions) -> Iterator[Row]:
     name, number, started = str(path), 0, False
+    translate = Translator(options.click_types).translate
     # Bytes that are not UTF-8 survive the round trip, so they spoil one row and it is rejected as it was.
     with open_text(path, options, errors="surrogateescape", newline=None) as file:
         while line := file.readline(MAX_LINE):
@@ -32,7 +33,7 @@ def read_lines(path: Path, options: FileOptions) -> Iterator[Row]:
                 yield Row(origin, raw[:10_000], None, problem)
             elif b'"event"' in raw:
                 try:
-                    yield Row(origin, raw, translate(raw, options.click_types))
+                    yield from (Row(origin, raw, message) for message in translate(raw))
                 except InvalidEvent as error:
                     yield Row(origin, raw, None, str(error))
             elif raw:

@@ -1,17 +1,21 @@
 """Translates Metarank's events into our messages."""
 
+from collections import OrderedDict
 from collections.abc import Collection
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from slatewise import clock
 from slatewise.errors import InvalidEvent
-from slatewise.events import Fields
+from slatewise.events import CLICK, Fields, action_name
 from slatewise.messages import (
+    ActionMessage,
     ClickMessage,
     DisplayedItem,
     Id,
+    IdentifyMessage,
     ImpressionMessage,
     ItemMessage,
     Message,
@@ -19,6 +23,8 @@ from slatewise.messages import (
     UserMessage,
     name_field,
 )
+
+MAX_SESSIONS = 100_000  # remembered at once; forgetting one only repeats its login
 
 
 class _Field(Struct):
@@ -59,6 +65,7 @@ class _Ranking(_Event, tag="ranking"):
 class _Interaction(_Event, tag="interaction"):
     type: str
     item: Id
+    id: Id | None = None
     ranking: Id | None = None
     user: Id | None = None
     session: Id | None = None
@@ -76,20 +83,46 @@ _keys = msgspec.json.Decoder(_Keys).decode
 _decode = msgspec.json.Decoder(_Item | _Metadata | _User | _Ranking | _Interaction).decode
 
 
-def translate(raw: bytes, click_types: Collection[str]) -> bytes:
-    """Our message for a Metarank event. Any other line comes back as it is."""
-    try:
-        keys = _keys(raw)
-    except (ValueError, RecursionError):
-        return raw
-    if keys.event is None or keys.user_id is not None or keys.item_id is not None:
-        return raw
-    try:
-        return msgspec.json.encode(_message(_decode(raw), click_types))
-    except msgspec.ValidationError as error:
-        raise InvalidEvent(name_field(error, "event")) from None
-    except UnicodeDecodeError:
-        raise InvalidEvent("event: not UTF-8; --encoding names the file's encoding") from None
+class Translator:
+    def __init__(self, click_types: Collection[str]) -> None:
+        self._click_types = click_types
+        self._logins: OrderedDict[str, tuple[str, int]] = OrderedDict()  # session: its user, and since when
+
+    def translate(self, raw: bytes) -> list[bytes]:
+        """Our messages for a Metarank event. Any other line comes back as it is."""
+        try:
+            keys = _keys(raw)
+        except (ValueError, RecursionError):
+            return [raw]
+        if keys.event is None or keys.user_id is not None or keys.item_id is not None:
+            return [raw]
+        try:
+            event = _decode(raw)
+        except msgspec.ValidationError as error:
+            raise InvalidEvent(name_field(error, "event")) from None
+        except UnicodeDecodeError:
+            raise InvalidEvent("event: not UTF-8; --encoding names the file's encoding") from None
+        messages = [_message(event, self._click_types)]
+        if isinstance(event, _Ranking | _Interaction) and (login := self._new_login(event)):
+            messages.insert(0, login)
+        return list(map(msgspec.json.encode, messages))
+
+    def _new_login(self, event: _Ranking | _Interaction) -> IdentifyMessage | None:
+        """The login that an event implies, unless a line above showed it at that time or earlier."""
+        user, session = ("" if known is None else str(known) for known in (event.user, event.session))
+        if not user or not session or user == session:
+            return None
+        try:
+            timestamp = clock.parse_time(event.timestamp)
+        except ValueError:  # the event itself is rejected for it
+            return None
+        known_user, since = self._logins.get(session, ("", 0))
+        if known_user == user and since <= timestamp:
+            return None
+        self._logins[session] = user, timestamp
+        if len(self._logins) > MAX_SESSIONS:
+            self._logins.popitem(last=False)
+        return IdentifyMessage(user, session, event.timestamp)
 
 
 def _message(event: _Item | _User | _Ranking | _Interaction, click_types: Collection[str]) -> Message:
@@ -102,19 +135,25 @@ def _message(event: _Item | _User | _Ranking | _Interaction, click_types: Collec
         return ImpressionMessage(
             event.id, _visitor(event, event.id), event.timestamp, items, _fields(event.fields) or None
         )
-    if event.type not in click_types:
-        raise InvalidEvent(f"type: {event.type[:40]!r} is not a click; --click-types can make it one")
-    if event.ranking is None:
-        raise InvalidEvent("ranking: missing, so the click belongs to no list")
-    return ClickMessage(_visitor(event, event.ranking), event.item, event.timestamp, event.ranking)
+    user, revenue = _visitor(event, event.ranking), _revenue(event.fields)
+    if event.type in click_types:
+        return ClickMessage(user, event.item, event.timestamp, event.ranking, revenue)
+    if action_name(event.type) == CLICK and CLICK not in click_types:
+        raise InvalidEvent("type: a click, which --click-types leaves out")
+    return ActionMessage(event.type, user, event.item, event.timestamp, event.ranking, revenue, event.id)
 
 
-def _visitor(event: _Ranking | _Interaction, ranking: Id) -> Id:
+def _visitor(event: _Ranking | _Interaction, ranking: Id | None) -> Id:
     """With neither user nor session, a list and its clicks are a visitor of their own."""
-    for known in event.user, event.session:
+    for known in event.user, event.session, ranking:
         if known is not None and known != "":
             return known
-    return ranking
+    raise InvalidEvent("user: missing, and there is no session or ranking to stand for one")
+
+
+def _revenue(fields: list[_Field] | None) -> float | None:
+    amount = _fields(fields).get("revenue")
+    return amount if isinstance(amount, int | float) and not isinstance(amount, bool) else None
 
 
 def _displayed(item: _Ranked) -> Id | DisplayedItem:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from slatewise.errors import UsageError
 
 FORMATS = ("jsonl", "csv", "parquet")
-TABLES = ("impressions", "clicks", "items", "users")
+TABLES = ("impressions", "clicks", "actions", "logins", "items", "users")
 
 
 class Row(NamedTuple):
@@ -35,6 +35,7 @@ class FileOptions:
     date_format: str | None = None
     time_zone: str = "UTC"
     click_types: Sequence[str] = ("click",)
+    first_position: int = 1  # the setting
 
     def __post_init__(self) -> None:
         try:

@@ -1,88 +1,126 @@
 """Makes messages of a table's rows, for each shape of table."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import Any
 
 import msgspec
 
-from slatewise.events import MAX_ITEMS
+from slatewise.events import CLICK, MAX_ITEMS
 from slatewise.messages import MAX_ID_BYTES
 from streaming.files.cells import Reader
-from streaming.files.columns import EVENTS, IDS, Layout
+from streaming.files.columns import CLICKS, DISPLAYS, IDS
+from streaming.files.layout import Layout
 from streaming.files.rows import Row
+from streaming.files.survey import MISSING
 
 Cells = tuple[Any, ...]  # one per column, then the line and the surplus
 Values = dict[str, Any]
 
 LINE, SURPLUS = -2, -1
 MAX_ROWS = 4 * MAX_ITEMS  # of one list; repeats and clicks have rows too
+_TYPES = {"clicks": "click", "actions": "action", "logins": "identify", "items": "item", "users": "user"}
 
 
 class Shaper:
-    def __init__(self, name: str, header: Sequence[str], layout: Layout, readers: dict[int, Reader]) -> None:
+    def __init__(
+        self,
+        name: str,
+        header: Sequence[str],
+        layout: Layout,
+        readers: dict[int, Reader],
+        first_position: int,
+    ) -> None:
         self._name, self._header, self._layout = name, header, layout
         self._roles = [(role, at, readers[at]) for role, at in layout.roles.items()]
         self._fields = [(field, at, readers[at]) for field, at in layout.fields.items()]
-        needed = (*IDS, "items", "timestamp") if "impression_id" in layout.roles else IDS
-        self._needed = [role for role in needed if role in layout.roles]
+        self._needed, self._first_position = layout.needed, first_position
 
     def rows(self, table: Iterable[Cells]) -> Iterator[Row]:
         """The rows of one list must be adjacent."""
         roles = self._layout.roles
-        if self._layout.kind == "impressions":
-            for _, own in groupby(table, itemgetter(roles["user_id"], roles["impression_id"])):
-                yield from self._list(own)
+        if self._layout.kind != "impressions":
+            yield from map(self._single, table)
             return
-        for cells in table:
-            values = self._read(cells)
-            kind = self._layout.kind.removesuffix("s")
-            yield values if isinstance(values, Row) else self._row(values.pop("line"), kind, values)
+        for (_, list_id), own in groupby(table, itemgetter(roles["user_id"], roles["impression_id"])):
+            unlisted = "action" in roles and (list_id is None or str(list_id).lower() in MISSING)
+            read = partial(map, self._single) if unlisted else self._list
+            yield from read(own)
+
+    def _single(self, cells: Cells) -> Row:
+        """A row that is an event by itself."""
+        values = self._read(cells)
+        if isinstance(values, Row):
+            return values
+        if "action" not in values:
+            return self._row(values.pop("line"), _TYPES[self._layout.kind], values)
+        if self._layout.kind == "impressions" and values["action"].lower() in DISPLAYS:
+            return self._rejected(cells, "impression_id: empty")
+        return self._action(values)
+
+    def _action(self, values: Values) -> Row:
+        action = {role: values[role] for role in (*IDS, "timestamp", "revenue", "event_id") if role in values}
+        if values["action"].lower() in CLICKS:
+            action["timestamp"] = values.get("clicked_at", values["timestamp"])
+            return self._row(values["line"], "click", action)
+        return self._row(values["line"], "action", action | {"action": values["action"]})
 
     def _list(self, own: Iterator[Cells]) -> Iterator[Row]:
         held = list(islice(own, MAX_ROWS + 1))
         if len(held) > MAX_ROWS:
             problem = f"items: more than {MAX_ITEMS:,} in one impression"
-            yield from (self._rejected(cells, problem) for cells in chain(held, own))
+            for cells in chain(held, own):
+                lost = self._is_display(cells) or self._word(cells) in CLICKS
+                yield self._rejected(cells, problem) if lost else self._single(cells)
             return
         parts: dict[str | None, list[Values]] = {}
-        clicks = []
+        reactions = []
+        slots: dict[object, int] = {}  # the items in file order; a rejected one keeps its slot
+        item_at = self._layout.roles.get("item_id", LINE)
         for cells in held:
-            values = self._read(cells)
+            values, displayed = self._read(cells), self._is_display(cells)
+            if displayed:
+                slots.setdefault((cells[LINE],) if cells[item_at] is None else cells[item_at], len(slots))
             if isinstance(values, Row):
                 yield values
-                continue
-            event = values.get("event", "" if "event" in self._layout.roles else "impression").lower()
-            event = EVENTS.get(event, event)
-            if event == "impression":
+            elif not displayed:
+                reactions.append(values)
+            else:
+                values["slot"] = slots[cells[item_at]]
                 # A list that grew while the user scrolled keeps each part's time, if positions allow.
                 apart = "position" in values or "items" in values
                 parts.setdefault(values["timestamp"] if apart else None, []).append(values)
-            elif event != "click":
-                yield self._rejected(cells, f"event: {event[:40]!r} is neither impression nor click")
-                continue
-            if values.get("clicked", event == "click" or "clicked_at" in values):
-                clicks.append(values)
+                if values.get("clicked", "clicked_at" in values):
+                    reactions.append(values | {"action": CLICK})
         yield from map(self._impression, parts.values())
-        for values in clicks:
-            click = {role: values[role] for role in (*IDS, "revenue") if role in values}
-            moment = values.get("clicked_at", values["timestamp"])
-            yield self._row(values["line"], "click", click | {"timestamp": moment})
+        yield from map(self._action, reactions)
+
+    def _word(self, cells: Cells) -> str:
+        return str(cells[self._layout.roles["action"]]).lower() if "action" in self._layout.roles else ""
+
+    def _is_display(self, cells: Cells) -> bool:
+        return "action" not in self._layout.roles or self._word(cells) in self._layout.displays
 
     def _impression(self, rows: list[Values]) -> Row:
         first = rows[0]
         whole = ("impression_id", "user_id", "timestamp", "surface", "model_version")
         message = {role: first[role] for role in whole if role in first}
+        if not all(row.get("ordered", True) for row in rows):
+            message["ordered"] = False
         if "items" in first:
             items = list(dict.fromkeys(item for row in rows for item in row["items"]))
             return self._row(
                 first["line"], "impression", message | {"items": items, "fields": first["fields"]}
             )
-        shown: dict[tuple[str, int | None], Values] = {}
+        shown: dict[tuple[str, int], Values] = {}
         for row in rows:
-            item = {"item_id": row["item_id"], "position": row.get("position"), "fields": row["fields"]}
-            shown.setdefault((item["item_id"], item["position"]), item)
+            position = row.get("position", row["slot"] + self._first_position)
+            item = {"item_id": row["item_id"], "position": position, "fields": row["fields"]}
+            if "rank" in row:
+                item["rank"] = row["rank"]
+            shown.setdefault((row["item_id"], position), item)
         return self._row(first["line"], "impression", message | {"items": list(shown.values())})
 
     def _read(self, cells: Cells) -> Values | Row:
@@ -112,6 +150,8 @@ class Shaper:
         whole = dict(zip(self._header, cells, strict=False))
         if cells[SURPLUS]:
             whole["(more cells)"] = cells[SURPLUS]
-        elif "user_id" in self._layout.roles:  # under the name that `forget` looks for
-            whole.setdefault("user_id", cells[self._layout.roles["user_id"]])
+        else:
+            for role in "user_id", "anonymous_id":  # under the names that `forget` looks for
+                if role in self._layout.roles:
+                    whole.setdefault(role, cells[self._layout.roles[role]])
         return Row(f"{self._name}:{cells[LINE]}", msgspec.json.encode(whole), None, problem)

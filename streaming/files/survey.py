@@ -1,5 +1,6 @@
 """Questions about a whole column, so that one reading holds for all of its cells."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +9,7 @@ import polars as pl
 
 from slatewise.errors import SlatewiseError
 
+SAMPLE_ROWS = 100_000
 CELL = pl.col("cell")
 _FAILED_FORMULAS = ("#n/a", "#div/0!", "#name?", "#num!", "#ref!", "#value!", "inf", "-inf")
 MISSING = frozenset(("", "-", "–", "—", "n/a", "na", "nan", "nat", "none", "null", "<na>", *_FAILED_FORMULAS))
@@ -36,6 +38,10 @@ class Column:
     def last(self) -> str:
         return "".join(self._cells.select(CELL.last()).collect(engine="streaming")["cell"].drop_nulls())
 
+    def sample(self, *places: int) -> pl.DataFrame:
+        """These columns of the table's first rows, for questions that compare rows with each other."""
+        return self.table.select(map(str, dict.fromkeys(places))).head(SAMPLE_ROWS).collect()
+
     def refuse(self, condition: pl.Expr, complaint: str) -> None:
         """Stop at the first cell that meets the condition, if there is one."""
         if found := self._first(condition):
@@ -49,6 +55,10 @@ class Column:
     def _first(self, condition: pl.Expr) -> tuple[int, str] | None:
         found = self._cells.filter(condition).head(1).collect(engine="streaming")
         return found.row(0) if len(found) else None
+
+
+def one_of(words: Iterable[str]) -> pl.Expr:
+    return CELL.str.to_lowercase().is_in(list(words))
 
 
 def like(pattern: str) -> pl.Expr:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,8 +11,8 @@ import pyarrow
 from feature_repo import sql
 from slatewise.errors import SlatewiseError
 from streaming.files.cells import choose_readers
-from streaming.files.columns import IDS, lay_out
 from streaming.files.delimited import Delimited
+from streaming.files.layout import lay_out
 from streaming.files.parquet import Parquet
 from streaming.files.rows import FileOptions, Row
 from streaming.files.shapes import Shaper
@@ -38,22 +37,23 @@ def read_table(path: Path, file_format: str, options: FileOptions) -> Iterator[R
 
 
 def _rows(path: Path, source: Delimited | Parquet, scratch: Path, options: FileOptions) -> Iterator[Row]:
-    frames = source.frames()
-    if (sample := next(frames, None)) is None:
-        return
-    layout = lay_out(path, source.header, sample, options)
-    logging.getLogger(__name__).info("reading %s as %s", path, layout.kind)
     parts: list[Path] = []
-    for frame in chain([sample], frames):
+    for frame in source.frames():
         parts.append(scratch / f"{len(parts)}.parquet")
         frame.write_parquet(parts[-1], compression="lz4")
+    if not parts:
+        return
+    table = pl.scan_parquet(parts, glob=False).filter(pl.col("surplus").is_null())
+    layout = lay_out(path, source.header, table, options)
+    logging.getLogger(__name__).info("reading %s as %s", path, layout.kind)
 
     # Rows that will be rejected anyway, such as notes and totals, have no say in a column's type.
-    ids = (pl.col(str(at)).is_not_null() for role, at in layout.roles.items() if role in IDS)
-    table = pl.scan_parquet(parts, glob=False).filter(pl.col("surplus").is_null(), *ids)
+    ids = [str(layout.roles[role]) for role in layout.needed if role.endswith("_id")]
+    table = table.drop_nulls(ids)
     columns = [Column(path, name.strip(), table, at) for at, name in enumerate(source.header)]
     delimiter = source.delimiter if isinstance(source, Delimited) else None
-    shaper = Shaper(str(path), source.header, layout, choose_readers(columns, layout, options, delimiter))
+    readers = choose_readers(columns, layout, options, delimiter)
+    shaper = Shaper(str(path), source.header, layout, readers, options.first_position)
     if layout.kind != "impressions":
         yield from shaper.rows(cells for part in parts for cells in pl.read_parquet(part).iter_rows())
         return

@@ -79,6 +79,26 @@ def test_undated_records_are_repeats_only_if_they_change_nothing(cli, settings, 
 
 
 @pytest.mark.slow
+def test_actions_logins_and_answers_are_counted_and_their_exact_repeats_too(cli, tmp_path):
+    who = {"user_id": "u", "timestamp": 1772359200}
+    listed, done = who | {"impression_id": "r"}, who | {"type": "action", "action": "cart", "item_id": "a"}
+    rows = [
+        listed | {"type": "impression", "items": ["a"]},
+        listed | {"type": "answer", "candidates": ["a", "b"]},
+        who | {"type": "click", "item_id": "a"},
+        who | {"type": "identify", "anonymous_id": "device"},
+        who | {"type": "user", "fields": {"city": "Lyon"}},
+        done,
+        done | listed,
+        done | {"event_id": 2},
+    ]
+    file = write_events(tmp_path / "e.jsonl", rows + rows)
+    once = dict.fromkeys(("impressions", "answers", "clicks", "identifies", "users"), 1)
+    assert counts(cli("import", file)) == once | {"actions": 3, "duplicates": 8}
+    assert counts(cli("import", file)) == {"duplicates": 16}
+
+
+@pytest.mark.slow
 def test_an_import_interrupted_between_log_and_store_can_be_run_again(cli, settings, tmp_path, monkeypatch):
     scroll = {"type": "impression", "impression_id": "r", "user_id": "u", "timestamp": 1772359200}
     record = {"type": "user", "user_id": "u", "fields": {"city": "Lyon"}}
@@ -112,6 +132,8 @@ def test_ranklens(cli):
         (b'{"user_id": 7, "item_i', 1),
         (b'{"event": "ranking", "user": "7"}', 1),
         (b'{"user_id": "007", "position": 7, "item_id": "7"}', 0),
+        (b'{"type": "identify", "user_id": "u", "anonymous_id": "7"}', 1),
+        (b'{"event": "ranking", "user": "u", "session": "7"}', 1),
         (b"r1;7;caf\xe9", 1),
         (b"r7,77,7.5", 0),
     ],

@@ -14,7 +14,7 @@ def load(*paths, **options):
         try:
             if row.message is None:
                 raise InvalidEvent(row.problem)
-            found.append(parse(row.message, arrival=ARRIVAL))
+            found.append(parse(row.message, arrival=ARRIVAL, first_position=options.get("first_position", 1)))
         except InvalidEvent as reason:
             found.append(f"{row.origin.rpartition(':')[2]} {reason}")
     return found

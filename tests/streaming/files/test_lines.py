@@ -8,7 +8,7 @@ import pyarrow
 import pytest
 
 from slatewise.errors import SlatewiseError, UsageError
-from slatewise.events import Click, Impression, ItemRecord, UserRecord
+from slatewise.events import Action, Click, Identify, Impression, ItemRecord, UserRecord
 from streaming.files import FileOptions, lines, read_rows
 from tests.conftest import INPUTS
 from tests.streaming.files.conftest import load
@@ -113,6 +113,7 @@ def test_metarank_events_become_ours(read):
     assert read(events, "a.jsonl") == [
         ItemRecord("a", timestamp=moment, fields={"sizes": ["38", "40", "0.5"], "new": True}),
         UserRecord("u", timestamp=moment, fields={"age": 33}),
+        Identify("u", "s", moment),
         Impression("u", "r", moment, ["b", "a"], [1, 2], [{"relevancy": 2.0}, {}]),
         Click("s", "r", moment, "a"),
         Click("r", "r", moment, "a"),
@@ -120,9 +121,24 @@ def test_metarank_events_become_ours(read):
     ]
 
 
-def test_only_clicks_in_a_list_are_clicks(read):
+def test_other_interactions_are_actions_and_need_no_list(read):
     done = {"event": "interaction", "user": "u", "item": "a"}
-    events = metarank(done | {"type": "purchase", "ranking": "r"}, done | {"type": "click"})
-    purchase, outside = read(events, "a.jsonl")
-    assert "--click-types" in purchase and outside.startswith("2 ranking: missing")
-    assert read(events, "a.jsonl", click_types=["purchase"])[0].item_id == "a"
+    bought = done | {"type": "purchase", "ranking": "q", "fields": [{"name": "revenue", "value": 9.5}]}
+    events = metarank(bought, done | {"type": "click"}, done | {"type": "like", "user": None})
+    purchase, click, nobodys = read(events, "a.jsonl")
+    assert purchase == Action("u", "purchase", SECOND * 10**6, "a", "q", 9.5, "r")
+    assert click == Action("u", "click", SECOND * 10**6, "a")
+    assert nobodys.startswith("3 user: missing")
+    purchase, click, _ = read(events, "a.jsonl", click_types=["purchase"])
+    assert purchase == Click("u", "q", SECOND * 10**6, "a", 9.5) and "--click-types" in click
+
+
+def test_a_session_is_identified_only_when_a_line_says_something_new(read):
+    seen = [("u", 5), ("u", 6), ("s", 7), (None, 8), ("u", 2), ("u", 3), ("v", 9), ("v", 10), ("u", 11)]
+    view = {"event": "interaction", "type": "view", "item": "a", "session": "s"}
+    events = read(
+        metarank(*(view | {"user": user, "timestamp": SECOND + at} for user, at in seen)), "a.jsonl"
+    )
+    logins = [(one.user_id, one.timestamp // 10**6 - SECOND) for one in events if type(one) is Identify]
+    assert logins == [("u", 5), ("u", 2), ("v", 9), ("u", 11)]
+    assert len(events) == len(seen) + len(logins)

@@ -128,7 +128,7 @@ def test_item_and_user_tables(read):
     assert "footer" in read("item_id,price\na,1\nTotal,1\n")[1]
 
 
-def test_columns_are_mapped_and_a_missing_one_lists_those_found(read, clean):
+def test_columns_are_mapped_and_a_missing_one_lists_those_found(read, clean, settings):
     table = CLEAN.replace("user_id", "Visitor").replace("clicked", "is_click")
     with pytest.raises(SlatewiseError, match=r"no column for user_id\. Found 'impression_id', 'Visitor', "):
         read(table)
@@ -137,7 +137,7 @@ def test_columns_are_mapped_and_a_missing_one_lists_those_found(read, clean):
     parser = argparse.ArgumentParser()
     add_file_options(parser)
     options = file_options(
-        parser.parse_args(["f", "--columns", "user_id=visitor", "--columns", "clicked=is_click"])
+        settings, parser.parse_args(["f", "--columns", "user_id=visitor", "--columns", "clicked=is_click"])
     )
     assert read(table, **vars(options)) == clean
 
@@ -163,7 +163,7 @@ def test_an_ambiguous_file_stops_before_any_row_and_names_the_option(
     tmp_path, column, cells, flag, options, value
 ):
     (tmp_path / "a.csv").write_text(
-        f"item_id;{column}\n" + "".join(f"a;{cell}\n" for cell in cells), "cp1252"
+        f"item_id;{column}\n" + "".join(f"i{at};{cell}\n" for at, cell in enumerate(cells)), "cp1252"
     )
     with pytest.raises(SlatewiseError, match=flag):
         next(read_rows([tmp_path], FileOptions()))
