@@ -1,4 +1,4 @@
-"""A client for applications: ranks over HTTP, and logs impressions and clicks to Kafka."""
+"""A client for applications: ranks over HTTP, and logs events to Kafka."""
 
 import threading
 from collections.abc import Sequence
@@ -12,7 +12,18 @@ from slatewise import clock
 from slatewise.api import RANK_PATH, Candidate, Filter, InvalidRequest, RankRequest, RankResponse, Refusal
 from slatewise.errors import SlatewiseError, UsageError
 from slatewise.events import Fields
-from slatewise.messages import ClickMessage, DisplayedItem, Id, ImpressionMessage, Message, Time, parse
+from slatewise.messages import (
+    ActionMessage,
+    ClickMessage,
+    DisplayedItem,
+    Id,
+    IdentifyMessage,
+    ImpressionMessage,
+    Message,
+    Time,
+    parse,
+)
+from slatewise.objective import Objective
 from slatewise.settings import Settings, load_settings
 
 if TYPE_CHECKING:
@@ -25,7 +36,8 @@ class Client:
     """Share one among threads, and close it (or leave its `with` block) so that queued events are sent.
 
     `url` is the server's address or its full `rank_url`. `settings` say where Kafka is; without them
-    they are loaded as the command line loads them, when the first event is logged.
+    they are loaded as the command line loads them, when the first event is logged. Logging raises
+    InvalidEvent for what the stream would refuse.
     """
 
     def __init__(self, url: str, key: str, *, timeout: float = 5.0, settings: Settings | None = None) -> None:
@@ -55,11 +67,25 @@ class Client:
         exclude: Sequence[str | int] | None = None,
         explain: bool = False,
         explore: float | None = None,
+        objective: Objective | None = None,
+        ordered: bool | None = None,
     ) -> RankResponse:
         """Rank `items`, or recommend from the catalogue. Raises InvalidRequest or SlatewiseError."""
         candidates = None if items is None else _listed(items, "items")
         excluded = None if exclude is None else _listed(exclude, "exclude")
-        request = RankRequest(user_id, candidates, fields, surface, k, filter, excluded, explain, explore)
+        request = RankRequest(
+            user_id=user_id,
+            items=candidates,
+            fields=fields,
+            surface=surface,
+            k=k,
+            filter=filter,
+            exclude=excluded,
+            explain=explain,
+            explore=explore,
+            objective=objective,
+            ordered=ordered,
+        )
         response = self._post(msgspec.json.encode(request))
         try:
             if response.status == 200:
@@ -80,25 +106,46 @@ class Client:
         model_version: str | None = None,
         fields: Fields | None = None,
         surface: str | None = None,
+        ordered: bool = True,
         timestamp: Time | datetime | None = None,
     ) -> None:
         """Queue the list that was displayed, under the `impression_id` and `model_version` of its ranking."""
         shown = _listed(items, "items")
         self._log(
-            ImpressionMessage(impression_id, user_id, _time(timestamp), shown, fields, surface, model_version)
+            ImpressionMessage(
+                impression_id, user_id, _time(timestamp), shown, fields, surface, model_version, ordered
+            )
         )
 
     def log_click(
         self,
         user_id: Id,
-        impression_id: Id,
+        impression_id: Id | None,
         item_id: Id,
         *,
         revenue: float | None = None,
         timestamp: Time | datetime | None = None,
     ) -> None:
-        """Queue a click. Like `log_impression`, it raises InvalidEvent for what the stream would refuse."""
+        """Queue a click. With no `impression_id` it joins the user's newest list that holds the item."""
         self._log(ClickMessage(user_id, item_id, _time(timestamp), impression_id, revenue))
+
+    def log_action(
+        self,
+        user_id: Id,
+        action: str,
+        item_id: Id,
+        *,
+        impression_id: Id | None = None,
+        revenue: float | None = None,
+        event_id: Id | None = None,
+        timestamp: Time | datetime | None = None,
+    ) -> None:
+        """Queue anything else that the user did with an item, such as `cart` or `purchase`."""
+        self._log(ActionMessage(action, user_id, item_id, _time(timestamp), impression_id, revenue, event_id))
+
+    def identify(self, user_id: Id, anonymous_id: Id, *, timestamp: Time | datetime | None = None) -> None:
+        """Queue a login, which makes the events logged under `anonymous_id` the user's."""
+        self._log(IdentifyMessage(user_id, anonymous_id, _time(timestamp)))
 
     def flush(self) -> None:
         """Wait until Kafka has every logged event, and raise if it refused any."""

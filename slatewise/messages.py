@@ -1,5 +1,6 @@
 """Events as producers write them, and the one place where they are validated."""
 
+import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -141,7 +142,9 @@ Message = (
     | ItemMessage
     | UserMessage
 )
-_decode = msgspec.json.Decoder(Message).decode
+_decoder = msgspec.json.Decoder(
+    Message, strict=False
+)  # which takes 2.0 for a position, and "9.5" for revenue
 
 
 def parse(raw: bytes, *, arrival: int, sequence: int = 0, first_position: int = 1) -> Event:
@@ -156,7 +159,7 @@ def parse(raw: bytes, *, arrival: int, sequence: int = 0, first_position: int = 
         message = _decode(raw)
     except msgspec.ValidationError as error:
         raise InvalidEvent(name_field(error, "event", raw, fields=Fields)) from None
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise InvalidEvent(f"event: not JSON ({error})") from None
 
     moment = arrival if message.timestamp is None else _time(message.timestamp, arrival)
@@ -175,6 +178,18 @@ def parse(raw: bytes, *, arrival: int, sequence: int = 0, first_position: int = 
         return UserRecord(to_id(message.user_id, "user_id"), timestamp=moment, fields=fields, sequence=order)
     item_id = to_id(message.item_id, "item_id")
     return ItemRecord(item_id, message.available, timestamp=moment, fields=fields, sequence=order)
+
+
+def _decode(raw: bytes) -> Message:
+    message: Message
+    try:
+        message = _decoder.decode(raw)
+    except msgspec.DecodeError:
+        if b"NaN" not in raw and b"Infinity" not in raw:
+            raise
+        # Python's json module writes these for a missing number, though JSON has no such values.
+        message = _decoder.decode(json.dumps(json.loads(raw, parse_constant=lambda _: None)))
+    return message
 
 
 def message_type(event: Event) -> str:

@@ -6,20 +6,14 @@
 import sys
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
 from slatewise.api import RANK_PATH, RankRequest, RankResponse, Refusal
-from slatewise.messages import ClickMessage, ImpressionMessage, ItemMessage, Message, UserMessage
+from slatewise.messages import Message
 
-_EVENTS = {
-    "event": Message,
-    "impression": ImpressionMessage,
-    "click": ClickMessage,
-    "item": ItemMessage,
-    "user": UserMessage,
-}
+_EVENTS = {"event": Message} | {kind.__struct_config__.tag: kind for kind in get_args(Message)}
 
 
 def documents() -> dict[str, bytes]:

@@ -4,6 +4,7 @@ from argparse import ArgumentTypeError, Namespace
 
 from infra.command import Commands, Result
 from infra.commands.file_options import add_file_options, file_options
+from infra.stopping import interruptible
 from slatewise import clock, records
 from slatewise.messages import to_id
 from slatewise.settings import Settings
@@ -19,6 +20,7 @@ def declare(commands: Commands) -> None:
         commands.add(name, run).add_argument("user_id", metavar="USER", type=_user_id)
 
 
+@interruptible()
 def _import(settings: Settings, arguments: Namespace) -> Result:
     """Load a log straight into the stores, with no broker."""
     from streaming.files import read_rows

@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from infra.command import Commands, Result
 from infra.commands.file_options import add_file_options, file_options
+from infra.stopping import interruptible
 from slatewise.settings import Settings
 
 
@@ -24,6 +25,7 @@ def stream(settings: Settings, arguments: Namespace) -> None:
     Worker(settings).run()
 
 
+@interruptible()
 def send(settings: Settings, arguments: Namespace) -> Result:
     """Produce the events in files to Kafka."""
     from tqdm import tqdm

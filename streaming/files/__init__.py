@@ -13,12 +13,21 @@ from streaming.files.rows import FileOptions, Row
 
 __all__ = ["FileOptions", "Row", "read_rows"]
 
+_TABLE_OPTIONS = ("table", "columns", "text_columns", "list_columns", "date_format", "time_zone")
+# The formats on which each option has an effect.
+_FORMATS_OF = dict.fromkeys(_TABLE_OPTIONS, ("csv", "parquet")) | {
+    "delimiter": ("csv",),
+    "decimal": ("csv",),
+    "encoding": ("csv", "jsonl"),
+    "click_types": ("jsonl",),
+}
+
 
 def read_rows(paths: Iterable[str | Path], options: FileOptions) -> Iterator[Row]:
     """Every row of the files and folders, in order. A file that cannot be read raises SlatewiseError."""
     files = list(find_files(paths, options))
-    if options.columns:
-        _check_mapping(files, options)
+    _check_formats({file_format for _, file_format in files}, options)
+    _check_names(files, options)
     for path, file_format in files:
         with _explained(path, options):
             if file_format == "jsonl":
@@ -29,8 +38,25 @@ def read_rows(paths: Iterable[str | Path], options: FileOptions) -> Iterator[Row
                 yield from read_table(path, file_format, options)
 
 
-def _check_mapping(files: list[tuple[Path, str]], options: FileOptions) -> None:
-    """A misspelt name for an optional column would otherwise load the rows without it."""
+def _check_formats(present: set[str], options: FileOptions) -> None:
+    defaults = FileOptions()
+    for name, formats in _FORMATS_OF.items():
+        if (
+            (given := getattr(options, name))
+            and given != getattr(defaults, name)
+            and present.isdisjoint(formats)
+        ):
+            flag = name.replace("_", "-")
+            raise UsageError(f"--{flag} is for {' and '.join(formats)} files, and none is given")
+
+
+def _check_names(files: list[tuple[Path, str]], options: FileOptions) -> None:
+    """A misspelt name would otherwise load the rows as if the option had not been given."""
+    named = {f"--columns {ours}={theirs}": theirs for ours, theirs in options.columns.items()}
+    named |= {f"--text-columns {name}": name for name in options.text_columns}
+    named |= {f"--list-columns {name}": name for name in options.list_columns}
+    if not named:
+        return
     from streaming.files.columns import key
     from streaming.files.tables import open_table
 
@@ -39,10 +65,11 @@ def _check_mapping(files: list[tuple[Path, str]], options: FileOptions) -> None:
         if file_format != "jsonl":
             with _explained(path, options):
                 found |= {key(name): name for name in open_table(path, file_format, options).header}
-    for ours, theirs in options.columns.items():
-        if found and key(theirs) not in found:
-            names = ", ".join(map(repr, found.values()))
-            raise UsageError(f"--columns {ours}={theirs}: no file has that column. Found {names}")
+    for option, name in named.items():
+        if found and key(name) not in found:
+            raise UsageError(
+                f"{option}: no file has that column. Found {', '.join(map(repr, found.values()))}"
+            )
 
 
 @contextmanager

@@ -11,14 +11,16 @@ import polars as pl
 from streaming.files.columns import key
 from streaming.files.dates import time_reader
 from streaming.files.layout import Layout
-from streaming.files.numbers import decimal_marks, holds_numbers, number_reader
+from streaming.files.numbers import decimal_marks, holds_numbers, number_reader, refuse_mixed_currencies
 from streaming.files.rows import FileOptions
-from streaming.files.survey import MISSING, Column, like
+from streaming.files.survey import CELL, MISSING, Column, like
 
 Reader = Callable[[Any], Any]
 
 _YES, _NO = ("true", "yes", "wahr", "vrai", "verdadero"), ("false", "no", "falsch", "faux", "falso")
 _FLAGS = dict.fromkeys((*_YES, "t", "y", "x"), True) | dict.fromkeys((*_NO, "f", "n"), False)
+_NUMPY_PART = re.compile(r"""'[^']*'|"[^"]*"|-?[0-9]+(?:\.[0-9]*)?|\.\.\.""")
+_NUMPY_ARRAY = re.compile(rf"\[\s*(?:{_NUMPY_PART.pattern})(?:\s+(?:{_NUMPY_PART.pattern}))*\s*\]")
 _decode_list = msgspec.json.Decoder(list[str | int | float]).decode
 
 
@@ -35,6 +37,10 @@ def choose_readers(
             readers[at] = read if role in layout.needed else _lenient(read)
         elif role in ("timestamp", "clicked_at"):
             readers[at] = _lenient(time_reader(columns[at], options))
+        elif role == "items":
+            readers[at] = _items_reader(columns[at], spaced_ids=key(columns[at].name) in as_text)
+        elif role == "clicked" and "items" in layout.roles:
+            readers[at] = _clicked_ids_reader(columns[at])
         elif role in ("clicked", "available", "ordered"):
             readers[at] = _lenient(_flag)
         elif role in ("position", "rank"):
@@ -42,7 +48,7 @@ def choose_readers(
         elif role == "action":
             readers[at] = _lenient(str)
         else:
-            readers[at] = _list if role == "items" else str
+            readers[at] = str
     for name, at in layout.fields.items():
         column = columns[at]
         if key(name) in as_list:
@@ -57,6 +63,8 @@ def choose_readers(
             readers[at] = _lenient(_flag)
         else:
             readers[at] = _list if column.all(r"""\[\s*(["'0-9].*)?\]""") else str
+    for column in numeric if delimiter else ():
+        refuse_mixed_currencies(column)
     given = options.decimal if delimiter else "."
     marks = {column.at: given for column in numeric} if given else decimal_marks(numeric, str(delimiter))
     return readers | {at: _lenient(number_reader(mark)) for at, mark in marks.items()}
@@ -90,6 +98,25 @@ def _unless_footer(cell: str, footer: str) -> str:
     return cell
 
 
+def _items_reader(column: Column, *, spaced_ids: bool) -> Reader:
+    if column.dtype == pl.String and not spaced_ids and not column.has(like(".*[|;,].*")):
+        column.refuse(
+            like(r".*\S\s+\S.*") & ~like(_NUMPY_ARRAY.pattern),
+            f"may be several ids; put | between them, or give --text-columns {column.name} if it is one",
+        )
+    return _list
+
+
+def _clicked_ids_reader(column: Column) -> Reader:
+    """In a row that is a whole list, `clicked` names the items."""
+    if column.dtype == pl.List:
+        return _list
+    if column.all("|".join((*_FLAGS, r"[01](\.0)?"))):
+        column.refuse(CELL.is_not_null(), "does not say which of the items was clicked; give their ids")
+    read = _id_reader(column)
+    return _lenient(lambda cell: _list(read(cell)))
+
+
 def _flag(text: str) -> bool:
     """A count of clicks is a click too."""
     if count := re.fullmatch("([0-9]{1,9})([.,]0+)?", text):
@@ -112,6 +139,10 @@ def _list(cell: Any) -> list[str]:
     try:
         return [str(part) for part in _decode_list(text)]
     except ValueError:
+        if _NUMPY_ARRAY.fullmatch(text):
+            if "..." in (printed := _NUMPY_PART.findall(text)):
+                raise ValueError("was shortened when it was printed") from None
+            return [part.strip("'\"") for part in printed]
         separator = next((mark for mark in "|;" if mark in text), ",")
         parts = (part.strip(" '\"") for part in text.strip("[]{}").split(separator))
         return [part for part in parts if part]

@@ -4,17 +4,20 @@ import math
 import re
 from collections.abc import Callable, Iterable
 
-from streaming.files.survey import Column, like
+from streaming.files.survey import CELL, Column, like
 
 _SPACES = " \u00a0\u202f'’"
 _MONEY = "$€£¥"
+_CURRENCY = (
+    "(?i:USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|RON|BRL|MXN|KRW|SGD|HKD|ZAR|TRY|AED)"
+)
 _ORNAMENTS = str.maketrans("−(", "--", _SPACES + _MONEY + "%)")
 
 
 def _pattern(mark: str, grouping: str) -> str:
     whole = f"[0-9]+|[1-9][0-9]{{0,2}}(?:[{grouping}{_SPACES}][0-9]{{2,3}})*[{grouping}{_SPACES}][0-9]{{3}}"
     digits = f"(?:(?:{whole})(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
-    amount = rf"(?:[{_MONEY}]\s?-?)?{digits}(?:\s?[{_MONEY}%])?"
+    amount = rf"(?:(?:[{_MONEY}]|{_CURRENCY})\s?-?)?{digits}(?:\s?(?:[{_MONEY}%]|{_CURRENCY}))?"
     return rf"[-+−]?{amount}|\({amount}\)"
 
 
@@ -32,6 +35,13 @@ def holds_numbers(column: Column) -> bool:
     if 0 < others <= numbers / 2:
         column.refuse(~_EITHER, "is not a number, as the rest are; correct it, or give --text-columns")
     return not others
+
+
+def refuse_mixed_currencies(column: Column) -> None:
+    code = CELL.str.extract(_CURRENCY, 0).str.to_uppercase()
+    column.refuse(
+        code != code.drop_nulls().first(), "is in another currency than a cell above; convert them to one"
+    )
 
 
 def decimal_marks(columns: Iterable[Column], delimiter: str) -> dict[int, str]:
@@ -59,7 +69,8 @@ def number_reader(mark: str) -> Callable[[str], float]:
     def read(text: str) -> float:
         if not fits(text):
             raise ValueError("is not a number")
-        number = float(text.translate(_ORNAMENTS).replace(grouping, "").replace(mark, "."))
+        plain = re.sub(_CURRENCY, "", text)
+        number = float(plain.translate(_ORNAMENTS).replace(grouping, "").replace(mark, "."))
         if not math.isfinite(number):
             raise ValueError("is out of range")
         return number / 100 if "%" in text else number

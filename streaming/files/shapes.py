@@ -92,8 +92,7 @@ class Shaper:
                 # A list that grew while the user scrolled keeps each part's time, if positions allow.
                 apart = "position" in values or "items" in values
                 parts.setdefault(values["timestamp"] if apart else None, []).append(values)
-                if values.get("clicked", "clicked_at" in values):
-                    reactions.append(values | {"action": CLICK})
+                reactions += _clicks(values)
         yield from map(self._impression, parts.values())
         yield from map(self._action, reactions)
 
@@ -155,3 +154,14 @@ class Shaper:
                 if role in self._layout.roles:
                     whole.setdefault(role, cells[self._layout.roles[role]])
         return Row(f"{self._name}:{cells[LINE]}", msgspec.json.encode(whole), None, problem)
+
+
+def _clicks(display: Values) -> list[Values]:
+    """The clicks that a display's own row tells of. The row's revenue goes to the first."""
+    clicked = display.get("clicked", "clicked_at" in display)
+    if not isinstance(clicked, list):
+        return [display | {"action": CLICK}] if clicked else []
+    clicks = [display | {"action": CLICK, "item_id": item} for item in clicked]
+    for click in clicks[1:]:
+        click.pop("revenue", None)
+    return clicks

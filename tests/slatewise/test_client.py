@@ -44,11 +44,15 @@ def test_requests_share_a_connection_and_survive_its_loss(server):
     server.script = [RANKING, (None, b""), RANKING]
     with Client(server.url + RANK_PATH, "secret\n") as client:
         assert client.rank(7, ["a", Candidate("b", bid=2)], k=1).items == [RankedItem("a", 0.5)]
-        assert client.rank(items=[]).impression_id == "r"
+        assert client.rank(items=[], objective={"cart": 2}, ordered=False).impression_id == "r"
     first, dropped, retried = server.seen
     body = {"user_id": 7, "items": ["a", {"item_id": "b", "bid": 2}], "k": 1}
     assert first[1:] == (RANK_PATH, "Bearer secret", body)
-    assert first[0] == dropped[0] != retried[0] and retried[3] == {"items": []}
+    assert first[0] == dropped[0] != retried[0] and retried[3] == {
+        "items": [],
+        "ordered": False,
+        "objective": {"cart": 2},
+    }
 
 
 @pytest.mark.parametrize(

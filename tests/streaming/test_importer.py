@@ -1,5 +1,8 @@
 import json
+import os
 import random
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,6 +15,7 @@ from streaming import importer
 from streaming.rejects import Rejects, erase_rejects
 from tests.conftest import INPUTS, RANKLENS
 from tests.feature_repo.homes import contents, files, states
+from tests.servers import wait_for
 from tests.trained import write_events
 
 AWKWARD = INPUTS / "awkward.jsonl"
@@ -162,3 +166,15 @@ def test_a_homes_name_is_not_read_as_a_url(tmp_path):
     )
     assert list(home.parent.iterdir()) == [home]
     assert (home / "feast" / "registry.db").is_file()
+
+
+@pytest.mark.slow
+def test_a_stopped_import_leaves_no_table_in_the_temporary_folder(settings, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    file = tmp_path / "users.csv"
+    file.write_text("user_id,city\n" + "".join(f"u{number},Lyon\n" for number in range(500_000)))
+    command = [sys.executable, "-m", "infra", "import", "--check", file, "--home", settings.home]
+    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(scratch)}) as child:
+        wait_for(lambda: list(scratch.rglob("*.parquet")))
+        child.terminate()
+    assert child.returncode and not list(scratch.iterdir())

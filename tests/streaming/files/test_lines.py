@@ -142,3 +142,19 @@ def test_a_session_is_identified_only_when_a_line_says_something_new(read):
     logins = [(one.user_id, one.timestamp // 10**6 - SECOND) for one in events if type(one) is Identify]
     assert logins == [("u", 5), ("u", 2), ("v", 9), ("u", 11)]
     assert len(events) == len(seen) + len(logins)
+
+
+def test_numbers_as_python_writes_them_are_read(read):
+    event = {"impression_id": "r", "user_id": "u", "item_id": "a", "timestamp": SECOND}
+    events = [
+        event | {"type": "impression", "items": [{"item_id": "a", "position": 2.0}]},
+        event | {"type": "click", "revenue": "12.50"},
+        event | {"type": "item", "fields": {"price": float("nan"), "code": "12", "note": "NaN"}},
+        event | {"type": "click", "revenue": "nan"},
+        event | {"type": "click", "user_id": 1.23e18},
+        event | {"type": "impression", "items": [{"item_id": "a", "position": 2.5}]},
+    ]
+    shown, click, item, *refused = read("\n".join(map(json.dumps, events)), "a.jsonl")
+    assert (shown.positions, click.revenue) == ([2], 12.5)
+    assert item.fields == {"price": None, "code": "12", "note": "NaN"}
+    assert [reason.split(":")[0] for reason in refused] == ["4 revenue", "5 user_id", "6 items[0].position"]

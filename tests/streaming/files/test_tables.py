@@ -242,3 +242,43 @@ def test_a_column_that_would_be_missed_stops_the_file(read, cells, options, advi
 def test_an_overlong_id_costs_only_its_row(read):
     rejected, shown = read(LIST.format("clicked", 0, 0).replace(",b,", f",{'é' * 129},"))
     assert (rejected, shown.items) == ("3 item_id: longer than 256 bytes", ["a"])
+
+
+def test_a_row_per_list_takes_printed_arrays_and_the_ids_that_were_clicked(read):
+    def lists(*rows, **options):
+        header = "impression_id,user_id,timestamp,items,clicked,revenue\n"
+        return read(header + "".join(f"r{at},u,{T},{row}\n" for at, row in enumerate(rows)), **options)
+
+    printed = lists("['a' 'b c']", "[11 12]", "[1 2 ... 9]")
+    assert (printed[0].items, printed[1].items) == (["a", "b c"], ["11", "12"]) and "shortened" in printed[2]
+    _, first, second, unclicked = lists("11|12|13,12|13,5", "11|14,")
+    assert (first, second) == (Click("u", "r0", MOMENT, "12", 5), Click("u", "r0", MOMENT, "13"))
+    assert unclicked.items == ["11", "14"]
+    for row, advice in ("a b c", r"put \| between"), ("a|b,1", "which of the items"):
+        with pytest.raises(SlatewiseError, match=advice):
+            lists(row)
+    assert lists("a b", text_columns=["items"])[0].items == ["a b"]
+
+
+def test_an_amount_may_name_its_currency_if_all_name_the_same(read):
+    found = read("item_id,price,pack\na,12.50 EUR,6 PCS\nb,eur 99,2 PCS\n")
+    assert [record.fields for record in found] == [
+        {"price": 12.5, "pack": "6 PCS"},
+        {"price": 99, "pack": "2 PCS"},
+    ]
+    with pytest.raises(SlatewiseError, match=r"csv:4: .*another currency"):
+        read("item_id,price\na,12 EUR\nb,3\nc,900 JPY\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "cause"),
+    [
+        ("a.jsonl", {"columns": {"user_id": "visitor"}}, "--columns is for csv and parquet"),
+        ("a.jsonl", {"time_zone": "Europe/Paris"}, "--time-zone is for"),
+        ("a.csv", {"click_types": ["tap"]}, "--click-types is for jsonl"),
+        ("a.csv", {"list_columns": ["tgas"]}, "--list-columns tgas: no file has"),
+    ],
+)
+def test_an_option_that_cannot_take_effect_stops(read, name, options, cause):
+    with pytest.raises(UsageError, match=cause):
+        read("item_id,tags\na,b\n", name, **options)
