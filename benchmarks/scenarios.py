@@ -63,6 +63,8 @@ SHUFFLED = replace(
 )
 SELECTED = replace(SHUFFLED, selected_lists=9000)
 
+NEW_ITEMS = replace(_BASE, lists=5000, users=300, items=500)
+
 
 def cut(scenario: Scenario) -> int:
     """Train on the events before this time, and test on the lists from it on."""

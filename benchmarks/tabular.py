@@ -31,7 +31,7 @@ def handmade(holdout: Holdout) -> pl.DataFrame:
     rows, catalog = _displays(holdout), _catalog(holdout)
     rows = rows.join(catalog, on="item", how="left", maintain_order="left").with_row_index("row")
     prior = float(rows.filter(pl.col("time") < holdout.cut)["clicked"].to_numpy().mean())
-    users = _so_far(rows, "user").sort("row").select("shown", "clicks", rate=_rate(prior))
+    users = so_far(rows, "user").sort("row").select("shown", "clicks", rate=smoothed(prior))
     features = [users.select(pl.all().name.prefix("user."))]
     events = rows.select("row", "user", "time", "clicked_at", users["rate"].alias("user_rate"))
     for field in catalog.select(~cs.numeric()).columns:
@@ -39,10 +39,10 @@ def handmade(holdout: Holdout) -> pl.DataFrame:
         values = values.explode("value") if rows[field].dtype == pl.List else values
         values = values.drop_nulls("value").with_columns(pl.col("value").rank("dense"))
         everyones = (
-            _so_far(values, "value").group_by("row").agg(pl.mean("shown"), rate=_rate(prior).mean())
+            so_far(values, "value").group_by("row").agg(pl.mean("shown"), rate=smoothed(prior).mean())
         ).rename({"shown": f"{field}.shown", "rate": f"{field}.rate"})
-        own = _so_far(values, "user", "value").group_by("row")
-        lift = _rate(pl.col("user_rate")) / pl.col("user_rate")
+        own = so_far(values, "user", "value").group_by("row")
+        lift = smoothed(pl.col("user_rate")) / pl.col("user_rate")
         habits = own.agg(
             pl.sum("clicks").alias(f"{field}.overlap"),
             (pl.col("clicks") > 0).mean().alias(f"{field}.overlap_share"),
@@ -92,7 +92,7 @@ def _catalog(holdout: Holdout) -> pl.DataFrame:
     return first.select(item="item_id").hstack(fields.drop(unique))
 
 
-def _so_far(rows: pl.DataFrame, *keys: str) -> pl.DataFrame:
+def so_far(rows: pl.DataFrame, *keys: str) -> pl.DataFrame:
     """The rows, with how often their keys had been `shown` and had `clicks` before their time."""
     shown = rows.select(*keys, "time", shown=1, clicks=0)
     clicks = rows.drop_nulls("clicked_at").select(*keys, time="clicked_at", shown=0, clicks=1)
@@ -105,5 +105,5 @@ def _so_far(rows: pl.DataFrame, *keys: str) -> pl.DataFrame:
     return found.with_columns(pl.col("shown", "clicks").fill_null(0))
 
 
-def _rate(prior: float | pl.Expr) -> pl.Expr:
+def smoothed(prior: float | pl.Expr) -> pl.Expr:
     return (pl.col("clicks") + PRIOR_VIEWS * prior) / (pl.col("shown") + PRIOR_VIEWS)

@@ -8,7 +8,7 @@ import polars as pl
 from benchmarks.runs import Figures
 from streaming.simulator import Scenario
 from streaming.simulator.traffic import chunks, impression_id
-from streaming.simulator.world import Lists, World
+from streaming.simulator.world import Floats, Lists, World
 
 
 def totals(world: World, lists: Lists) -> Figures:
@@ -32,14 +32,24 @@ def best_gain(scenario: Scenario, goal: str, since: int = 0) -> Figures:
     return _gain(world, pairs)
 
 
-def _scored(world: World, scores: pl.DataFrame) -> Iterator[tuple[Lists, np.ndarray]]:
-    """The lists that have scores, and those scores in the order shown."""
-    scenario = world.scenario
-    left = dict(scores.sort("position").group_by("impression_id").agg("score").iter_rows())
+def arranged(candidates: Lists, ids: list[list[str]]) -> Lists:
+    """The lists that show these of their candidates, in this order."""
+    items = np.array([[int(item.removeprefix("i")) for item in row] for row in ids])
+    same = items[:, :, None] == candidates.items[:, None, :]
+    if not same.any(2).all():
+        raise ValueError("an item is not among this scenario's candidates for its list")
+    return candidates.take(same.argmax(2))
+
+
+def _scored(world: World, scores: pl.DataFrame) -> Iterator[tuple[Lists, Floats]]:
+    """The lists that have scores as they were shown, and those scores."""
+    groups = scores.sort("position").group_by("impression_id").agg("item_id", "score")
+    left = {key: rest for key, *rest in groups.iter_rows()}
     for numbers, lists, _ in chunks(world):
-        ids = [impression_id(scenario, number) for number in numbers]
+        ids = [impression_id(world.scenario, number) for number in numbers]
         if rows := [row for row, one in enumerate(ids) if one in left]:
-            yield lists.rows(rows).top(scenario.list_size), np.array([left.pop(ids[row]) for row in rows])
+            items, score = zip(*(left.pop(ids[row]) for row in rows), strict=True)
+            yield arranged(lists.rows(rows), list(items)), np.array(score)
     if left:
         raise ValueError(f"{len(left)} of the scored lists are not this scenario's")
 
