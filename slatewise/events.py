@@ -1,5 +1,7 @@
 """Events after validation: ids are text, times are microseconds, positions count from 1."""
 
+import unicodedata
+
 from msgspec import Struct
 
 Value = str | bool | int | float | list[str] | None
@@ -109,4 +111,4 @@ Event = UserEvent | ItemRecord
 
 def action_name(text: str) -> str:
     """`Add to cart` and `add_to_cart` are one action."""
-    return "_".join(text.lower().split())
+    return "_".join(unicodedata.normalize("NFKC", text).lower().split())

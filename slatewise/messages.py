@@ -259,8 +259,8 @@ def _optional_id(value: str | int | None, field: str) -> str:
 def _answer(message: AnswerMessage, moment: int) -> Answer:
     if message.candidate_fields is not None and len(message.candidate_fields) != len(message.candidates):
         raise InvalidEvent("candidate_fields: not one for each candidate")
-    ids = {name: to_id(getattr(message, name), name) for name in ("user_id", "impression_id")}
-    return Answer(**msgspec.structs.asdict(message) | ids | {"timestamp": moment})
+    ids: dict[str, Any] = {name: to_id(getattr(message, name), name) for name in ("user_id", "impression_id")}
+    return Answer(**msgspec.structs.asdict(message) | dict(ids, timestamp=moment))
 
 
 def _impression(message: ImpressionMessage, moment: int, first_position: int) -> Impression:

@@ -5,11 +5,13 @@ from contextlib import closing
 
 from slatewise import clock
 from slatewise.errors import InvalidEvent
+from slatewise.events import CLICK
 from slatewise.kafka import Producer
 from slatewise.messages import parse
 from slatewise.settings import Settings
 from streaming.dead_letters import DeadLetters, Letter, Pending, letter
 from streaming.files import Row
+from streaming.files.metarank import Translator
 from streaming.topics import create_topics
 
 LETTERS_AT_ONCE = 100
@@ -29,9 +31,14 @@ def replay(settings: Settings) -> dict[str, int]:
 
 
 def _revived(settings: Settings, letters: Iterable[Letter]) -> Iterator[bytes | Letter]:
+    translate = Translator([CLICK]).translate  # `send` keeps a line of Metarank's that it cannot translate
     for one in letters:
-        raw = (one.event or "").encode()
-        yield one if _fault(settings, raw) else raw
+        try:
+            messages = translate((one.event or "").encode())
+        except InvalidEvent:
+            yield one
+        else:
+            yield from [one] if any(_fault(settings, message) for message in messages) else messages
 
 
 def _checked(settings: Settings, row: Row) -> bytes | Letter:

@@ -11,7 +11,7 @@ import polars as pl
 from slatewise.errors import SlatewiseError
 from streaming.files.columns import ACTION_COLUMNS, CLICKS, DISPLAYS, IDS, VIEWS, key, mapped_roles
 from streaming.files.rows import FileOptions
-from streaming.files.survey import Column, one_of
+from streaming.files.survey import CELL, Column, one_of
 
 _KNOWN = CLICKS | DISPLAYS | VIEWS
 # In a dated table of items or users, a column of such a name is the other party to an event.
@@ -54,6 +54,8 @@ class Classifier:
             return None
         free = {key(column.name): column for column in self._columns if column.at not in self.roles.values()}
         found = [free[name] for name in ACTION_COLUMNS if name in free]
+        if self._table != "actions" and len(self._columns[0].sample(0)):
+            found = [column for column in found if column.has(CELL.is_not_null())]
         if mapped := "action" in self._mapped:
             found = [self._columns[self._mapped["action"]]]
         if not found:
@@ -81,7 +83,7 @@ class Classifier:
         if column.has(one_of(DISPLAYS)):
             return DISPLAYS | VIEWS if only_known else DISPLAYS
         has_lists = "impression_id" in self.roles and self._columns[self.roles["impression_id"]].has(
-            pl.col("cell").is_not_null()
+            CELL.is_not_null()
         )
         if self._table == "impressions" or (only_known and has_lists):
             return DISPLAYS | VIEWS

@@ -53,9 +53,9 @@ def lay_out(path: Path, header: Sequence[str], table: pl.LazyFrame, options: Fil
     fields = {name: at for at, name in enumerate(names) if name and at not in roles.values()}
     if kind in ("impressions", "clicks") and not roles.keys() & {"clicked", "action"} and not options.table:
         for name, at in fields.items():
-            if role := _click_role(columns[at]):
+            if part := _click_role(columns[at]):
                 raise SlatewiseError(
-                    f"{path}: if {name!r} marks clicks, give --columns {role}={name}; else --table {kind}"
+                    f"{path}: if {name!r} marks clicks, give --columns {part}={name}; else --table {kind}"
                 )
     if kind in ("clicks", "actions", "logins") and fields:
         logger.warning("%s: %s have no fields, so these are left out: %s", path, kind, list(fields))

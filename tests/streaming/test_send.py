@@ -1,9 +1,13 @@
 """`send`, the dead-letter commands and lag, with no worker running."""
 
+import json
+from contextlib import closing
+
 import pytest
 from msgspec.structs import replace
 
 from benchmarks.stream_rig import write_lines
+from streaming.dead_letters import DeadLetters, Letter
 from streaming.lag import lag
 from tests.conftest import INPUTS
 from tests.streaming.conftest import impression
@@ -35,6 +39,14 @@ def test_a_letter_is_replayed_once_and_only_when_its_cause_is_fixed(bus, cli, tm
     assert lag(bus) == 1
     [letter] = cli("dead-letters", "list")["letters"]
     assert (letter["origin"], letter["event"]) == (f"{file}:2", '{"type": "cl')
+
+
+@pytest.mark.slow
+def test_a_letter_in_metaranks_format_is_translated_for_its_replay(bus, cli):
+    like = {"event": "interaction", "type": "like", "user": "u", "item": "a", "timestamp": 1772359200}
+    with closing(DeadLetters(bus)) as letters:
+        letters.put([Letter("f:1", "type", json.dumps(event)) for event in (like, like | {"item": None})])
+    assert cli("dead-letters", "replay", status=3) == {"sent": 1, "rejected": 1}
 
 
 @pytest.mark.slow

@@ -24,7 +24,7 @@ def shown(items, positions=(1, 2), **rest):
 
 @pytest.mark.parametrize("column", ["action", "FeedbackType", "Event Type", "event", "type"])
 def test_a_column_of_names_makes_actions(read, column):
-    assert read(table(f"item_id,{column}", "a,like", "b,Add to cart")) == [
+    assert read(table(f"item_id,{column}", "a,like", "b,\uff21dd to cart")) == [
         action("like", "a"),
         action("add_to_cart", "b"),
     ]
@@ -86,6 +86,7 @@ def test_clicks_and_logins_need_no_list(read):
 def test_a_type_that_names_no_event_stays_a_field(read):
     [listed] = read(table("impression_id,item_id,type", "r,a,shoes"), "impressions.csv")
     assert listed.item_fields == [{"type": "shoes"}]
+    assert read(table("impression_id,item_id,action", "r,a,"), "impressions.csv") == [shown("a", [1])]
     assert read("item_id,type,action\na,display,1\n")[0].fields == {"type": "display", "action": 1}
 
 
