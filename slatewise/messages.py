@@ -165,7 +165,7 @@ def parse(raw: bytes, *, arrival: int, sequence: int = 0, first_position: int = 
     moment = arrival if message.timestamp is None else _time(message.timestamp, arrival)
     if isinstance(message, ImpressionMessage):
         return _impression(message, moment, first_position)
-    if isinstance(message, ClickMessage | ActionMessage):
+    if isinstance(message, (ClickMessage, ActionMessage)):
         return _click_or_action(message, moment)
     if isinstance(message, IdentifyMessage):
         return Identify(
@@ -259,8 +259,10 @@ def _optional_id(value: str | int | None, field: str) -> str:
 def _answer(message: AnswerMessage, moment: int) -> Answer:
     if message.candidate_fields is not None and len(message.candidate_fields) != len(message.candidates):
         raise InvalidEvent("candidate_fields: not one for each candidate")
-    ids: dict[str, Any] = {name: to_id(getattr(message, name), name) for name in ("user_id", "impression_id")}
-    return Answer(**msgspec.structs.asdict(message) | dict(ids, timestamp=moment))
+    values = msgspec.structs.asdict(message)
+    values |= {name: to_id(values[name], name) for name in ("user_id", "impression_id")}
+    values["timestamp"] = moment
+    return Answer(**values)
 
 
 def _impression(message: ImpressionMessage, moment: int, first_position: int) -> Impression:

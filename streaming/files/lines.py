@@ -33,7 +33,8 @@ def read_lines(path: Path, options: FileOptions) -> Iterator[Row]:
                 yield Row(origin, raw[:10_000], None, problem)
             elif b'"event"' in raw:
                 try:
-                    yield from (Row(origin, raw, message) for message in translate(raw))
+                    for message in translate(raw):
+                        yield Row(origin, raw, message)
                 except InvalidEvent as error:
                     yield Row(origin, raw, None, str(error))
             elif raw:

@@ -55,20 +55,21 @@ class _Ranked(Struct):
     fields: list[_Field] | None = None
 
 
-class _Ranking(_Event, tag="ranking"):
-    id: Id
-    items: list[_Ranked]
+class _Visit(_Event, kw_only=True):
     user: Id | None = None
     session: Id | None = None
 
 
-class _Interaction(_Event, tag="interaction"):
+class _Ranking(_Visit, tag="ranking"):
+    id: Id
+    items: list[_Ranked]
+
+
+class _Interaction(_Visit, tag="interaction"):
     type: str
     item: Id
     id: Id | None = None
     ranking: Id | None = None
-    user: Id | None = None
-    session: Id | None = None
 
 
 class _Keys(Struct):
@@ -102,12 +103,12 @@ class Translator:
             raise InvalidEvent(name_field(error, "event")) from None
         except UnicodeDecodeError:
             raise InvalidEvent("event: not UTF-8; --encoding names the file's encoding") from None
-        messages = [_message(event, self._click_types)]
-        if isinstance(event, _Ranking | _Interaction) and (login := self._new_login(event)):
-            messages.insert(0, login)
-        return list(map(msgspec.json.encode, messages))
+        message = msgspec.json.encode(_message(event, self._click_types))
+        if isinstance(event, _Visit) and event.user != event.session and (login := self._new_login(event)):
+            return [msgspec.json.encode(login), message]
+        return [message]
 
-    def _new_login(self, event: _Ranking | _Interaction) -> IdentifyMessage | None:
+    def _new_login(self, event: _Visit) -> IdentifyMessage | None:
         """The login that an event implies, unless a line above showed it at that time or earlier."""
         user, session = ("" if known is None else str(known) for known in (event.user, event.session))
         if not user or not session or user == session:
@@ -135,7 +136,7 @@ def _message(event: _Item | _User | _Ranking | _Interaction, click_types: Collec
         return ImpressionMessage(
             event.id, _visitor(event, event.id), event.timestamp, items, _fields(event.fields) or None
         )
-    user, revenue = _visitor(event, event.ranking), _revenue(event.fields)
+    user, revenue = _visitor(event, event.ranking), _revenue(event.fields) if event.fields else None
     if event.type in click_types:
         return ClickMessage(user, event.item, event.timestamp, event.ranking, revenue)
     if action_name(event.type) == CLICK and CLICK not in click_types:
@@ -143,7 +144,7 @@ def _message(event: _Item | _User | _Ranking | _Interaction, click_types: Collec
     return ActionMessage(event.type, user, event.item, event.timestamp, event.ranking, revenue, event.id)
 
 
-def _visitor(event: _Ranking | _Interaction, ranking: Id | None) -> Id:
+def _visitor(event: _Visit, ranking: Id | None) -> Id:
     """With neither user nor session, a list and its clicks are a visitor of their own."""
     for known in event.user, event.session, ranking:
         if known is not None and known != "":
@@ -151,7 +152,7 @@ def _visitor(event: _Ranking | _Interaction, ranking: Id | None) -> Id:
     raise InvalidEvent("user: missing, and there is no session or ranking to stand for one")
 
 
-def _revenue(fields: list[_Field] | None) -> float | None:
+def _revenue(fields: list[_Field]) -> float | None:
     amount = _fields(fields).get("revenue")
     return amount if isinstance(amount, int | float) and not isinstance(amount, bool) else None
 
