@@ -14,6 +14,7 @@ import msgspec
 
 from serving import metrics
 from serving.archive import FAILURE, archived_settings
+from serving.recorder import Recorder
 from serving.scorer import Scorer
 from slatewise.api import PROBE_HEADER, InvalidRequest, RankRequest, RankResponse, Refusal, parse_request
 from slatewise.key import api_key
@@ -33,13 +34,15 @@ class Handler:
         try:
             settings = archived_settings(folder)
             self._key = api_key(settings).encode()
-            self._scorer = Scorer(settings, warm=True)
+            self._recorder = Recorder(settings)
+            self._scorer = Scorer(settings, warm=True, record=self._recorder.record)
         except Exception as error:
             (folder / FAILURE).write_text(str(error))
             raise
         self._scorer.rank(RankRequest("warm-up"), record=False)  # loads the kernels, connects to the store
         gc.freeze()  # a full collection of the imported libraries would stall a request for 100 ms
         threading.Thread(target=self._follow, daemon=True).start()
+        threading.Thread(target=self._close_at_exit).start()
 
     def handle(self, batch: list[dict[str, Any]], context: Any) -> list[bytes]:
         bodies = []
@@ -73,6 +76,11 @@ class Handler:
         except Exception:  # one that escaped would fail the other requests of the batch
             log.exception("a request failed")
             return Refusal(500, "InternalError", "ranking failed; the server's log has the cause")
+
+    def _close_at_exit(self) -> None:
+        """`atexit` would be too late: kafka-python's own hook runs first, and discards what is unsent."""
+        threading.main_thread().join()
+        self._recorder.close()
 
     def _follow(self) -> None:
         reported = None

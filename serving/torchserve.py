@@ -3,10 +3,12 @@
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import ts
 
 from serving.archive import write_archive
@@ -14,6 +16,7 @@ from slatewise.java import find_java
 from slatewise.settings import Settings
 
 STARTUP_SECONDS = 900
+STOP_SECONDS = 5
 
 # The pipe to this shell closes however its parent ends, SIGKILL included. It then ends the process group.
 _TETHER = 'exec 3<&0; (read _ <&3; rm -rf "$0"; kill -KILL 0) & exec "$@"'
@@ -58,9 +61,20 @@ def torchserve(settings: Settings, port: int) -> Iterator[tuple[subprocess.Popen
             try:
                 yield jvm, folder
             finally:
-                jvm.terminate()
-                with suppress(subprocess.TimeoutExpired):
-                    jvm.wait(5)
+                _stop(jvm)
+
+
+def _stop(jvm: subprocess.Popen[bytes]) -> None:
+    """Asked to end, TorchServe kills its workers. If it is killed, they send their last records and exit."""
+    workers = []
+    with suppress(psutil.NoSuchProcess):
+        workers = [one for one in psutil.Process(jvm.pid).children() if "--sock-type" in one.cmdline()]
+    jvm.kill()
+    deadline = time.monotonic() + STOP_SECONDS
+    for worker in workers:
+        with suppress(psutil.NoSuchProcess):
+            while worker.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.02)
 
 
 def _configuration(settings: Settings, port: int) -> str:

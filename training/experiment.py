@@ -1,49 +1,30 @@
 """The report of an A/B test. Users were randomised, not lists, so the user is every interval's unit."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from itertools import groupby
 from operator import itemgetter
 
-import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
-from scipy import stats
 
-from slatewise.registry import Experiment
+from slatewise.events import CLICK
+from slatewise.objective import REVENUE, weights, worth
+from slatewise.registry import INCOMING, Experiment
+from slatewise.settings import Settings
 from slatewise.slate import Slate
+from training.sequential import Difference, Estimate, Ratio, difference, estimate, share_p_value
 
-CONFIDENCE = 0.95
 SPLIT_ALARM = 0.001
-FEWEST_USERS = 30
 
-_Z = float(stats.norm.ppf((1 + CONFIDENCE) / 2))
-
-# An arm is kept as the sums, over its users, of the products of each two of a user's totals. A user counts
-# as 1, so the first row holds the plain sums.
-USERS, LISTS, SHOWN, CLICKS, REVENUE = range(5)
-_Moments = NDArray[np.float64]
-_Figure = tuple[int, int, int]  # one total over another, and the scale
-CLICK_RATE, REVENUE_RATE = (CLICKS, SHOWN, 1), (REVENUE, LISTS, 1000)
-
-
-class Estimate(Struct, frozen=True):
-    """A value with its confidence interval. NaN stands for what the data cannot tell."""
-
-    value: float
-    low: float
-    high: float
-
-
-class Difference(Estimate, frozen=True):
-    """The challenger's figure less the control's."""
-
-    p_value: float
-    significant: bool
+# A user's totals go by these names and those of the goals, which have no capitals.
+USERS, LISTS, SHOWN, OBJECTIVE = "USERS", "LISTS", "SHOWN", "OBJECTIVE"
+_Totals = defaultdict[str, float]
+_Figure = tuple[str, str, int]  # one total over another, and the scale
 
 
 class Arm(Struct, frozen=True):
-    """`click_rate` is clicks per displayed item, and an impression is one displayed list."""
+    """`click_rate` and `goals` are per displayed item, and an impression is one displayed list."""
 
     model_version: str
     users: int
@@ -52,6 +33,8 @@ class Arm(Struct, frozen=True):
     revenue: float
     click_rate: Estimate
     revenue_per_thousand: Estimate
+    goals: dict[str, Estimate]
+    objective: Estimate
 
 
 class Split(Struct, frozen=True):
@@ -64,87 +47,123 @@ class Split(Struct, frozen=True):
 
 
 class Comparison(Struct, frozen=True):
+    """`weights` are the objective's. Until `final_at`, actions may still be credited to the newest lists."""
+
     control: Arm
     challenger: Arm
     click_rate: Difference
     revenue_per_thousand: Difference
+    goals: dict[str, Difference]
+    objective: Difference
+    weights: dict[str, float]
     split: Split
     impressions_left_out: int
+    recommendations_left_out: int
+    final_at: int | None
 
 
-def compare(experiment: Experiment, slates: Iterable[tuple[str, Slate]], window: int) -> Comparison:
-    """`slates` come user by user. A list belongs to the arm whose `model_version` it was logged with."""
-    moments = {version: np.zeros((5, 5)) for version in (experiment.control, experiment.challenger)}
-    left_out, end = 0, experiment.stopped or math.inf
+def credit_window(settings: Settings) -> int:
+    """How long after a list it can be credited with an action: a late click, then a late purchase."""
+    return settings.window + settings.goal_window
+
+
+def compare(experiment: Experiment, slates: Iterable[tuple[str, Slate]], settings: Settings) -> Comparison:
+    """`slates` come user by user. A list's arm is its `model_version`, or else that of its answer."""
+    arms = {version: _Sums() for version in (experiment.control, experiment.challenger)}
+    wanted, end = weights(settings.objective), experiment.stopped or math.inf
+    lists = recommendations = newest = 0
     for user_id, pairs in groupby(slates, itemgetter(0)):
-        totals = {version: [1.0, 0, 0, 0, 0] for version in moments}
+        totals: dict[str, _Totals] = defaultdict(lambda: defaultdict(float, {USERS: 1}))
         for _, slate in pairs:
-            if slate.items and experiment.started <= slate.timestamp < end:
-                left_out += 1
-                if slate.model_version in totals:
-                    _add(totals[slate.model_version], slate, window)
-        if seen := [version for version, total in totals.items() if total[LISTS]]:
+            if not (slate.items and experiment.started <= slate.timestamp < end):
+                continue
+            if experiment.challenger == INCOMING and slate.answer and slate.answer.retrieved:
+                recommendations += 1  # they have no incoming order, so both arms got the model's
+                continue
+            lists += 1
+            if (label := slate.model_version or (slate.answer and slate.answer.model_version) or "") in arms:
+                _add(totals[label], slate, settings.window)
+                newest = max(newest, slate.timestamp)
+        if totals:
             # A replica takes a moment to learn of an experiment. Who saw both counts in the assigned arm.
-            version = seen[0] if len(seen) == 1 else experiment.version_for(user_id)
-            moments[version] += np.outer(totals[version], totals[version])
-            left_out -= int(totals[version][LISTS])
-    control, challenger = (_arm(*pair) for pair in moments.items())
-    old, new = moments.values()
-    rate, revenue = _difference(old, new, CLICK_RATE), _difference(old, new, REVENUE_RATE)
+            version = next(iter(totals)) if len(totals) == 1 else experiment.version_for(user_id)
+            totals[version][OBJECTIVE] = worth(totals[version], wanted)
+            arms[version].add(totals[version])
+
+    old, new = arms.values()
+    goals = [CLICK, *sorted((old.names | new.names) - {USERS, LISTS, SHOWN, OBJECTIVE, REVENUE, CLICK})]
+    figures: dict[str, _Figure] = {goal: (goal, SHOWN, 1) for goal in goals}
+    figures[REVENUE] = REVENUE, LISTS, 1000
+    figures[OBJECTIVE] = (OBJECTIVE, LISTS, 1000) if REVENUE in wanted else (OBJECTIVE, SHOWN, 1)
+    changes = {
+        name: difference(old.ratio(figure), new.ratio(figure), more_is_better=wanted.get(name, 0) >= 0)
+        for name, figure in figures.items()
+    }
+    control, challenger = (
+        _arm(experiment.control, old, new, figures),
+        _arm(experiment.challenger, new, old, figures),
+    )
     return Comparison(
-        control, challenger, rate, revenue, _split(experiment.share, control, challenger), left_out
+        control,
+        challenger,
+        changes[CLICK],
+        changes[REVENUE],
+        {goal: changes[goal] for goal in goals},
+        changes[OBJECTIVE],
+        wanted,
+        _split(experiment.share, control, challenger),
+        lists - control.impressions - challenger.impressions,
+        recommendations,
+        newest + credit_window(settings) if newest else None,
     )
 
 
-def _add(totals: list[float], slate: Slate, window: int) -> None:
+def _add(totals: _Totals, slate: Slate, window: int) -> None:
     totals[LISTS] += 1
     totals[SHOWN] += len(slate.items)
-    for item in slate.joined(window):
-        totals[CLICKS] += 1
-        totals[REVENUE] += slate.clicks[item][1]
+    totals[CLICK] += len(slate.joined(window))
+    totals[REVENUE] += sum(slate.revenue().values())
+    for goal, _ in {(action.action, action.item_id) for action in slate.actions}:
+        if goal not in (CLICK, REVENUE):
+            totals[goal] += 1
 
 
-class _Ratio:
-    """A ratio of two sums over users. By the delta method, its variance is `spread` over their number."""
+class _Sums:
+    """An arm, as the sums over its users of products of their totals. Memory does not grow with the users."""
 
-    def __init__(self, moments: _Moments, figure: _Figure) -> None:
-        top, bottom, scale = figure
-        self.users = users = int(moments[USERS, USERS])
-        self.value = self.spread = math.nan
-        if users:
-            ratio, mean = moments[USERS, top] / moments[USERS, bottom], moments[USERS, bottom] / users
-            self.value = float(scale * ratio)
-        if users >= FEWEST_USERS:
-            residuals = (
-                moments[top, top] - 2 * ratio * moments[top, bottom] + ratio**2 * moments[bottom, bottom]
-            )
-            self.spread = float(max(residuals, 0) / (users - 1) * (scale / mean) ** 2)
+    def __init__(self) -> None:
+        self.names: set[str] = set()
+        self._products: defaultdict[tuple[str, str], float] = defaultdict(float)
+        self._magnitudes: _Totals = defaultdict(float)
+
+    def add(self, totals: _Totals) -> None:
+        for name, total in totals.items():
+            if total:
+                self.names.add(name)
+                self._magnitudes[name] += abs(total)
+                for other in {USERS, LISTS, SHOWN, name}:
+                    self._products[name, other] += total * totals[other]
+
+    def total(self, name: str) -> float:
+        return self._products[name, USERS]
+
+    def ratio(self, figure: _Figure) -> Ratio:
+        (x, y, scale), products = figure, self._products
+        squares = scale**2 * products[x, x], scale * products[x, y], products[y, y]
+        return Ratio(
+            self.total(USERS), scale * self.total(x), self.total(y), *squares, scale * self._magnitudes[x]
+        )
 
 
-def _arm(version: str, moments: _Moments) -> Arm:
-    users, lists, _, clicks, revenue = moments[USERS].tolist()
-    rate, income = (_estimate(_Ratio(moments, figure)) for figure in (CLICK_RATE, REVENUE_RATE))
-    return Arm(version, int(users), int(lists), int(clicks), revenue, rate, income)
-
-
-def _estimate(ratio: _Ratio) -> Estimate:
-    reach = _Z * math.sqrt(ratio.spread / ratio.users) if ratio.spread > 0 else math.nan
-    return Estimate(ratio.value, ratio.value - reach, ratio.value + reach)
-
-
-def _difference(old: _Moments, new: _Moments, figure: _Figure) -> Difference:
-    control, challenger, both = (_Ratio(moments, figure) for moments in (old, new, old + new))
-    value, error = challenger.value - control.value, math.nan
-    if control.spread + challenger.spread > 0:
-        # A small arm that happens to miss the rare big spenders looks both worse and more certain than it
-        # is. Averaging its spread with that of both arms together keeps false alarms near 5% there too.
-        error = math.sqrt(sum((arm.spread + both.spread) / 2 / arm.users for arm in (control, challenger)))
-    p_value = float(2 * stats.norm.sf(abs(value) / error))
-    return Difference(value, value - _Z * error, value + _Z * error, p_value, p_value < 1 - CONFIDENCE)
+def _arm(version: str, sums: _Sums, other: _Sums, figures: dict[str, _Figure]) -> Arm:
+    users, lists, clicks = (int(sums.total(name)) for name in (USERS, LISTS, CLICK))
+    goals = {name: estimate(sums.ratio(figure), other.ratio(figure)) for name, figure in figures.items()}
+    income, objective = goals.pop(REVENUE), goals.pop(OBJECTIVE)
+    return Arm(version, users, lists, clicks, sums.total(REVENUE), goals[CLICK], income, goals, objective)
 
 
 def _split(share: float, control: Arm, challenger: Arm) -> Split:
     if not (users := control.users + challenger.users):
         return Split(share, math.nan, math.nan, ok=True)
-    p_value = float(stats.binomtest(challenger.users, users, share).pvalue)
+    p_value = share_p_value(challenger.users, users, share)
     return Split(share, challenger.users / users, p_value, ok=p_value >= SPLIT_ALARM)

@@ -2,7 +2,7 @@
 
 import math
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -10,20 +10,22 @@ import msgspec
 from infra.command import Commands, Result
 from slatewise import clock
 from slatewise.errors import SlatewiseError
+from slatewise.objective import REVENUE
 from slatewise.settings import Settings
 
 if TYPE_CHECKING:
     from slatewise.registry import Deployment, Experiment, Registry
-    from training.experiment import Comparison, Estimate
+    from training.experiment import Comparison
+    from training.sequential import Difference, Estimate
 
 
 def declare(commands: Commands) -> None:
     commands.add("models", models)
     commands.add("promote", promote).add_argument("version", metavar="V")
     commands.add("rollback", rollback)
-    experiment = commands.group("experiment", "Compare a model with the serving one in an A/B test.")
+    experiment = commands.group("experiment", "Test a model, or your own order, against the serving one.")
     starting = experiment.add("start", start)
-    starting.add_argument("version", metavar="V")
+    starting.add_argument("version", metavar="V", help="a model, or `incoming` for the order of the request")
     starting.add_argument("--share", type=float, default=0.1, help="share of the users who get V (0.1)")
     experiment.add("report", report)
     experiment.add("stop", stop)
@@ -83,16 +85,16 @@ def stop(settings: Settings, _: Namespace) -> Result:
 
 
 def report(settings: Settings, _: Namespace) -> Result:
-    """Compare click rate and revenue in the newest experiment, running or ended."""
+    """Compare each goal and revenue in the newest experiment, running or ended."""
     if not (experiment := _registry(settings).experiment()):
         raise SlatewiseError("there has been no experiment: see `slatewise experiment start`")
     from feature_repo.log import Log
-    from training.experiment import compare
+    from training.experiment import compare, credit_window
 
-    # The clicks on the last lists come after the experiment's end.
-    until = experiment.stopped and experiment.stopped + settings.window + 1
-    found = compare(experiment, Log(settings).slates(since=experiment.started, until=until), settings.window)
+    until = experiment.stopped and experiment.stopped + credit_window(settings) + 1
+    found = compare(experiment, Log(settings).slates(since=experiment.started, until=until), settings)
     data = {"experiment": _described(experiment)} | msgspec.structs.asdict(found)
+    data["final_at"] = found.final_at and clock.to_iso(found.final_at)
     return Result(data, f"{_title(experiment)}\n\n{_comparison(found)}")
 
 
@@ -117,39 +119,61 @@ def _described(experiment: "Experiment") -> dict[str, Any]:
 
 
 def _title(experiment: "Experiment") -> str:
-    return (
-        f"Experiment {experiment.id}: model {experiment.challenger} for {experiment.share * 100:g}% of users,"
-        f" model {experiment.control} for the rest."
-    )
+    new, old = _name(experiment.challenger), _name(experiment.control)
+    return f"Experiment {experiment.id}: {new} for {experiment.share * 100:g}% of users, {old} for the rest."
+
+
+def _name(version: str) -> str:
+    from slatewise.registry import INCOMING
+
+    return "the incoming order" if version == INCOMING else f"model {version}"
 
 
 def _comparison(found: "Comparison") -> str:
-    rows = [["model", "users", "impressions", "click rate (95%)", "revenue per 1,000 (95%)"]]
-    for arm in found.control, found.challenger:
-        figures = _interval(arm.click_rate, ".3%"), _interval(arm.revenue_per_thousand, ",.2f")
-        rows.append([arm.model_version, f"{arm.users:,}", f"{arm.impressions:,}", *figures])
-    rate, revenue = found.click_rate, found.revenue_per_thousand
-    rows.append(["difference", "", "", _interval(rate, "+.3%"), _interval(revenue, "+,.2f")])
-    verdicts = ("significant" if change.significant else "not significant" for change in (rate, revenue))
-    lines = [_aligned([*rows, ["", "", "", *verdicts]]), ""]
+    old, new = found.control, found.challenger
+    rows = [
+        ["", _name(old.model_version), _name(new.model_version), "change (95%)", "verdict"],
+        ["users", f"{old.users:,}", f"{new.users:,}", "", ""],
+        ["impressions", f"{old.impressions:,}", f"{new.impressions:,}", "", ""],
+    ]
+
+    def add(name: str, before: "Estimate", after: "Estimate", change: "Difference", style: str) -> None:
+        values = _number(before.value, style), _number(after.value, style)
+        rows.append([name, *values, _interval(change.lift, "+.1%"), change.verdict])
+
+    for goal, change in found.goals.items():
+        add(f"{goal} rate", old.goals[goal], new.goals[goal], change, ".3%")
+    revenues = old.revenue_per_thousand, new.revenue_per_thousand, found.revenue_per_thousand
+    add("revenue per 1,000", *revenues, ",.2f")
+    objective = " ".join(f"{weight:+g} {goal}" for goal, weight in found.weights.items()).removeprefix("+1 ")
+    if objective not in (*found.goals, REVENUE):
+        add("objective", old.objective, new.objective, found.objective, ",.4f")
+    verdict = (
+        f"Verdict on {_name(new.model_version)}, by the objective ({objective}): {found.objective.verdict}."
+    )
+    return "\n".join([verdict, "", _aligned(rows), "", *_notes(found)]).rstrip()
+
+
+def _notes(found: "Comparison") -> Iterator[str]:
     if not math.isnan(found.split.observed):
         verdict = "as planned" if found.split.ok else "NOT as planned: check the logging before trusting this"
-        lines.append(f"The challenger has {found.split.observed:.1%} of the users, {verdict}.")
+        yield f"The challenger has {found.split.observed:.1%} of the users, {verdict}."
     if found.impressions_left_out:
-        lines.append(
-            f"{found.impressions_left_out:,} impressions lack their arm's model_version and are left out."
-        )
-    return "\n".join(lines).rstrip()
+        yield f"{found.impressions_left_out:,} impressions lack their arm's model_version and are left out."
+    if found.recommendations_left_out:
+        yield f"{found.recommendations_left_out:,} lists from the catalogue are left out of both arms."
+    if found.final_at and found.final_at > clock.now():
+        day = clock.to_iso(found.final_at)[:10]
+        yield f"Purchases and other actions on recent lists may still come, until {day}."
+
+
+def _number(value: float, style: str) -> str:
+    return "-" if math.isnan(value) else f"{value:{style}}"
 
 
 def _interval(estimate: "Estimate", style: str) -> str:
-    value = "-" if math.isnan(estimate.value) else f"{estimate.value:{style}}"
-    reach = (
-        "too little data"
-        if math.isnan(estimate.low)
-        else f"{estimate.low:{style}} to {estimate.high:{style}}"
-    )
-    return f"{value} ({reach})"
+    reach = f"{estimate.low:{style}} to {estimate.high:{style}}"
+    return f"{_number(estimate.value, style)} ({'too little data' if math.isnan(estimate.low) else reach})"
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> str:

@@ -68,6 +68,12 @@ groups:
         labels: { severity: page }
         annotations: { summary: "Over 5% of answers lack the user's history: check the online store" }
 
+      - alert: AnswersNotRecorded
+        expr: sum(increase(slatewise_unrecorded_answers_total[5m])) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations: { summary: "Records of answers are dropped: check that the servers reach Kafka" }
+
       - alert: ServerCannotRefresh
         expr: sum(increase(slatewise_refresh_failures_total[5m])) > 0
         for: 10m

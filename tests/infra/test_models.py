@@ -3,7 +3,7 @@ import pytest
 from feature_repo.log import Log
 from infra.cli import main
 from slatewise import clock
-from slatewise.events import Click, Impression
+from slatewise.events import Action, Click, Impression
 from slatewise.registry import Registry
 
 
@@ -50,12 +50,12 @@ def test_promote_says_that_it_ended_the_experiment(registry, cli, printed):
 
 
 @pytest.mark.slow
-def test_an_experiment_is_reported_from_the_log_with_clicks_that_came_after_its_end(
+def test_an_experiment_is_reported_from_the_log_with_what_came_after_its_end(
     registry, settings, cli, printed
 ):
     cli("experiment", "start", 2, "--share", 0.5)
     assert cli("experiment", "report")["click_rate"]["value"] is None
-    assert "1 0 0 - (too little data) - (too little data)" in printed("experiment", "report")
+    assert "click rate - - - (too little data) cannot tell yet" in printed("experiment", "report")
     events, shown, deployment = [], clock.now(), registry.deployment()
     for number in range(400):
         user = f"u{number}"
@@ -63,11 +63,23 @@ def test_an_experiment_is_reported_from_the_log_with_clicks_that_came_after_its_
         events.append(Impression(user, "r", shown, ["a", "b"], [1, 2], model_version=version))
         if number % (2 if version == "2" else 10) == 0:
             events.append(Click(user, "r", shown + clock.MINUTE, "a", revenue=2))
-    Log(settings).append(events * 2)
+    purchase = Action("u0", "purchase", shown + 3 * clock.DAY, "a", revenue=100)
+    Log(settings).append([*events, *events, purchase])
     assert cli("experiment", "stop")["stopped"]
     found = cli("experiment", "report")
     assert found["control"]["users"] + found["challenger"]["impressions"] == 400
     assert found["control"]["clicks"] + found["challenger"]["clicks"] == len(events) - 400
     assert found["click_rate"]["low"] < 0.2 < found["click_rate"]["high"]
     assert found["split"]["ok"]
-    assert "significant significant" in printed("experiment", "report")
+    assert found["control"]["revenue"] + found["challenger"]["revenue"] == 2 * (len(events) - 400) + 100
+    assert list(found["goals"]) == ["click", "purchase"]
+    lines = printed("experiment", "report")
+    assert "Verdict on model 2, by the objective (click): better." in lines
+    assert f"may still come, until {found['final_at'][:10]}" in lines[-1]
+
+
+def test_the_incoming_order_can_be_the_challenger(registry, cli, printed):
+    assert "the incoming order for 10% of users" in printed("experiment", "start", "incoming")[0]
+    assert (cli("models")["challenger"], registry.deployment().models) == ("incoming", ["1"])
+    assert cli("experiment", "report")["challenger"]["model_version"] == "incoming"
+    assert "no model 'incoming'" in cli("promote", "incoming", status=1)
