@@ -170,7 +170,7 @@ def test_replicas_converge_on_the_promoted_model(system, promoted):
     settings = system.settings
 
     def rankings():
-        answers = rank_everywhere(settings, user_id=promoted[0], k=5)
+        answers = rank_everywhere(settings, user_id=promoted[0], k=5, explore=0)
         return [
             (answer["model_version"], [item["item_id"] for item in answer["items"]]) for answer in answers
         ]

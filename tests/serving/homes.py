@@ -1,5 +1,6 @@
 """Homes to serve from."""
 
+import csv
 import shutil
 
 import msgspec
@@ -39,6 +40,20 @@ def ids(response):
 
 def scores(response):
     return {one.item_id: one.score for one in response.items}
+
+
+def backtest_scores(settings, since, folder):
+    from training.evaluate import evaluate
+
+    evaluate(settings, since=since, scores=folder / "scores.csv")
+    with (folder / "scores.csv").open() as file:
+        return {(row["impression_id"], row["item_id"]): float(row["score"]) for row in csv.DictReader(file)}
+
+
+def search_results():
+    """200 candidates in an engine's order, some with a price of their own."""
+    numbers = [7 * at % 200 for at in range(200)]
+    return [{"item_id": f"i{n}", "fields": {"price": 1.0 + n}} if n % 3 else f"i{n}" for n in numbers]
 
 
 def with_two_models(trained, folder):

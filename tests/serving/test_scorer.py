@@ -1,4 +1,3 @@
-import csv
 import statistics
 
 import pytest
@@ -9,7 +8,7 @@ from serving.scorer import Scorer
 from slatewise import clock
 from slatewise.errors import SlatewiseError
 from slatewise.registry import Registry
-from tests.serving.homes import ask, feed, ids, item, scores, visit, with_two_models
+from tests.serving.homes import ask, backtest_scores, feed, ids, item, scores, search_results, visit, with_two_models
 from tests.trained import SCENARIO
 
 pytestmark = pytest.mark.slow
@@ -37,8 +36,6 @@ def encodings(monkeypatch):
 
 
 def test_the_served_score_is_the_backtest_score(home, tmp_path):
-    from training.evaluate import evaluate
-
     # One list falls in the minute before the request and one in its own, which the click rates leave out.
     for seconds in 40, 10:
         feed(
@@ -59,13 +56,59 @@ def test_the_served_score_is_the_backtest_score(home, tmp_path):
         impression, click = visit(user, response.impression_id, LATER, items, ["i3"])
         logged += impression | request, click
     feed(home, *logged)
-    evaluate(home, since=LATER, scores=tmp_path / "scores.csv")
-    with (tmp_path / "scores.csv").open() as file:
-        backtest = {
-            (row["impression_id"], row["item_id"]): float(row["score"]) for row in csv.DictReader(file)
-        }
     assert len(served) == 5 * 23
-    assert served == pytest.approx(backtest, abs=1e-5)
+    assert served == pytest.approx(backtest_scores(home, LATER, tmp_path), abs=1e-5)
+
+
+def test_a_lean_impression_and_its_record_give_the_served_score(home, tmp_path):
+    records, served, logged = [], {}, []
+    scorer, shared = Scorer(home, record=records.append), {"fields": {"device": "ios"}, "surface": "search"}
+    requests = {
+        "u0": {"items": search_results()},
+        "u1": {"items": search_results(), "ordered": False, "explore": 0.3},
+        "nobody": {"items": search_results()},
+        "u2": {},
+    }
+    for user, request in requests.items():
+        response = ask(scorer, LATER, user_id=user, k=10, **shared, **request)
+        served |= {(response.impression_id, one.item_id): one.score for one in response.items}
+        logged += visit(user, response.impression_id, LATER + 5 * clock.MINUTE, ids(response), ids(response)[:1])
+    # What the user did between the answer and its display must not count.
+    feed(home, *logged, *records, *visit("u0", "between", LATER + clock.MINUTE, ITEMS[:5], ["i2"]))
+    assert len(served) == 40
+    assert served == pytest.approx(backtest_scores(home, LATER + 2 * clock.MINUTE, tmp_path), abs=1e-5)
+
+
+def test_moving_forward_in_time_reads_no_table_again_and_changes_no_answer(home, monkeypatch):
+    from feature_repo.sources import Sources
+
+    start = SCENARIO.end - clock.DAY
+    feed(home, *(item(f"new-{n}", price=n) | {"timestamp": start + n * clock.MINUTE} for n in range(300)))
+    times = [start + seconds * clock.SECOND for seconds in (0, 1, 59, 60, 61, 10_800, 10_801, 20_000, 90_000)]
+
+    def answers(scorer, now):
+        return [ask(scorer, now, user_id="u0", **request).items for request in ({}, {"items": ITEMS})]
+
+    expected, scorer, reads = [answers(Scorer(home), now) for now in times], Scorer(home), []
+    monkeypatch.setattr(Sources, "item_counts", lambda *given, read=Sources.item_counts: reads.append(1) or read(*given))
+    assert [answers(scorer, now) for now in times] == expected and len(reads) == 1
+    assert answers(scorer, times[0]) == expected[0] != expected[-1]
+    feed(home, item(expected[0][0][0].item_id, False) | {"timestamp": start - 1})
+    assert answers(scorer, times[0]) != expected[0]
+
+
+def test_the_incoming_arm_keeps_the_callers_order_and_never_explores(home):
+    experiment, records = Registry(home).start_experiment("incoming", 0.5), []
+    users = {experiment.version_for(f"u{number}"): f"u{number}" for number in range(20)}
+    scorer, request = Scorer(home, record=records.append), {"items": ITEMS, "exclude": ["i1"], "k": 4}
+    response = ask(scorer, user_id=users["incoming"], explore=0.5, **request)
+    assert (response.model_version, ids(response)) == ("incoming", ["i0", "i2", "i3", "i4"])
+    assert list(scores(response).values()) == sorted(set(scores(response).values()), reverse=True)
+    assert (records[0].model_version, records[0].swap_chance, len(records[0].candidates)) == ("incoming", 0, 59)
+    control = ask(scorer, user_id=users["1"], **request)
+    assert control.model_version == "1" and ids(control) != ids(response)
+    recommended = ask(scorer, user_id=users["incoming"], explore=0.5)
+    assert recommended.model_version == "1" and not any(one.explored for one in recommended.items)
 
 
 def test_stored_vectors_are_used_by_their_own_model_alone(home, encodings):

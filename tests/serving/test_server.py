@@ -6,11 +6,14 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import jsonschema
+import msgspec
 import psutil
 import pytest
 import urllib3
@@ -21,14 +24,16 @@ from infra.child import Child, is_alive
 from infra.ports import free_ports
 from serving.archive import archived_settings, write_archive
 from serving.scorer import Scorer
-from slatewise.api import RANK_PATH, InvalidRequest
+from slatewise import clock
+from slatewise.api import RANK_PATH, Candidate, InvalidRequest
 from slatewise.client import Client
 from slatewise.errors import SlatewiseError
 from slatewise.heartbeat import read_heartbeats
 from slatewise.key import api_key
 from slatewise.registry import Registry
-from tests.servers import program, wait_for
-from tests.serving.homes import ask, scores, with_two_models
+from slatewise.settings import SurfaceDefaults
+from tests.servers import Kafka, program, wait_for
+from tests.serving.homes import ask, backtest_scores, ids, scores, search_results, with_two_models
 
 pytestmark = pytest.mark.slow
 
@@ -146,6 +151,51 @@ def test_a_stuck_worker_is_reported_and_nothing_outlives_a_killed_serve(server, 
     assert not folder.exists()
 
 
+def test_records_outlast_kafkas_absence_and_a_stop_and_give_the_served_scores(trained, tmp_path):
+    from benchmarks import stream_rig as rig
+    from benchmarks.request_time import serving
+    from feature_repo.materialize import materialize
+    from streaming.lag import lag
+    from streaming.topics import create_topics
+
+    program("java")
+    kafka, since, answers = Kafka(tmp_path / "kafka"), clock.now(), {}
+    settings = replace(with_two_models(trained, tmp_path), kafka_bootstrap=kafka.address, kafka_partitions=1)
+    candidates = msgspec.convert(search_results(), list[str | Candidate])
+
+    def rank(*users):
+        started = time.monotonic()
+        for user in users:
+            answers[user] = client.rank(user, candidates, k=10, fields={"device": "ios"}, surface="search")
+        assert time.monotonic() - started < 10  # waiting for Kafka would take 5 s for each
+
+    with ExitStack() as running:
+        with serving(settings) as server, Client(server.facts["rank_url"], server.key, timeout=120) as client:
+            rank("u0", "u1", "u2", "u3")
+            running.enter_context(kafka)
+            create_topics(settings)
+            wait_for(lambda: lag(settings) == 4)
+            os.kill(kafka.child.pid, signal.SIGSTOP)
+            rank("u4", "u5", "u6", "nobody")
+            os.kill(kafka.child.pid, signal.SIGCONT)
+            wait_for(lambda: lag(settings) == 8)
+            assert measured(server)["slatewise_unrecorded_answers_total",] == 0
+            rank("u7")
+        assert lag(settings) == 9
+
+        with Client("http://unused", "key", settings=settings) as client:
+            for user, answer in answers.items():
+                client.log_impression(user, answer.impression_id, ids(answer))
+                client.log_click(user, answer.impression_id, ids(answer)[0])
+        worker = rig.worker(settings)
+        worker.start()
+        running.callback(worker.stop, 0)
+        wait_for(lambda: lag(settings) == 0)
+    materialize(settings, feast=False)
+    served = {(answer.impression_id, one.item_id): one.score for answer in answers.values() for one in answer.items}
+    assert len(served) == 90 and served == pytest.approx(backtest_scores(settings, since, tmp_path), abs=1e-5)
+
+
 def test_serve_ends_with_the_reason_when_its_handler_cannot_start(settings):
     program("java")
     unusable = replace(settings, redis_url="not a URL")
@@ -182,6 +232,16 @@ def test_an_exported_archive_gives_the_same_scores_and_a_bad_request_spares_its_
     assert statuses == (400, 200, 400)
     expected = scores(ask(Scorer(home), user_id="u0", items=ITEMS))
     assert {one["item_id"]: one["score"] for one in answers[1]["items"]} == pytest.approx(expected, abs=1e-5)
+
+
+def test_an_archive_carries_the_settings_of_ranking(settings, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    settings.home.mkdir()
+    surfaces = {"cart": SurfaceDefaults(objective="revenue", ordered=False, explore=0)}
+    settings = replace(settings, objective={"like": 2.0}, surfaces=surfaces, topic_prefix="shop.")
+    write_archive(settings, tmp_path / "out.mar")
+    zipfile.ZipFile(tmp_path / "out.mar").extractall(tmp_path / "out")
+    assert archived_settings(tmp_path / "out") == settings
 
 
 def test_an_archive_holds_no_secret_and_does_not_start_without_it(settings, cli, tmp_path, monkeypatch):

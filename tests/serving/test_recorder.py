@@ -1,0 +1,68 @@
+"""Records on their way to a real Kafka."""
+
+import json
+import time
+
+import pytest
+from kafka import KafkaConsumer
+from msgspec.structs import replace
+from prometheus_client import REGISTRY
+
+from serving import recorder
+from slatewise.events import Answer
+from slatewise.kafka import open_client, topics
+from streaming.topics import create_topics, open_admin
+from tests.servers import wait_for
+from tests.streaming.conftest import on_kafka
+
+pytestmark = pytest.mark.slow
+
+
+def dropped():
+    return REGISTRY.get_sample_value("slatewise_unrecorded_answers_total")
+
+
+def answer(number, size=100):
+    return Answer("u", str(number), 1, ["x" * size])
+
+
+def stored(settings, count):
+    consumer = open_client(KafkaConsumer, settings, auto_offset_reset="earliest", consumer_timeout_ms=60_000)
+    try:
+        consumer.subscribe([topics(settings).answers])
+        return [int(json.loads(next(consumer).value)["impression_id"]) for _ in range(count)]
+    finally:
+        consumer.close()
+
+
+def test_records_wait_for_kafka_and_its_topic_within_a_bound(settings, kafka, monkeypatch, caplog):
+    monkeypatch.setattr(recorder, "BUFFER_BYTES", 105_000)
+    known, before = on_kafka(settings, kafka), dropped()
+    sender, started = recorder.Recorder(replace(known, kafka_bootstrap=None)), time.monotonic()
+    for number in range(1000):
+        sender.record(answer(number, 10_000))
+    assert time.monotonic() - started < 3 and dropped() - before == 990
+    wait_for(lambda: "no Kafka" in caplog.text)
+
+    (settings.home / "run").mkdir(parents=True)
+    (settings.home / "run" / "kafka").write_text(kafka)
+    wait_for(lambda: sender._producer)
+    create_topics(known)
+    assert stored(known, 10) == list(range(10))
+    wait_for(lambda: not sender._waiting)
+    sender.record(answer(10, 100_000))
+    sender.close()
+    assert stored(known, 11)[-1] == 10 and dropped() - before == 990
+
+
+def test_a_record_that_kafka_refuses_is_counted_and_holds_up_no_other(settings, kafka):
+    settings, before = on_kafka(settings, kafka), dropped()
+    with open_admin(settings) as admin:
+        narrow = {"num_partitions": 1, "configs": {"max.message.bytes": "2000"}}
+        admin.create_topics({topics(settings).answers: narrow}, wait_for_metadata=True)
+    sender = recorder.Recorder(settings)
+    sender.record(answer(0, 5000))
+    wait_for(lambda: dropped() > before)
+    sender.record(answer(1))
+    sender.close()
+    assert (stored(settings, 1), dropped() - before) == ([1], 1)
