@@ -27,7 +27,7 @@ class History:
         if time.monotonic() < self._resting_until:
             return None
         try:
-            [row] = self._store.read([user_id])
+            row = self._store.read_owner(user_id)
         except StoreUnavailable as error:
             self._failures += 1
             if self._failures == 1:

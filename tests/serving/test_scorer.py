@@ -8,7 +8,17 @@ from serving.scorer import Scorer
 from slatewise import clock
 from slatewise.errors import SlatewiseError
 from slatewise.registry import Registry
-from tests.serving.homes import ask, backtest_scores, feed, ids, item, scores, search_results, visit, with_two_models
+from tests.serving.homes import (
+    ask,
+    backtest_scores,
+    feed,
+    ids,
+    item,
+    scores,
+    search_results,
+    visit,
+    with_two_models,
+)
 from tests.trained import SCENARIO
 
 pytestmark = pytest.mark.slow
@@ -72,7 +82,9 @@ def test_a_lean_impression_and_its_record_give_the_served_score(home, tmp_path):
     for user, request in requests.items():
         response = ask(scorer, LATER, user_id=user, k=10, **shared, **request)
         served |= {(response.impression_id, one.item_id): one.score for one in response.items}
-        logged += visit(user, response.impression_id, LATER + 5 * clock.MINUTE, ids(response), ids(response)[:1])
+        logged += visit(
+            user, response.impression_id, LATER + 5 * clock.MINUTE, ids(response), ids(response)[:1]
+        )
     # What the user did between the answer and its display must not count.
     feed(home, *logged, *records, *visit("u0", "between", LATER + clock.MINUTE, ITEMS[:5], ["i2"]))
     assert len(served) == 40
@@ -90,7 +102,9 @@ def test_moving_forward_in_time_reads_no_table_again_and_changes_no_answer(home,
         return [ask(scorer, now, user_id="u0", **request).items for request in ({}, {"items": ITEMS})]
 
     expected, scorer, reads = [answers(Scorer(home), now) for now in times], Scorer(home), []
-    monkeypatch.setattr(Sources, "item_counts", lambda *given, read=Sources.item_counts: reads.append(1) or read(*given))
+    monkeypatch.setattr(
+        Sources, "item_counts", lambda *given, read=Sources.item_counts: reads.append(1) or read(*given)
+    )
     assert [answers(scorer, now) for now in times] == expected and len(reads) == 1
     assert answers(scorer, times[0]) == expected[0] != expected[-1]
     feed(home, item(expected[0][0][0].item_id, False) | {"timestamp": start - 1})
@@ -104,7 +118,11 @@ def test_the_incoming_arm_keeps_the_callers_order_and_never_explores(home):
     response = ask(scorer, user_id=users["incoming"], explore=0.5, **request)
     assert (response.model_version, ids(response)) == ("incoming", ["i0", "i2", "i3", "i4"])
     assert list(scores(response).values()) == sorted(set(scores(response).values()), reverse=True)
-    assert (records[0].model_version, records[0].swap_chance, len(records[0].candidates)) == ("incoming", 0, 59)
+    assert (records[0].model_version, records[0].swap_chance, len(records[0].candidates)) == (
+        "incoming",
+        0,
+        59,
+    )
     control = ask(scorer, user_id=users["1"], **request)
     assert control.model_version == "1" and ids(control) != ids(response)
     recommended = ask(scorer, user_id=users["incoming"], explore=0.5)

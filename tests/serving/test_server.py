@@ -192,7 +192,9 @@ def test_records_outlast_kafkas_absence_and_a_stop_and_give_the_served_scores(tr
         running.callback(worker.stop, 0)
         wait_for(lambda: lag(settings) == 0)
     materialize(settings, feast=False)
-    served = {(answer.impression_id, one.item_id): one.score for answer in answers.values() for one in answer.items}
+    served = {
+        (answer.impression_id, one.item_id): one.score for answer in answers.values() for one in answer.items
+    }
     assert len(served) == 90 and served == pytest.approx(backtest_scores(settings, since, tmp_path), abs=1e-5)
 
 
