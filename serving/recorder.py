@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections import deque
+from typing import Any
 
 import msgspec
 from kafka import KafkaProducer
@@ -75,7 +76,8 @@ class Recorder:
         self._producer = producer = self._producer or open_producer(
             self._settings, allow_auto_create_topics=False
         )
-        sent, size = [], 0
+        sent: list[Any] = []
+        size = 0
         while len(sent) < len(self._waiting) and size < BATCH_BYTES:
             key, value = self._waiting[len(sent)]
             sent.append(producer.send(self._topic, value, key))

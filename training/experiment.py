@@ -73,7 +73,7 @@ def compare(experiment: Experiment, slates: Iterable[tuple[str, Slate]], setting
     wanted, end = weights(settings.objective), experiment.stopped or math.inf
     lists = recommendations = newest = 0
     for user_id, pairs in groupby(slates, itemgetter(0)):
-        totals: dict[str, _Totals] = defaultdict(lambda: defaultdict(float, {USERS: 1}))
+        totals: dict[str, _Totals] = defaultdict(lambda: defaultdict(float, {USERS: 1.0}))
         for _, slate in pairs:
             if not (slate.items and experiment.started <= slate.timestamp < end):
                 continue
