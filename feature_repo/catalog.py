@@ -7,7 +7,7 @@ import polars as pl
 
 from feature_repo import sql
 from feature_repo.folder import Change
-from feature_repo.log import decode
+from feature_repo.rows import decode
 from feature_repo.sources import VERSIONS, Sources, as_timestamp, read_table
 from slatewise.records import item_versions
 from slatewise.slate import canonical

@@ -1,6 +1,6 @@
 """Takes fresh parts into the log proper, without repeats, and takes expired and forgotten events out.
 
-The log proper has a folder for each day's impressions and clicks, and one each for item and user records.
+The log proper has a folder for each day's events, and one each for logins, item records and user records.
 """
 
 from pathlib import Path
@@ -8,8 +8,9 @@ from pathlib import Path
 import polars as pl
 
 from feature_repo import sql
+from feature_repo.attribution import load_periods
 from feature_repo.folder import Change, Folder, parts
-from feature_repo.log import COLUMNS, IS_ACTIVITY
+from feature_repo.rows import COLUMNS, IS_DATED
 from feature_repo.tiers import holding, take_parts
 from feature_repo.tombstones import Tombstones
 from slatewise import clock
@@ -17,8 +18,12 @@ from slatewise.settings import Settings
 
 KEPT, LEAVING, INCOMING = range(3)
 _NAMES = ", ".join(COLUMNS)
-_FOLDER = f"""CASE WHEN {IS_ACTIVITY} THEN (DATE '1970-01-01' + (timestamp // {clock.DAY})::INT)::VARCHAR
-    ELSE kind || 's' END"""
+_FOLDER = f"""CASE WHEN {IS_DATED} THEN (DATE '1970-01-01' + (timestamp // {clock.DAY})::INT)::VARCHAR
+    WHEN kind = 'identify' THEN 'logins' ELSE kind || 's' END"""
+# An action, answer or login can only repeat one of its own instant, so the id's others need not be read.
+_INSTANT = "if(kind IN ('action', 'answer', 'identify'), timestamp, -1)"
+_KEY = f"id AS key_id, impression_id AS key_list, {_INSTANT} AS key_instant"
+_SAME_KEY = f"lists ON id = key_id AND impression_id = key_list AND {_INSTANT} = key_instant"
 
 
 class Compaction:
@@ -29,7 +34,7 @@ class Compaction:
         self._log = Folder(settings).log
         everything = parts(self._log, "*/*.parquet")
         self._fresh = [part for part in everything if anew or part.parent.name == "fresh"]
-        self._compacted = [part for part in everything if not anew and part.parent.name != "fresh"]
+        self.compacted = [part for part in everything if not anew and part.parent.name != "fresh"]
         # Listed first: a part that comes later is checked against the tombstones of a later run.
         tombstones = Tombstones(settings)
         self._stones, self.forgotten_until = tombstones.stones, tombstones.last_laid()
@@ -37,7 +42,7 @@ class Compaction:
         today = clock.now() // clock.DAY
         self._horizon = max(today - (settings.retention_days or today), 0) * clock.DAY
         first_day = clock.to_iso(self._horizon)[:10]
-        self._expired = [part for part in self._compacted if part.parent.name < first_day]
+        self._expired = [part for part in self.compacted if part.parent.name < first_day]
 
     def __bool__(self) -> bool:
         return bool(self._fresh or self._expired or self._forgetting)
@@ -46,25 +51,26 @@ class Compaction:
         """Make the table `touched`: every row of each list, item or user record that gains or loses one.
 
         Its `fate` is KEPT, LEAVING or INCOMING. `dropped` has the users of fresh rows that are not taken in.
+        `periods_before` and `periods_after` tell who has each device.
         """
         stones = [(key, stone.until) for key, stone in self._stones.items()]
         db.register("stones", pl.DataFrame(stones, {"key": pl.String, "until": pl.Int64}, orient="row"))
-        doomed = f"{IS_ACTIVITY} AND timestamp < {self._horizon}"
+        doomed = f"{IS_DATED} AND timestamp < {self._horizon}"
         if stones:
             until = "(SELECT until FROM stones WHERE key = sha256(id))"
             doomed += f" OR kind != 'item' AND timestamp <= coalesce({until}, -1)"
-        fresh, compacted = sql.scan(self._fresh, COLUMNS), sql.scan(self._compacted, COLUMNS)
+        fresh, compacted = sql.scan(self._fresh, COLUMNS), sql.scan(self.compacted, COLUMNS)
         suspects = compacted if self._forgetting else sql.scan(self._expired, COLUMNS)
         db.execute(f"""
             CREATE TABLE dropped AS SELECT DISTINCT id FROM {fresh} WHERE {doomed};
-            CREATE TABLE lists AS SELECT DISTINCT id, impression_id FROM {fresh};
-            INSERT INTO lists SELECT DISTINCT id, impression_id FROM {suspects} WHERE {doomed}
+            CREATE TABLE lists AS SELECT DISTINCT {_KEY} FROM {fresh};
+            INSERT INTO lists SELECT DISTINCT {_KEY} FROM {suspects} WHERE {doomed}
         """)
-        relevant = sorted(holding(db, self._compacted, COLUMNS, "lists USING (id, impression_id)"))
+        relevant = sorted(holding(db, self.compacted, COLUMNS, _SAME_KEY))
         kept = f"""
             CREATE TABLE touched AS
                 SELECT {_NAMES}, filename, CASE WHEN {doomed} THEN {LEAVING} ELSE {KEPT} END AS fate
-                FROM {sql.scan(relevant, COLUMNS)} SEMI JOIN lists USING (id, impression_id)"""
+                FROM {sql.scan(relevant, COLUMNS)} SEMI JOIN {_SAME_KEY}"""
         incoming = f"""
             INSERT INTO touched
                 SELECT {_NAMES}, {_FOLDER} AS folder, {INCOMING}
@@ -76,6 +82,11 @@ class Compaction:
             )"""
         for statement in kept, incoming, repeats:
             sql.run(db, statement)
+        logged = sql.scan([part for part in self.compacted if part.parent.name == "logins"], COLUMNS)
+        after = f"""(
+            SELECT {_NAMES} FROM {logged} ANTI JOIN (FROM touched WHERE fate = {LEAVING}) USING (digest)
+            UNION ALL SELECT {_NAMES} FROM touched WHERE fate = {INCOMING})"""
+        self.linked = load_periods(db, "periods_before", logged) | load_periods(db, "periods_after", after)
 
     def stage(self, db: sql.Database, change: Change) -> None:
         """For an incoming row, `filename` is the name of the folder that it goes to."""

@@ -39,6 +39,8 @@ def define(home: Path, other_paths: dict[str, Path] | None = None) -> dict[str, 
         "display_contexts": ([user], {"clicks": Json}),
         "interest_vectors": ([user], {"vectors": Bytes, "model_version": String}),
         "user_attributes": ([user], {"attributes": Json, "stamps": Json}),
+        "recent_actions": ([user], {"actions": Json}),
+        "user_logins": ([user], {"logins": Json, "is_account": Bool}),
         # Materialized.
         "item_attributes": ([item], {"available": Bool, "fields": Json}),
         "item_click_rates": ([item], counts),

@@ -9,8 +9,11 @@ import msgspec
 from tqdm import tqdm
 
 from feature_repo import sql
-from feature_repo.compaction import INCOMING, KEPT, LEAVING
-from feature_repo.log import IS_ACTIVITY, decode
+from feature_repo.attribution import FOREVER, load_joins, owned
+from feature_repo.compaction import INCOMING, KEPT, LEAVING, Compaction
+from feature_repo.histories import decode_in
+from feature_repo.neighbours import load_neighbours, with_owners
+from feature_repo.rows import COLUMNS, IS_ACTIVITY
 from slatewise.slate import ClickContext, Slate, merge
 
 _encode = msgspec.json.Encoder().encode
@@ -20,8 +23,34 @@ _CLICK = """STRUCT("timestamp" BIGINT, impression_id VARCHAR, item_id VARCHAR, "
 _CONTEXTS = f"{{user_id: 'VARCHAR', sign: 'INT', rank: 'INT', click: '{_CLICK}'}}"
 
 
+def load_list_rows(db: sql.Database, compaction: Compaction, window: int) -> None:
+    """Make the view `list_rows`: the messages and clicks of each list that may change, with their `fate`.
+
+    A row that a login or a late list moves is LEAVING one list and INCOMING in another.
+    """
+    actions = f"FROM {sql.scan(compaction.compacted, COLUMNS)} WHERE kind = 'action' LIMIT 1"
+    if compaction.compacted and (compaction.linked or sql.column(db, actions)):
+        load_neighbours(db, compaction.compacted, window)
+    for side, absent in ("before", INCOMING), ("after", LEAVING):
+        rows = owned(f"(FROM touched WHERE fate != {absent})", f"periods_{side}")
+        load_joins(db, f"joins_{side}", rows, window)
+    named = with_owners(f"(FROM touched WHERE {IS_ACTIVITY})")
+    columns = "impression_id AS list_id, timestamp, event"
+    joined = f"SELECT owner, list_id, timestamp, event FROM joins_{{}} WHERE until = {FOREVER}".format
+    db.execute(f"""
+        CREATE VIEW list_rows AS
+        SELECT if(fate = {INCOMING}, after, before) AS owner, {columns},
+            if(fate = {KEPT} AND before != after, {LEAVING}, fate) AS fate FROM {named}
+        UNION ALL SELECT after, {columns}, {INCOMING} FROM {named}
+        WHERE fate = {KEPT} AND before != after
+        UNION ALL SELECT * EXCLUDE fate, if(count(*) = 2, {KEPT}, min(fate)) FROM (
+            SELECT *, {LEAVING} AS fate FROM ({joined("before")})
+            UNION ALL SELECT *, {INCOMING} FROM ({joined("after")})
+        ) GROUP BY owner, list_id, timestamp, event""")
+
+
 def load_differences(db: sql.Database, scratch: Path, window: int) -> None:
-    """From `touched`, make the views `count_changes` and `context_changes`; a sign of -1 takes a row back."""
+    """From `list_rows`, make the views `count_changes` and `context_changes`. A sign of -1 takes back."""
     with (scratch / "counts").open("wb") as counts, (scratch / "contexts").open("wb") as contexts:
         for user_id, before, after in tqdm(_lists(db), "materializing", unit=" lists", delay=2, disable=None):
             if before == after:
@@ -69,11 +98,13 @@ class _Context(msgspec.Struct, gc=False):
 
 
 def _lists(db: sql.Database) -> Iterator[tuple[str, Slate | None, Slate | None]]:
-    query = f"SELECT id, impression_id, fate, event FROM touched WHERE {IS_ACTIVITY} ORDER BY 1, 2, 3"
-    for (user_id, _), rows in groupby(sql.rows(db, query), itemgetter(0, 1)):
+    query = "SELECT owner, list_id, fate, event FROM list_rows ORDER BY 1, 2, 3"
+    for (user_id, list_id), group in groupby(sql.rows(db, query), itemgetter(0, 1)):
+        if (rows := list(group))[-1][2] == KEPT:
+            continue
         merged: dict[int, Slate] = {}
         for fate, same in groupby(rows, itemgetter(2)):
-            merged[fate] = merge(merged.get(KEPT), map(decode, map(itemgetter(3), same)))
+            merged[fate] = merge(merged.get(KEPT), [decode_in(list_id, row[3]) for row in same])
         kept = merged.get(KEPT)
         yield user_id, merged.get(LEAVING, kept), merged.get(INCOMING, kept)
 

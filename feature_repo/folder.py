@@ -14,7 +14,7 @@ from slatewise.disk import flush, locked, write_whole
 from slatewise.errors import check_format
 from slatewise.settings import Settings
 
-FORMAT = 1
+FORMAT = 2  # 1 had no actions, logins or answers
 _REMOVALS = "removals.json"
 
 
@@ -36,7 +36,7 @@ class Folder:
 
     def create(self) -> None:
         self.fresh.mkdir(parents=True, exist_ok=True)
-        if not self.exists():
+        if not self.exists() or int(self._format.read_text()) < FORMAT:
             self._readers.touch()
             flush(self.log)
             write_whole(self._format, b"%d\n" % FORMAT)

@@ -13,13 +13,15 @@ import polars as pl
 from tqdm import tqdm
 
 from feature_repo import sql
+from feature_repo.attribution import logins
 from feature_repo.catalog import ATTRIBUTE_RATES
 from feature_repo.contexts import holders
 from feature_repo.folder import Change, Folder, parts
 from feature_repo.ingest import Ingest
-from feature_repo.log import COLUMNS, Log
+from feature_repo.log import Log
 from feature_repo.online import open_online
 from feature_repo.repository import MATERIALIZED, is_current
+from feature_repo.rows import COLUMNS
 from feature_repo.sources import TOTALS, Sources, as_timestamp, read_table
 from slatewise import clock
 from slatewise.registry import Registry
@@ -41,7 +43,10 @@ class FollowUp:
         if unsettled or edited or everything:
             online.fence()
         if everything:
-            logged = Log(self._settings).query("SELECT DISTINCT id FROM log WHERE kind != 'item' ORDER BY id")
+            accounts = f"SELECT account FROM {logins('log')} WHERE account != ''"
+            logged = Log(self._settings).query(
+                f"SELECT id FROM log WHERE kind != 'item' UNION {accounts} ORDER BY 1"
+            )
             online.enqueue(chain(online.users(), _first(logged)))
         if unsettled:
             with sql.database() as db:
@@ -51,10 +56,11 @@ class FollowUp:
         if edited:
             encoded = self._encode_holders(edited)
         _delete(unsettled + edited)
-        # Bounded, since a running stream keeps adding to the queue, and works on it too.
+        # Bounded, since a running stream keeps adding to the queue, and works on it too. Rebuilding a
+        # device may queue its account.
         queued = online.unsettled_count()
         with tqdm(desc="rebuilding", total=queued, unit=" users", delay=2, disable=None) as progress:
-            while rebuilt < queued and (count := self._ingest.settle()):
+            while rebuilt < 2 * queued and (count := self._ingest.settle()):
                 rebuilt += count
                 progress.update(count)
         return {"users_rebuilt": rebuilt, "users_reencoded": encoded}
@@ -86,7 +92,10 @@ class FollowUp:
                 GROUP BY item_id""")
             # Parts that came during this run are in no source yet, and may have been encoded too early.
             latest = f"SELECT id FROM {sql.scan(parts(self._folder.fresh), COLUMNS)} WHERE kind != 'item'"
-            users = sql.rows(db, f"({holders(self._sources.contexts_folder)}) UNION {latest}")
+            known = logins(sql.scan(parts(self._folder.log / "logins") + parts(self._folder.fresh), COLUMNS))
+            senders = f"WITH senders AS (({holders(self._sources.contexts_folder)}) UNION {latest})"
+            accounts = f"SELECT account FROM {known} WHERE device IN (FROM senders)"
+            users = sql.rows(db, f"{senders} FROM senders UNION {accounts}")
             return self._ingest.encode(_first(users), keep=False)
 
     def _owe_everything(self) -> None:

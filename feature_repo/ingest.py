@@ -5,9 +5,14 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import chain, filterfalse, groupby
+from itertools import filterfalse, groupby
+from operator import attrgetter
+from typing import TypeVar
 
+from feature_repo.attribution import FOREVER
 from feature_repo.folder import Folder
+from feature_repo.histories import Entry
+from feature_repo.links import link, relink
 from feature_repo.live import LiveModels
 from feature_repo.log import Log
 from feature_repo.online import Snapshot, UserRow, open_online
@@ -15,11 +20,13 @@ from feature_repo.online.store import BATCH, batches
 from feature_repo.tombstones import Tombstones
 from feature_repo.vectors import encode_rows
 from slatewise.errors import SlatewiseError
-from slatewise.events import Click, Event, Impression, UserEvent, UserRecord
+from slatewise.events import Action, Answer, Event, Identify, ItemRecord, UserEvent
+from slatewise.logins import affected, in_force
 from slatewise.settings import Settings
 from slatewise.slate import ClickContext, merge
 from slatewise.state import UserState
 
+E = TypeVar("E", bound=UserEvent)
 logger = logging.getLogger(__name__)
 
 
@@ -44,14 +51,21 @@ class Ingest:
             return []
         part = self._log.append(events)
         by_user: dict[str, list[UserEvent]] = defaultdict(list)
+        by_device: dict[str, list[Identify]] = defaultdict(list)
         for event in events:
-            if isinstance(event, Impression | Click | UserRecord):
+            if isinstance(event, Identify):
+                by_device[event.anonymous_id].append(event)
+            elif not isinstance(event, ItemRecord | Answer):
                 by_user[event.user_id].append(event)
-        joined = [click for users in batches(by_user) for click in self._fold(users, by_user)]
+        for devices in batches(by_device):
+            self._link([login for device in devices for login in by_device[device]])
+        joined: dict[str, list[ClickContext]] = defaultdict(list)
+        for users in batches(by_user):
+            self._fold(users, by_user, joined)
         if not part.exists():
             # A materialization overtook this batch, so the rebuilds that it asked for may have come first.
-            self.online.enqueue(by_user)
-        return joined
+            self.online.enqueue([*joined, *by_device])
+        return [click for clicks in joined.values() for click in clicks]
 
     def settle(self) -> int:
         """Rebuild some queued users from the log. Returns how many; 0 means that no more can be for now."""
@@ -66,8 +80,19 @@ class Ingest:
         self._last_settled = users[-1]
         snapshot = self._snapshot(users)
         rows = {user: UserRow() for user in users}
-        for user, events in self._log.by_user(users=users):
-            rows[user].state = self._replay(events)
+        for user, entries in self._log.histories(self._window, people=users):
+            rows[user].state = self._replay(entries)
+        relink(rows, self._remembered(self._log.logins(users)))
+        # The log may have a login that the stream has yet to apply, and will then take for a repeat.
+        moved = [
+            user
+            for user in users
+            if rows[user].logins != snapshot.logins(user) and any(snapshot.stored[user].cells)
+        ]
+        accounts = {
+            account for user in moved for account in affected(snapshot.logins(user), rows[user].logins)
+        }
+        self.online.enqueue(accounts - rows.keys())
         refused = self._store(snapshot, rows, {}, dict.fromkeys(users, False))
         if refused and self.online.snapshot().fence == snapshot.fence:
             # A bot's row changes faster than its log can be read: it gets a tenth of the time at most.
@@ -107,35 +132,78 @@ class Ingest:
                 count += len(rows) - len(users)
         return count
 
-    def _fold(self, users: list[str], events: dict[str, list[UserEvent]]) -> list[ClickContext]:
-        joined: dict[str, list[ClickContext]] = {}
-        while users:
-            snapshot = self._snapshot(users)
-            rows, before, queued = {}, {}, {}
-            for user in users:
-                if not (new := list(self._remembered(events[user]))):
-                    continue
-                row = rows[user] = snapshot.row(user)
-                before[user] = row.state.clicks.copy()
-                if not row.state.fold(new, self._window):
-                    queued[user] = True
-                joined[user] = _newly_joined(before[user], row.state.clicks)
-            users = self._store(snapshot, rows, before, queued)
-        return list(chain.from_iterable(joined.values()))
+    def _link(self, logins: list[Identify]) -> None:
+        while logins:
+            snapshot = self._with_accounts(
+                [name for login in logins for name in (login.anonymous_id, login.user_id)]
+            )
+            rows = {user: snapshot.row(user) for user in snapshot.stored}
+            before = {user: row.state.clicks.copy() for user, row in rows.items()}
+            changed, dirty = link(rows, self._remembered(logins), self._window)
+            queued = dict.fromkeys(dirty, True)
+            # Accounts first: until its own row is written, a device still has all that they are to get.
+            accounts = {user: rows[user] for user in changed | dirty if rows[user].is_account}
+            refused = set(self._store(snapshot, accounts, before, queued))
+            devices = {user: rows[user] for user in changed - accounts.keys()}
+            if refused:
+                refused |= {
+                    user for user, row in devices.items() if any(name in refused for _, name in row.logins)
+                }
+            ready = {user: row for user, row in devices.items() if user not in refused}
+            refused.update(self._store(snapshot, ready, before, queued))
+            # A worker that read a device in between may have given its events to the wrong account.
+            self.online.enqueue(
+                {name for user in ready for name in dirty & {name for _, name in snapshot.logins(user)}}
+            )
+            logins = [
+                login for login in logins if not refused.isdisjoint((login.anonymous_id, login.user_id))
+            ]
 
-    def _replay(self, logged: Iterable[UserEvent]) -> UserState:
+    def _fold(
+        self, users: list[str], events: dict[str, list[UserEvent]], joined: dict[str, list[ClickContext]]
+    ) -> None:
+        """Adds to `joined` each row that was written, with its newly joined clicks."""
+        while users:
+            snapshot = self._with_accounts(users)
+            owned: dict[str, list[UserEvent]] = defaultdict(list)
+            for user in users:
+                logins = snapshot.logins(user)
+                for event in self._remembered(events[user]):
+                    owned[(logins and in_force(logins, event.timestamp)) or user].append(event)
+            rows, before, queued = {}, {}, {}
+            for owner, new in owned.items():
+                row = rows[owner] = snapshot.row(owner)
+                before[owner] = row.state.clicks.copy()
+                if not row.state.fold(new, self._window):
+                    queued[owner] = True
+            refused = self._store(snapshot, rows, before, queued)
+            for owner in rows.keys() - refused:
+                joined[owner] += _newly_joined(before[owner], rows[owner].state.clicks)
+            users = list({event.user_id for owner in refused for event in owned[owner]})
+
+    def _replay(self, entries: Iterable[Entry]) -> UserState:
         state = UserState()
-        for key, events in groupby(
-            self._remembered(logged), lambda event: getattr(event, "impression_id", "")
-        ):
-            if key:
-                state.put(merge(None, events), self._window)  # type: ignore[arg-type]
-            else:
-                state.fold(events, self._window)
+        for list_id, group in groupby(entries, attrgetter("list_id")):
+            events = self._remembered(entry.event for entry in group if entry.until == FOREVER)
+            if not list_id:
+                for event in events:
+                    state.act(event) if isinstance(event, Action) else state.record(event)
+            elif (slate := merge(None, events)).impression_id:
+                state.put(slate, self._window)
         return state
 
-    def _remembered(self, events: Iterable[UserEvent]) -> Iterable[UserEvent]:
+    def _remembered(self, events: Iterable[E]) -> Iterable[E]:
         return filterfalse(self._tombstones.covers, events) if self._tombstones.stones else events
+
+    def _with_accounts(self, users: list[str]) -> Snapshot:
+        """The rows of the users, and of all who logged in on those that are devices, at one instant."""
+        wanted = set(users) - {""}
+        while True:
+            snapshot = self._snapshot(list(wanted))
+            accounts = {account for user in wanted for _, account in snapshot.logins(user) if account}
+            if accounts <= wanted:
+                return snapshot
+            wanted |= accounts
 
     def _snapshot(self, users: list[str]) -> Snapshot:
         """Read rows, and catch up with whatever was published before the fence that they came with."""

@@ -7,14 +7,14 @@ import msgspec
 import polars as pl
 
 from feature_repo import sql
+from feature_repo.attribution import logins
 from feature_repo.catalog import newest, stage_attribute_rates, stage_versions
 from feature_repo.compaction import KEPT, LEAVING, Compaction
 from feature_repo.contexts import stage_contexts
-from feature_repo.counts import stage_counts
-from feature_repo.differences import load_differences
+from feature_repo.counts import stage_action_counts, stage_counts
+from feature_repo.differences import load_differences, load_list_rows
 from feature_repo.folder import Change, Folder
 from feature_repo.follow_up import FollowUp, owe
-from feature_repo.log import IS_ACTIVITY
 from feature_repo.sources import TOTALS, Manifest, Sources, read_table
 from slatewise import clock
 from slatewise.settings import Settings
@@ -53,18 +53,15 @@ def _stage(
     compaction.load(db)
     compaction.stage(db, change)
     [events] = sql.column(db, f"SELECT count(*) FROM touched WHERE fate != {KEPT}")
-    # Repeats count here too: one that came after a rebuild has unsettled the user again.
-    spread = f"GROUP BY id, impression_id HAVING max(timestamp) - min(timestamp) > {settings.window}"
-    unsettled = f"""SELECT id FROM touched WHERE {IS_ACTIVITY} {spread}
-        UNION SELECT id FROM touched WHERE fate = {LEAVING} UNION FROM dropped"""
-    if manifest.window not in (0, settings.window):
-        unsettled += f" UNION SELECT id FROM touched WHERE {IS_ACTIVITY}"
-    sql.save(db, unsettled, change.add(folder.pending / "users"))
+    load_list_rows(db, compaction, settings.window)
+    new_window = manifest.window not in (0, settings.window)
+    sql.save(db, _dirty(settings.window, new_window), change.add(folder.pending / "users"))
     manifest = msgspec.structs.replace(manifest, forgotten_until=compaction.forgotten_until)
     if events or manifest.window != settings.window:
         old_versions, old_totals = sources.item_versions(), read_table(sources.totals_file, TOTALS, change)
         versions, edited = stage_versions(db, change, sources, old_versions)
         load_differences(db, change.scratch, settings.window)
+        stage_action_counts(db, change, sources)
         db.execute("DROP TABLE touched")
         stage_contexts(db, change, sources.contexts_folder)
         totals, counted = stage_counts(db, change, sources, old_totals)
@@ -87,3 +84,18 @@ def _stage(
         manifest = Manifest(revision, catalog_revision, manifest.forgotten_until, settings.window)
     change.put(sources.manifest_file).write_bytes(msgspec.json.encode(manifest))
     return int(events)
+
+
+def _dirty(window: int, new_window: bool) -> str:
+    """A query for the users whose rows the stream cannot have kept exact."""
+    leaving = f"(FROM touched WHERE fate = {LEAVING})"
+    # Repeats count in a list's spread too: one that came after a rebuild has made the row dirty again.
+    spread = "true" if new_window else f"max(timestamp) - min(timestamp) > {window}"
+    periods = "(FROM periods_before UNION ALL FROM periods_after)"
+    return f"""
+        WITH losing AS (
+            SELECT id FROM {leaving} UNION SELECT account FROM {logins(leaving)} UNION FROM dropped
+        ) FROM (
+            FROM losing UNION SELECT account FROM {periods} WHERE device IN (FROM losing)
+            UNION SELECT owner FROM list_rows GROUP BY owner, list_id HAVING {spread}
+        ) WHERE id != ''"""

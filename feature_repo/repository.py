@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import yaml
 
+from feature_repo.online.store import FORMAT
 from slatewise.disk import write_whole
 from slatewise.registry import database_url
 from slatewise.settings import Settings
@@ -40,7 +41,7 @@ def configuration(settings: Settings, *, secrets: bool) -> dict[str, Any]:
 
 
 def is_current(settings: Settings) -> bool:
-    """False in a new home, in one that was moved, and after a change of stores."""
+    """False in a new home, in one that was moved, and after a change of stores or of their format."""
     file = repository(settings) / "feature_store.yaml"
     return file.exists() and file.read_text() == _text(settings)
 
@@ -52,4 +53,5 @@ def write_repository(settings: Settings) -> None:
 
 def _text(settings: Settings) -> str:
     heading = f"# Written by Slatewise for the home {str(settings.home)!r}; changes are overwritten.\n"
+    heading += f"# The online store has format {FORMAT}.\n"
     return heading + str(yaml.safe_dump(configuration(settings, secrets=False), sort_keys=False))

@@ -18,7 +18,8 @@ VERSIONS = pl.Schema(
 COUNTS = {"item_id": "VARCHAR", "minute": "BIGINT", "shown": "BIGINT", "clicks": "BIGINT"}
 # `first_listed` is the time of the earliest list that held the item.
 TOTALS = pl.Schema({"item_id": pl.String, "shown": pl.Int64, "clicks": pl.Int64, "first_listed": pl.Int64})
-SUMS = "sum(shown)::BIGINT AS shown, sum(clicks)::BIGINT AS clicks"
+ACTION_COUNTS = {"item_id": "VARCHAR", "minute": "BIGINT", "action": "VARCHAR", "count": "BIGINT"}
+ACTION_TOTALS = pl.Schema({"item_id": pl.String, "action": pl.String, "count": pl.Int64})
 
 
 class Manifest(msgspec.Struct, frozen=True):
@@ -37,6 +38,8 @@ class Sources:
         self.totals_file = root / "item_totals.parquet"
         self.attribute_rates_file = root / "attribute_click_rates.parquet"
         self.item_rates_folder = root / "item_click_rates"
+        self.action_totals_file = root / "action_totals.parquet"
+        self.action_counts_folder = root / "action_counts"
         self.contexts_folder = root / "display_context_history"
 
     def manifest(self) -> Manifest:
@@ -55,25 +58,46 @@ class Sources:
 
     def item_counts(self, since: int) -> Iterator[pl.DataFrame]:
         """Each item's sums before the whole minute `since`, as minute 0, then its counts minute by minute."""
-        since -= since % clock.MINUTE
-        with sql.database() as db:
-            with self._folder.reading():
-                db.register("totals", read_table(self.totals_file, TOTALS))
-                later = f"FROM {sql.scan(parts(self.item_rates_folder), COUNTS)} WHERE minute >= {since:d}"
-                before = db.sql(f"""
-                    SELECT item_id, 0::BIGINT AS minute, {SUMS} FROM (
-                        SELECT item_id, shown, clicks FROM totals
-                        UNION ALL SELECT item_id, -shown, -clicks {later}
-                    ) GROUP BY item_id ORDER BY item_id""").pl()
-                ordered = f"SELECT item_id, minute, {SUMS} {later} GROUP BY ALL ORDER BY minute, item_id"
-                frames = map(pl.DataFrame, db.execute(ordered).to_arrow_reader(1_000_000))
-                first = list(islice(frames, 1))  # the sort has now read the files
-            yield before
-            yield from chain(first, frames)
+        return self._counts(
+            since, self.totals_file, TOTALS, self.item_rates_folder, COUNTS, ["shown", "clicks"]
+        )
 
     def action_counts(self, since: int) -> Iterator[pl.DataFrame]:
-        """As `item_counts`, with the columns `item_id`, `minute`, `action` and `count`."""
-        return iter(())
+        """As `item_counts`, with the columns `item_id`, `minute`, `action` and `count`, and no clicks."""
+        totals, folder = self.action_totals_file, self.action_counts_folder
+        return self._counts(since, totals, ACTION_TOTALS, folder, ACTION_COUNTS, ["count"])
+
+    def _counts(
+        self,
+        since: int,
+        totals: Path,
+        schema: pl.Schema,
+        folder: Path,
+        columns: dict[str, str],
+        counts: list[str],
+    ) -> Iterator[pl.DataFrame]:
+        since -= since % clock.MINUTE
+        keys = ", ".join(name for name in columns if name not in (*counts, "minute"))
+        with sql.database() as db:
+            with self._folder.reading():
+                db.register("totals", read_table(totals, schema))
+                later = f"FROM {sql.scan(parts(folder), columns)} WHERE minute >= {since:d}"
+                before = db.sql(f"""
+                    SELECT {keys}, 0::BIGINT AS minute, {sums(counts)} FROM (
+                        SELECT {keys}, {", ".join(counts)} FROM totals
+                        UNION ALL SELECT {keys}, -{", -".join(counts)} {later}
+                    ) GROUP BY {keys} ORDER BY {keys}""").pl()
+                ordered = (
+                    f"SELECT {keys}, minute, {sums(counts)} {later} GROUP BY ALL ORDER BY minute, {keys}"
+                )
+                frames = map(pl.DataFrame, db.execute(ordered).to_arrow_reader(1_000_000))
+                first = list(islice(frames, 1))  # the sort has now read the files
+            for frame in chain([before], first, frames):
+                yield frame.select(*columns)
+
+
+def sums(counts: list[str]) -> str:
+    return ", ".join(f"sum({name})::BIGINT AS {name}" for name in counts)
 
 
 def read_table(path: Path, schema: pl.Schema, change: Change | None = None) -> pl.DataFrame:

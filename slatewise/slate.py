@@ -1,12 +1,12 @@
 """One displayed list with its clicks: how messages merge, clicks join and contexts are cut."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
-from slatewise.events import MAX_ITEMS, Action, Activity, Answer, Click, Fields, Impression
+from slatewise.events import CLICK, MAX_ITEMS, Action, Answer, Click, Fields, Impression, UserEvent
 
 CONTEXT_SIZE = 20
 
@@ -36,12 +36,12 @@ class Slate(Struct, frozen=True, omit_defaults=True, gc=False):
     surface: str = ""
     model_version: str | None = None
     shown_at: list[int] | None = None  # per item, where the list came in messages with different times
-    clicks: dict[str, tuple[int, float]] = {}  # item: (timestamp, revenue), joined or not
+    clicks: dict[str, tuple[int, float]] = {}  # item: (earliest time, greatest revenue), joined or not
     ranks: list[int] | None = None
     ordered: bool = True
     # Only a list that is read from the log has these two. One in a user's state does not.
     answer: Answer | None = None
-    actions: list[Action] = []  # those credited to its items, and each click's revenue as an action `click`
+    actions: list[Action] = []  # those credited to its items, and each click's revenue as `click`; no user_id
 
     @property
     def requested_at(self) -> int:
@@ -64,6 +64,12 @@ class Slate(Struct, frozen=True, omit_defaults=True, gc=False):
             if moment - self.timestamp <= window and item in self.items
         }
 
+    def shows(self, item: str, timestamp: int) -> bool:
+        """Whether the item had been displayed by then."""
+        if item not in self.items:
+            return False
+        return (self.shown_at[self.items.index(item)] if self.shown_at else self.timestamp) <= timestamp
+
     def context(self, item: str, moment: int) -> ClickContext:
         """The click on `item` with its nearest neighbours: in their middle, except at the list's ends."""
         at = self.items.index(item)
@@ -82,24 +88,54 @@ class Slate(Struct, frozen=True, omit_defaults=True, gc=False):
         )
 
 
-def merge(known: Slate | None, events: Iterable[Activity]) -> Slate:
-    """Add events of one impression to what is known of it. Order and repeats make no difference."""
+def merge(known: Slate | None, events: Iterable[UserEvent]) -> Slate:
+    """Add a list's messages and clicks to what is known of it. Order and repeats make no difference."""
     shown = known if known and known.items else None
     clicks = dict(known.clicks) if known else {}
     impression_id = known.impression_id if known else ""
     for event in events:
-        impression_id = event.impression_id
-        if isinstance(event, Click):
-            mark = event.timestamp, event.revenue
+        if type(event) is Click:
+            impression_id, mark = event.impression_id, (event.timestamp, event.revenue)
             if (other := clicks.setdefault(event.item_id, mark)) is not mark:
-                clicks[event.item_id] = min(mark, other, key=_earliest_then_richest)
-        else:
+                clicks[event.item_id] = min(mark[0], other[0]), max(mark[1], other[1])
+        elif type(event) is Impression:
             shown = _union(shown, _slate(event)) if shown else _slate(event)
     if len(clicks) > 1:
         clicks = dict(sorted(clicks.items(), key=lambda click: (click[1][0], click[0]))[:MAX_ITEMS])
     if shown:
         return replace(shown, clicks=clicks) if clicks else shown
-    return Slate(impression_id, min(clicks.values())[0], clicks=clicks)
+    return Slate(impression_id, min(clicks.values(), default=(0,))[0], clicks=clicks)
+
+
+def combine(one: Slate, other: Slate) -> Slate:
+    """What two states know of one impression."""
+    shown = _union(one, other) if one.items and other.items else other if other.items else one
+    clicks = [Click("", one.impression_id, at, item, revenue) for item, (at, revenue) in other.clicks.items()]
+    return merge(replace(shown, clicks=one.clicks), clicks)
+
+
+def complete(slate: Slate, events: Sequence[UserEvent], window: int) -> Slate:
+    """Add to a merged list the actions among its events, and the first answer."""
+    answers, actions = [], set()
+    paid: dict[str, Action] = {}
+    for event in events:
+        if type(event) is Answer:
+            answers.append(event)
+        elif type(event) is Action and event.item_id in slate.items:
+            actions.add(replace(event, user_id=""))  # the same under the visitor's id and the account's
+        elif type(event) is Click and 0 != event.revenue == slate.clicks.get(event.item_id, (0, 0))[1]:
+            action = Action("", CLICK, event.timestamp, event.item_id, slate.impression_id, event.revenue)
+            paid[event.item_id] = min(action, paid.get(event.item_id, action), key=_action_order)
+    if paid:
+        actions.update(paid[item] for item in slate.joined(window) if item in paid)
+    if actions:
+        slate = replace(slate, actions=sorted(actions, key=_action_order))
+    if answers and slate.items:
+        first = (
+            answers[0] if len(answers) == 1 else min(answers, key=lambda one: (one.timestamp, canonical(one)))
+        )
+        slate = _answered(slate, first)
+    return slate
 
 
 def canonical(value: object) -> bytes:
@@ -107,8 +143,25 @@ def canonical(value: object) -> bytes:
     return msgspec.json.encode(value, order="sorted")
 
 
-def _earliest_then_richest(mark: tuple[int, float]) -> tuple[int, float]:
-    return mark[0], -mark[1]
+def _action_order(action: Action) -> tuple[int, tuple[object, ...]]:
+    return action.timestamp, astuple(action)
+
+
+def _answered(slate: Slate, answer: Answer) -> Slate:
+    """Where both give a value, the impression's stands."""
+    item_fields = slate.item_fields
+    if answer.candidate_fields:
+        sent = dict(zip(answer.candidates, answer.candidate_fields, strict=False))
+        shown = slate.item_fields or [{}] * len(slate.items)
+        item_fields = [sent.get(item, {}) | own for item, own in zip(slate.items, shown, strict=True)]
+    return replace(
+        slate,
+        answer=answer,
+        item_fields=item_fields if item_fields and any(item_fields) else None,
+        fields=answer.fields | slate.fields,
+        surface=slate.surface or answer.surface,
+        model_version=slate.model_version or answer.model_version,
+    )
 
 
 def _slate(event: Impression) -> Slate:
@@ -130,8 +183,11 @@ def _union(one: Slate, other: Slate) -> Slate:
     if replace(one, clicks={}) == other:
         return one
     earliest: dict[str, tuple[int, int, bytes, str, Fields]] = {}
+    ranks: dict[str, int] = {}
     for slate in one, other:
         for at, item in enumerate(slate.items):
+            if slate.ranks and (rank := slate.ranks[at]):
+                ranks[item] = min(rank, ranks.get(item, rank))
             fields = slate.item_fields[at] if slate.item_fields else {}
             moment = slate.shown_at[at] if slate.shown_at else slate.timestamp
             shown = moment, slate.positions[at], canonical(fields), item, fields
@@ -146,4 +202,6 @@ def _union(one: Slate, other: Slate) -> Slate:
         positions=positions,
         item_fields=item_fields if any(item_fields) else None,
         shown_at=moments if max(moments) > first.timestamp else None,
+        ranks=[ranks.get(item, 0) for item in items] if ranks.keys() & items else None,
+        ordered=one.ordered and other.ordered,
     )

@@ -1,22 +1,30 @@
 """What is remembered of a user. Every user feature, in training too, is a function of this alone."""
 
-from bisect import insort
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterable
 from operator import attrgetter
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from slatewise import records
-from slatewise.events import Activity, UserEvent, UserRecord
-from slatewise.slate import ClickContext, Slate, merge
+from slatewise.events import CLICK, Action, Activity, Click, Impression, UserEvent, UserRecord
+from slatewise.slate import ClickContext, Slate, combine, merge
 
 MAX_LISTS = 30
 MAX_CLICKS = 50
 MAX_WAITING = 50
 MAX_FIELDS = 200
+MAX_ACTIONS = 200
 
+_time = attrgetter("timestamp")
 _list_order = attrgetter("timestamp", "impression_id")
 _click_order = attrgetter("timestamp", "impression_id", "item_id")
+_action_order = attrgetter("timestamp", "item_id", "revenue", "event_id", "impression_id")
+_unnamed_order = attrgetter(
+    "timestamp", "item_id", "revenue", "event_id"
+)  # the list that it joined may change
+_display = attrgetter("timestamp", "items", "shown_at")
 
 
 class PastAction(Struct, frozen=True, array_like=True, omit_defaults=True, order=True, gc=False):
@@ -30,7 +38,7 @@ class PastAction(Struct, frozen=True, array_like=True, omit_defaults=True, order
 
 
 class UserState(Struct, omit_defaults=True, gc=False):
-    """The newest lists, click contexts, clicks without a list and attributes; oldest first."""
+    """The newest lists, click contexts, clicks that wait for a list, attributes and actions; oldest first."""
 
     lists: list[Slate] = []
     clicks: list[ClickContext] = []
@@ -46,18 +54,55 @@ class UserState(Struct, omit_defaults=True, gc=False):
         lie more than `window` apart, which only a reader of the log can see.
         """
         by_list: dict[str, list[Activity]] = {}
+        unnamed = []
         for event in events:
-            if isinstance(event, UserRecord):
-                self.record(event)
-            else:
+            if isinstance(event, Impression | Click):
                 by_list.setdefault(event.impression_id, []).append(event)
-        known = {slate.impression_id: slate for slate in (*self.lists, *self.waiting)}
-        merged = [merge(known.get(key), activity) for key, activity in by_list.items()]
-        settled = not any(self._doubtful(known.get(slate.impression_id), slate, window) for slate in merged)
-        for slate in merged:
-            if slate != known.get(slate.impression_id):
+            elif isinstance(event, UserRecord):
+                self.record(event)
+            elif isinstance(event, Action) and event.action == CLICK:
+                unnamed.append(_past(event))
+            elif isinstance(event, Action):
+                self.act(event)
+        known = self._known()
+        merged = {key: merge(known.get(key), activity) for key, activity in by_list.items()}
+        exact = True
+        if unnamed or self.actions:
+            displayed = [
+                slate.timestamp
+                for key, slate in merged.items()
+                if slate.items and (key not in known or _display(slate) != _display(known[key]))
+            ]
+            exact = self._join(unnamed, min(displayed, default=None), known, merged, window)
+        exact &= not any(self._dirty(known.get(key), slate, window) for key, slate in merged.items())
+        for key, slate in merged.items():
+            if slate != known.get(key):
                 self.put(slate, window)
-        return settled
+        return exact
+
+    def absorb(self, visitor: "UserState", window: int) -> None:
+        """Take in another state, as at a login. Clicks that named no list stay where they are."""
+        known = self._known()
+        clicks = {(click.impression_id, click.item_id): click for click in (*visitor.clicks, *self.clicks)}
+        self.clicks = sorted(clicks.values(), key=_click_order)[-MAX_CLICKS:]
+        for key, slate in visitor._known().items():
+            self.put(combine(known[key], slate) if key in known else slate, window)
+        for name, actions in visitor.actions.items():
+            for action in actions:
+                self._keep(name, action)
+        for name, (timestamp, sequence, value) in visitor.stamps.items():
+            self.record(UserRecord("", timestamp=timestamp, sequence=sequence, fields={name: value}))
+
+    def rejoin(self, window: int) -> None:
+        """Offer the lists again to the clicks that joined none."""
+        merged: dict[str, Slate] = {}
+        self._join([], 0, self._known(), merged, window)
+        for slate in merged.values():
+            self.put(slate, window)
+
+    def act(self, action: Action) -> None:
+        """Remember an action. A click that named no list comes with the one that it joined, if any."""
+        self._keep(action.action, _past(action))
 
     def put(self, slate: Slate, window: int) -> None:
         """Replace what is known of one impression. Putting each complete one once gives the exact state."""
@@ -68,10 +113,11 @@ class UserState(Struct, omit_defaults=True, gc=False):
             insort(self.waiting, slate, key=_list_order)
             del self.waiting[:-MAX_WAITING]
             return
-        self.lists = [other for other in self.lists if other.impression_id != key]
+        others = [other for other in self.lists if other.impression_id != key]
+        replaced, self.lists = len(others) < len(self.lists), others
         insort(self.lists, slate, key=_list_order)
         del self.lists[:-MAX_LISTS]
-        if slate.clicks:
+        if slate.clicks or replaced:
             self.clicks = [click for click in self.clicks if click.impression_id != key]
             newest = sorted((moment, item) for item, moment in slate.joined(window).items())[-MAX_CLICKS:]
             for moment, item in newest:
@@ -84,7 +130,74 @@ class UserState(Struct, omit_defaults=True, gc=False):
             newest = sorted(self.stamps.items(), key=lambda field: (field[1][:2], field[0]))
             self.stamps = dict(newest[-MAX_FIELDS:])
 
-    def _doubtful(self, before: Slate | None, after: Slate, window: int) -> bool:
+    def _known(self) -> dict[str, Slate]:
+        return {slate.impression_id: slate for slate in (*self.lists, *self.waiting)}
+
+    def _keep(self, name: str, action: PastAction) -> None:
+        """The name with the most actions gives up its oldest, so that no flood of one pushes out another."""
+        order = _unnamed_order if name == CLICK else _action_order
+        own = self.actions.setdefault(name, [])
+        if not own or own[-1].timestamp < action.timestamp:
+            own.append(action)
+        elif (at := bisect_left(own, order(action), key=order)) < len(own) and order(own[at]) == order(
+            action
+        ):
+            if own[at] != action:
+                own[at] = action
+        else:
+            own.insert(at, action)
+        if sum(map(len, self.actions.values())) > MAX_ACTIONS:
+            *_, longest = min((-len(own), _unnamed_order(own[0]), name) for name, own in self.actions.items())
+            del self.actions[longest][0]
+            if not self.actions[longest]:
+                del self.actions[longest]
+
+    def _join(
+        self,
+        new: list[PastAction],
+        since: int | None,
+        known: dict[str, Slate],
+        merged: dict[str, Slate],
+        window: int,
+    ) -> bool:
+        """Join new clicks that name no list, and the kept ones from `since` on, into `merged`.
+
+        Returns False if that needs a list or a click that was let go, or takes a click from another list.
+        """
+        kept = self.actions.get(CLICK, [])
+        exact = since is None or since > self._last_click_let_go()
+        clicks = [] if since is None else kept[bisect_left(kept, since, key=_time) :]
+        if new:
+            repeats = set(map(_unnamed_order, kept))
+            clicks += [click for click in new if _unnamed_order(click) not in repeats]
+        if not clicks:
+            return exact
+        lists = sorted((slate for slate in (known | merged).values() if slate.items), key=_list_order)
+        oldest = _list_order(self.lists[0]) if len(self.lists) == MAX_LISTS else (-1, "")
+        for click in clicks:
+            start = bisect_left(lists, click.timestamp - window, key=_time)
+            recent = reversed(lists[start : bisect_right(lists, click.timestamp, key=_time)])
+            slate = next((slate for slate in recent if slate.shows(click.item_id, click.timestamp)), None)
+            key = slate.impression_id if slate else ""
+            if (_list_order(slate) if slate else (max(click.timestamp - window, 0), "")) < oldest:
+                exact = False
+            if click.impression_id:
+                exact &= click.impression_id == key
+                continue
+            if slate:
+                joined = Click("", key, click.timestamp, click.item_id, click.revenue)
+                merged[key] = merge(merged.get(key, slate), [joined])
+            self._keep(CLICK, replace(click, impression_id=key) if key else click)
+        return exact
+
+    def _last_click_let_go(self) -> int:
+        """No click that named no list and is newer than this has been dropped from the actions."""
+        lengths, kept = list(map(len, self.actions.values())), self.actions.get(CLICK, [])
+        if sum(lengths) < MAX_ACTIONS or len(kept) < max(lengths) - 1:
+            return -1
+        return kept[0].timestamp if kept else min(own[0].timestamp for own in self.actions.values())
+
+    def _dirty(self, before: Slate | None, after: Slate, window: int) -> bool:
         if before and before.items:
             # Only a list or click that moves back in time can fall behind one that was let go.
             full = len(self.lists) == MAX_LISTS or len(self.clicks) == MAX_CLICKS
@@ -97,3 +210,7 @@ class UserState(Struct, omit_defaults=True, gc=False):
         return len(self.waiting) == MAX_WAITING and (
             before is not None or after.timestamp <= self.waiting[0].timestamp + window
         )
+
+
+def _past(action: Action) -> PastAction:
+    return PastAction(action.timestamp, action.item_id, action.impression_id, action.revenue, action.event_id)

@@ -9,8 +9,9 @@ import msgspec
 
 from slatewise import records
 from slatewise.errors import SlatewiseError
+from slatewise.logins import Login
 from slatewise.slate import ClickContext, Slate
-from slatewise.state import UserState
+from slatewise.state import PastAction, UserState
 
 if TYPE_CHECKING:
     import numpy as np
@@ -28,7 +29,11 @@ FEATURES = (
     ("interest_vectors", "model_version"),
     ("user_attributes", "attributes"),
     ("user_attributes", "stamps"),
+    ("recent_actions", "actions"),
+    ("user_logins", "logins"),
+    ("user_logins", "is_account"),
 )
+_TRUE = b"\x38\x01"  # the `Value` of a boolean
 VIEWS = tuple(dict.fromkeys(view for view, _ in FEATURES))
 KEY_PREFIX = struct.pack("<III7sI", 1, 2, 7, b"user_id", 2)  # one join key, its name, the type of its value
 
@@ -39,6 +44,8 @@ _encode = msgspec.json.Encoder().encode
 _slates = msgspec.json.Decoder(list[Slate]).decode
 _clicks = msgspec.json.Decoder(list[ClickContext]).decode
 _stamps = msgspec.json.Decoder(dict[str, records.Stamp]).decode
+_actions = msgspec.json.Decoder(dict[str, list[PastAction]]).decode
+_logins = msgspec.json.Decoder(list[Login]).decode
 
 
 class StoreUnavailable(SlatewiseError):
@@ -50,6 +57,13 @@ class UserRow:
     state: UserState = field(default_factory=UserState)
     vectors: "NDArray[np.float32] | None" = None  # one for each of `state.clicks`
     model_version: str | None = None
+    logins: list[Login] = field(default_factory=list)  # of a device, oldest first
+    is_account: bool = False
+
+    @property
+    def account(self) -> str:
+        """Who is logged in on this device, if anyone."""
+        return self.logins[-1][1] if self.logins else ""
 
 
 class Stored(NamedTuple):
@@ -106,23 +120,33 @@ def to_cells(row: UserRow) -> Cells:
         _wrap(_STRING, row.model_version.encode()) if row.model_version else None,
         _wrap(_JSON, _encode(records.attributes(state.stamps))) if state.stamps else None,
         _wrap(_JSON, _encode(state.stamps)) if state.stamps else None,
+        _wrap(_JSON, _encode(dict(sorted(state.actions.items())))) if state.actions else None,
+        _wrap(_JSON, _encode(row.logins)) if row.logins else None,
+        _TRUE if row.is_account else None,
     )
 
 
 def from_cells(cells: Cells) -> UserRow:
-    lists, waiting, clicks, vectors, version, _, stamps = cells
+    lists, waiting, clicks, vectors, version, _, stamps, actions, _, is_account = cells
     state = UserState(
         _slates(_unwrap(_JSON, lists)) if lists else [],
         _clicks(_unwrap(_JSON, clicks)) if clicks else [],
         _slates(_unwrap(_JSON, waiting)) if waiting else [],
         _stamps(_unwrap(_JSON, stamps)) if stamps else {},
+        _actions(_unwrap(_JSON, actions)) if actions else {},
     )
-    if not (vectors and version):
-        return UserRow(state)
-    from numpy import frombuffer  # `status` needs no vectors, and has no time to spare
+    row = UserRow(state, logins=logins_in(cells), is_account=bool(is_account))
+    if vectors and version:
+        from numpy import frombuffer  # `status` needs no vectors, and has no time to spare
 
-    matrix = frombuffer(bytearray(_unwrap(_BYTES, vectors)), "<f4").reshape(len(state.clicks), -1)
-    return UserRow(state, matrix, str(_unwrap(_STRING, version), "utf-8"))
+        row.vectors = frombuffer(bytearray(_unwrap(_BYTES, vectors)), "<f4").reshape(len(state.clicks), -1)
+        row.model_version = str(_unwrap(_STRING, version), "utf-8")
+    return row
+
+
+def logins_in(cells: Cells) -> list[Login]:
+    *_, logins, _ = cells
+    return _logins(_unwrap(_JSON, logins)) if logins else []
 
 
 def varint(number: int) -> bytes:

@@ -10,10 +10,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from feature_repo.online.layout import Rows, Stored, UserRow, Write, from_cells, to_cells
+from feature_repo.online.layout import Rows, Stored, UserRow, Write, from_cells, logins_in, to_cells
 from slatewise.errors import check_format
+from slatewise.logins import Login
 
-FORMAT = 1
+FORMAT = 2  # 1 had no actions or logins
 BATCH = 500  # users in one call: Redis runs nothing else meanwhile
 
 
@@ -29,6 +30,9 @@ class Snapshot:
     def row(self, user_id: str) -> UserRow:
         return from_cells(self.stored[user_id].cells)
 
+    def logins(self, user_id: str) -> list[Login]:
+        return logins_in(self.stored[user_id].cells)
+
 
 class OnlineStore:
     def __init__(self, rows: Rows) -> None:
@@ -41,8 +45,9 @@ class OnlineStore:
         return [snapshot.row(user_id) for user_id in user_ids]
 
     def read_owner(self, user_id: str) -> UserRow:
-        """The row of the account that is logged in on a device, or else the id's own."""
-        return self.read([user_id])[0]
+        """The row of the account that is logged in on a device, or else the id's own in one round trip."""
+        [row] = self.read([user_id])
+        return self.read([row.account])[0] if row.account else row
 
     def unsettled_count(self) -> int:
         """How many users wait to be rebuilt from the log."""
@@ -78,7 +83,7 @@ class OnlineStore:
         self.mark(fence=os.urandom(8).hex(), **marks)
 
     def _write(self, snapshot: Snapshot, writes: list[Write]) -> list[str]:
-        if "format" not in snapshot.marks:
+        if snapshot.marks.get("format") != str(FORMAT):
             self.mark()
         return self._rows.write(snapshot.fence, writes) if writes else []
 

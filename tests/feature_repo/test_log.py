@@ -36,9 +36,8 @@ def test_a_user_comes_with_records_first_and_each_list_together(log):
 
 
 def test_users_are_chosen_by_activity_or_id_and_events_by_time(log):
-    found = {
-        user: list(events) for user, events in log.by_user(active_since=START + DAY, until=START + DAY + 5)
-    }
+    people = log.histories(HOUR, active_since=START + DAY, until=START + DAY + 5)
+    found = {user: [entry.event for entry in entries] for user, entries in people}
     assert found == {"ann": [RECORD, EVENTS[1], EVENTS[3]]}
     assert [user for user, _ in log.by_user(users=["bob", "x' OR '1'='1"])] == ["bob"]
     assert list(log.by_user(users=[])) == []
@@ -90,8 +89,8 @@ def test_a_home_may_have_any_name(settings, tmp_path):
 
 
 def test_a_later_format_is_refused(log, settings):
-    (Folder(settings).root / "format").write_text("2")
-    with pytest.raises(SlatewiseError, match=r"has format 2.*upgrade"):
+    (Folder(settings).root / "format").write_text("3")
+    with pytest.raises(SlatewiseError, match=r"has format 3.*upgrade"):
         Log(settings)
 
 

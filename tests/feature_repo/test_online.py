@@ -79,9 +79,9 @@ def test_one_refusal_leaves_the_rest_of_a_batch_and_its_queue_alone(each_store):
 
 def test_a_later_format_is_refused(each_store):
     online = open_online(each_store)
-    online.mark(format="2")
+    online.mark(format="3")
     for use in lambda: online.read(["u"]), online.fence:
-        with pytest.raises(SlatewiseError, match="the online store has format 2"):
+        with pytest.raises(SlatewiseError, match="the online store has format 3"):
             use()
 
 

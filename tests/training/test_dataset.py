@@ -1,6 +1,6 @@
 import json
 import shutil
-from itertools import count, islice
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -14,47 +14,11 @@ from feature_repo.materialize import materialize
 from slatewise import clock
 from slatewise.events import Click, Impression, ItemRecord, UserRecord
 from slatewise.features.examples import Collector
-from slatewise.state import MAX_LISTS, UserState
+from slatewise.state import UserState
 from tests.trained import CUT, SCENARIO
 from training import dataset
 from training.backtest import predict_requests
 from training.evaluate import load_predictor
-from training.replay import replay
-
-
-def test_a_list_sees_only_strictly_earlier_events():
-    events = [
-        UserRecord("u", timestamp=20, fields={"city": "Lyon"}),
-        Impression("u", "first", 10, ["a", "b"], [1, 2]),
-        Click("u", "first", 11, "a"),
-        Click("u", "first", 20, "b"),
-        Impression("u", "first", 25, ["z"], [3]),
-        Impression("u", "second", 20, ["c"], [1]),
-        Click("u", "second", 5, "c"),
-        Impression("u", "third", 30, ["d"], [1]),
-    ]
-    seen = [
-        ([(c.item_id, c.context) for c in state.clicks], list(state.stamps))
-        for state, _ in replay(events, 99)
-    ]
-    assert seen == [
-        ([], []),
-        ([("a", ["b"])], []),
-        ([("a", ["b", "z"]), ("b", ["a", "z"]), ("c", [])], ["city"]),
-    ]
-
-
-def test_a_history_is_replayed_in_time_order_without_being_held(settings):
-    endless = (Impression("bot", str(number), number, ["a"], [1]) for number in count())
-    assert [len(state.lists) for state, _ in islice(replay(endless, 99), 100)][-1] == MAX_LISTS
-    lists = [Impression("u", name, moment, ["a"], [1]) for name, moment in (("c", 5), ("a", 9), ("b", 7))]
-    Log(settings).append([*lists, Click("u", "a", 1, "a"), Click("u", "orphan", 2, "a")])
-    found = dataset.requests(Log(settings), 99, None, None)
-    assert [(slate.impression_id, len(state.lists)) for _, state, slate in found] == [
-        ("c", 0),
-        ("b", 1),
-        ("a", 2),
-    ]
 
 
 @pytest.mark.slow

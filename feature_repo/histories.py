@@ -1,0 +1,131 @@
+"""Reads the log by person and by list, with logins, joins and credits applied."""
+
+from collections.abc import Collection, Iterator
+from itertools import groupby, starmap
+from operator import itemgetter
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from feature_repo import sql
+from feature_repo.attribution import FOREVER, load_joins, load_periods, owned
+from feature_repo.rows import IS_ACTIVITY, before, decode
+from slatewise.events import CLICK, Action, Click
+from slatewise.slate import Slate, complete, merge
+
+
+class Entry(Struct, gc=False):
+    """An event in a person's history. A click that named no list has the id of the one that it joined."""
+
+    event: Any
+    list_id: str | None  # None for a record, and empty for an action as part of the history
+    merged_at: int  # until this time the event is known only under the visitor's own id
+    since: int  # with `until`: the times of the requests for which a click is joined to this list
+    until: int
+
+
+def read_slates(
+    db: sql.Database, window: int, goal_window: int, since: int | None, until: int | None
+) -> Iterator[tuple[str, Slate]]:
+    """From the view `log`, which has been read when this returns."""
+    linked = _load_owned(db, f"(FROM log WHERE kind NOT IN ('item', 'user') AND {before(until)})")
+    load_joins(db, "joins", "owned", window, goal_window, since or 0)
+    named = "(SELECT *, impression_id AS list_id FROM owned WHERE impression_id != '')"
+    rows = f"""(
+        SELECT owner, list_id, event FROM {named}
+        UNION ALL SELECT owner, list_id, event FROM joins WHERE until = {FOREVER})"""
+    if since is not None:
+        rows += f" SEMI JOIN (FROM {named} WHERE timestamp >= {since:d}) USING (owner, list_id)"
+    requester = "owner"
+    if linked:
+        first = "arg_min(id, (kind != 'answer', kind != 'impression', timestamp, id)) AS first"
+        accounts = f"{named} WHERE owner IN (SELECT account FROM periods)"
+        rows += (
+            f" LEFT JOIN (SELECT owner, list_id, {first} FROM {accounts} GROUP BY ALL) USING (owner, list_id)"
+        )
+        requester = "coalesce(first, owner)"
+    ordered = sql.rows(db, f"SELECT {requester}, list_id, owner, event FROM {rows} ORDER BY 1, 2, 3")
+    return _slates(ordered, window, since or 0)
+
+
+def read_histories(
+    db: sql.Database,
+    window: int,
+    goal_window: int | None,
+    active_since: int | None,
+    until: int | None,
+    people: Collection[str] | None,
+) -> Iterator[tuple[str, Iterator[Entry]]]:
+    """From the view `log`, which has been read when this returns. `people` are in the table `wanted`."""
+    _load_owned(
+        db, f"(FROM log WHERE kind = 'user' OR kind != 'item' AND {before(until)})", people is not None
+    )
+    rows = "owned"
+    if active_since is not None:
+        active = (
+            f"SELECT DISTINCT owner FROM owned WHERE kind = 'impression' AND timestamp >= {active_since:d}"
+        )
+        sql.run(db, f"CREATE TABLE active AS {active}")
+        rows = "(FROM owned SEMI JOIN active USING (owner))"
+    load_joins(db, "joins", rows, window, goal_window)
+    of_lists = "impression_id != ''" if goal_window else IS_ACTIVITY
+    starts = f"""
+        SELECT owner, impression_id AS list_id, min(timestamp) AS start FROM {rows}
+        WHERE kind IN ('impression', 'answer') GROUP BY ALL"""
+    query = f"""
+        SELECT owner, event, list_id, merged_at, since, until, joined FROM (
+            SELECT owner, event, list_id, merged_at, since, until, list_id AS joined,
+                if(list_id IS NULL, -2, coalesce(start, -1)) AS start
+            FROM (
+                SELECT owner, event, nullif(impression_id, '') AS list_id, merged_at,
+                    0 AS since, {FOREVER} AS until
+                FROM {rows} WHERE kind = 'user' OR {of_lists}
+                UNION ALL SELECT owner, event, list_id, merged_at, since, until FROM joins
+            ) LEFT JOIN ({starts}) USING (owner, list_id)
+            UNION ALL SELECT owner, event, '', merged_at, 0, {FOREVER}, list_id, timestamp
+            FROM (FROM {rows} WHERE kind = 'action')
+            LEFT JOIN (SELECT digest, list_id FROM joins WHERE is_click AND since = 0) USING (digest)
+            UNION ALL SELECT owner, event, '', merged_at, since, until, list_id, since - 1
+            FROM joins WHERE since > 0
+        ) ORDER BY owner, start, list_id DESC, since"""
+    by_person = groupby(sql.rows(db, query), itemgetter(0))
+    return ((person, starmap(_entry, own)) for person, own in by_person)
+
+
+def decode_in(list_id: str, encoded: str) -> Any:
+    """An event as part of a list, where a click that named none is a click like any other."""
+    event = decode(encoded)
+    if type(event) is Action and event.action == CLICK:
+        return Click(event.user_id, list_id, event.timestamp, event.item_id, event.revenue)
+    return event
+
+
+def _load_owned(db: sql.Database, rows: str, wanted: bool = False) -> bool:
+    """Make `owned`, of everyone's rows or the `wanted` people's. Returns whether any device is linked."""
+    if not wanted:
+        linked = load_periods(db, "periods", rows)
+        unlinked = f"(SELECT *, id AS owner, 0 AS merged_at FROM {rows})"
+        db.execute(f"CREATE VIEW owned AS {owned(rows, 'periods') if linked else unlinked}")
+        return linked
+    theirs = "device IN (FROM wanted UNION ALL SELECT device FROM logins WHERE account IN (FROM wanted))"
+    linked = load_periods(db, "periods", rows, theirs)
+    sent = f"(FROM {rows} WHERE id IN (FROM wanted UNION ALL SELECT device FROM periods))"
+    sql.run(db, f"CREATE TABLE owned AS FROM {owned(sent, 'periods')} WHERE owner IN (FROM wanted)")
+    return linked
+
+
+def _slates(rows: Iterator[Any], window: int, since: int) -> Iterator[tuple[str, Slate]]:
+    for (user_id, list_id, _), own in groupby(rows, itemgetter(0, 1, 2)):
+        events = [decode_in(list_id, row[3]) for row in own]
+        if (slate := merge(None, events)).timestamp >= since and (slate.items or slate.clicks):
+            yield user_id, complete(slate, events, window)
+
+
+def _entry(
+    _: str, encoded: str, list_id: str | None, merged_at: int, since: int, until: int, joined: str | None
+) -> Entry:
+    event = decode_in(list_id, encoded) if list_id else decode(encoded)
+    if joined and not list_id:
+        event = replace(event, impression_id=joined)
+    return Entry(event, list_id, merged_at, since, until)

@@ -1,0 +1,158 @@
+import copy
+import tempfile
+from pathlib import Path
+from unittest.mock import patch
+
+import polars as pl
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from feature_repo.ingest import Ingest
+from feature_repo.log import Log
+from feature_repo.materialize import materialize
+from feature_repo.online import open_online
+from feature_repo.sources import Sources
+from slatewise.clock import HOUR, MINUTE
+from slatewise.events import Action, Answer, Click, Identify, Impression, UserRecord
+from slatewise.settings import Settings
+from slatewise.state import UserState
+from tests.feature_repo.homes import START
+from tests.feature_repo.reference import Reference
+from training.replay import requests
+
+STEP = 20 * MINUTE
+IDS = ["ann", "ann", "bob", "phone", "phone", "kiosk"]
+
+
+def shop(chance, lists=24):
+    """Few ids, items and instants, so that events tie, compete for clicks and cross logins."""
+    steps = chance.choice([6, 30])
+
+    def at():
+        return START + chance.randrange(steps) * STEP
+
+    events = [Identify("ann", "phone", at()) for _ in range(chance.randint(1, 2))]
+    events += [Identify(chance.choice(IDS[:3]), "kiosk", at()) for _ in range(chance.randrange(5))]
+    if chance.random() < 0.4:
+        events.append(Identify(chance.choice(IDS), chance.choice(IDS), at()))
+    for number in range(lists):
+        user, key, start = chance.choice(IDS), f"r{number}", at()
+        for delay in chance.choice([[0], [0], [0], [0, STEP], [0, 5 * STEP], []]):
+            sender = chance.choice([user] * 5 + IDS) if delay else user
+            events.append(Impression(sender, key, start + delay, chance.sample("abcd", 2), [1, 2]))
+        if chance.random() < 0.3:
+            events.append(Answer(user, key, start - chance.choice([0, 1]), list("abcd")))
+        for _ in range(chance.randrange(5)):
+            sender, item = chance.choice([user] * 5 + IDS), chance.choice("abcd")
+            then, revenue = start + chance.randint(-1, 4) * STEP, chance.choice([0.0, 0.0, 2.0])
+            events.append(
+                chance.choice(
+                    [
+                        Click(sender, key, then, item, revenue),
+                        *[Action(sender, "click", then, item, revenue=revenue)] * 2,
+                        Action(sender, "view", then, item, event_id=chance.choice(["", "second"])),
+                        Action(sender, "purchase", then + 2 * STEP, item, chance.choice(["", key]), revenue),
+                    ]
+                )
+            )
+    return events + [UserRecord(user, timestamp=at(), fields={"from": user, user: 1}) for user in IDS[1:4]]
+
+
+def limited(limit):
+    limits = dict.fromkeys(["MAX_LISTS", "MAX_CLICKS", "MAX_WAITING"], limit) | {"MAX_ACTIONS": 2 * limit}
+    return patch.multiple("slatewise.state", **limits)
+
+
+def home(folder):
+    return Settings(home=Path(folder), goal_days=2 / 24)
+
+
+def rows(own):
+    online = open_online(own)
+    users = sorted(online.users())
+    return dict(zip(users, online.read(users), strict=True))
+
+
+def later_rows(frames):
+    return sorted(row for frame in list(frames)[1:] for row in frame.rows())
+
+
+def assert_stored(own, events):
+    expected, sources = Reference(events, own), Sources(own)
+    stored = rows(own)
+    assert {user: row.state for user, row in stored.items() if row.state != UserState()} == expected.states()
+    for user in set(IDS):
+        account = stored[user].account if user in stored else ""
+        assert (account or user) == expected.owner(user, START + 99 * HOUR)
+    assert later_rows(sources.item_counts(0)) == expected.counts()
+    assert later_rows(sources.action_counts(0)) == expected.action_counts()
+    contexts = pl.read_parquet(sources.contexts_folder).select(
+        "user_id", "impression_id", "item_id", "clicked_at"
+    )
+    assert sorted(contexts.rows()) == expected.contexts()
+
+
+def examples(count):
+    return settings(max_examples=count, deadline=None, phases=[Phase.generate])
+
+
+@pytest.mark.slow
+@examples(6)
+@given(st.randoms(use_true_random=True), st.sampled_from([3, 100]))
+def test_any_order_repetition_and_batching_gives_the_rows_and_counts_of_the_rules(chance, limit):
+    events = shop(chance)
+    stream = events + chance.sample(events, 15)
+    chance.shuffle(stream)
+    with tempfile.TemporaryDirectory() as folder, limited(limit):
+        own, done = home(folder), 0
+        ingest = Ingest(own)
+        while done < len(stream):
+            start, done = done, done + chance.choice([1, 2, 15])
+            ingest.write(stream[start:done])
+            if chance.random() < 0.2 or done >= len(stream):
+                materialize(own, feast=False)
+                assert_stored(own, stream[:done])
+
+
+@examples(12)
+@given(st.randoms(use_true_random=True))
+def test_the_log_gives_each_list_with_the_clicks_and_credits_of_the_rules(chance):
+    events, since = shop(chance), chance.choice([None, START + 3 * STEP])
+    with tempfile.TemporaryDirectory() as folder:
+        log = Log(home(folder))
+        log.append(events + events[::3])
+        found = [(user, slate) for user, slate in log.slates(since=since) if slate.items]
+        replayed = [slate for _, _, slate in requests(log, HOUR, since, None)]
+    expected = [
+        one[1:] for one in Reference(events, home(folder)).slates() if one[3].timestamp >= (since or 0)
+    ]
+    assert [user for user, _ in found] == sorted(user for user, *_ in expected)
+    assert sorted(map(repr, replayed)) == sorted(repr(slate) for _, slate in found)
+    for user, slate in found:
+        credited = {action for action in slate.actions if action.action != "click"}
+        assert (user, slate.requested_at, replace(slate, answer=None, actions=[]), credited) in expected
+
+
+@examples(12)
+@given(st.randoms(use_true_random=True), st.sampled_from([4, 100]))
+def test_a_replayed_state_is_the_row_that_its_request_would_have_read(chance, limit):
+    events = shop(chance)
+    accounts = {event.user_id for event in events if isinstance(event, Identify)}
+    # An id that is an account was one from the start.
+    known = [Identify(account, account, 0) for account in accounts]
+    with tempfile.TemporaryDirectory() as folder, limited(limit):
+        own = home(folder)
+        Log(own).append(events)
+        found = {
+            (person, slate.impression_id): copy.deepcopy(state)
+            for person, state, slate in requests(Log(own), HOUR, None, None)
+        }
+        for person, user, now, slate, _ in Reference(events, own).slates():
+            past = Reference(
+                known + [one for one in events if one.timestamp < now + (type(one) is Identify)], own
+            )
+            expected = replace(past.state(past.owner(user, now)), waiting=[])
+            assert found.pop((person, slate.impression_id)) == expected
+    assert not found
