@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from slatewise.api import InvalidRequest, RankRequest
-from slatewise.events import CLICK
-from slatewise.objective import weights
+from slatewise.objective import known, weights
 from slatewise.settings import Settings, SurfaceDefaults
 
 _NO_DEFAULTS = SurfaceDefaults()
@@ -21,12 +20,13 @@ def resolve(request: RankRequest, settings: Settings, goals: Sequence[str] | Non
     """`goals` are the model's. With no model, every objective means clicks."""
     surface = (settings.surfaces or {}).get(request.surface or "", _NO_DEFAULTS)
     wanted = weights(request.objective or surface.objective or settings.objective)
-    known = {goal: weight for goal, weight in wanted.items() if goal in (goals or ())}
     # Only a request is refused for its objective: a setting would fail every request.
-    if goals and request.objective and (unknown := wanted.keys() - known):
+    if goals and request.objective and (unknown := wanted.keys() - goals):
         raise InvalidRequest(
             f"objective: the model has not learned {min(unknown)[:100]!r}; it has {', '.join(goals)}"
         )
     ordered = next(one for one in (request.ordered, surface.ordered, True) if one is not None)
     shares = request.explore, surface.explore, settings.explore_share
-    return Options(known or {CLICK: 1.0}, ordered, next((one for one in shares if one is not None), None))
+    return Options(
+        known(wanted, goals or ()), ordered, next((one for one in shares if one is not None), None)
+    )

@@ -46,9 +46,7 @@ class Scorer:
         snapshot = self._snapshots.current if now is None else self._snapshots.at(now)
         user_id = None if request.user_id is None else request_ids([request.user_id], "user_id")[0]
         catalog, deployment, model = snapshot.catalog, snapshot.deployment, snapshot.model_for(user_id)
-        options = resolve(
-            request, self._settings, getattr(model.predictor, "goals", ["click"]) if model else None
-        )
+        options = resolve(request, self._settings, model.predictor.goals if model else None)
         incoming_arm = user_id is not None and deployment.version_for(user_id) == INCOMING
         share = 0 if incoming_arm else options.explore
 

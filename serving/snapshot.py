@@ -125,7 +125,7 @@ class Snapshots:
         models = {}
         for version, live in predictors.items():
             predictor = copy.copy(live)
-            predictor.count(counts)
+            predictor.count(counts, self._sources.action_counts(now))
             models[version] = Model(predictor, catalog, now)
         snapshot = Snapshot(manifest, catalog, deployment, models, now // clock.MINUTE)
         if self._warm:

@@ -6,11 +6,12 @@ from pathlib import Path
 import msgspec
 from safetensors.torch import load_file, save
 
+from slatewise import bundle_1
 from slatewise.errors import check_format
 from slatewise.features.schema import Schema
 from slatewise.network import Network, Sizes
 
-FORMAT = 1
+FORMAT = 2
 
 
 class _Format(msgspec.Struct):
@@ -38,8 +39,12 @@ class Bundle:
     @classmethod
     def load(cls, folder: Path) -> "Bundle":
         text = (folder / "model.json").read_bytes()
-        check_format(f"the model in {folder}", msgspec.json.decode(text, type=_Format).format, FORMAT)
+        version = msgspec.json.decode(text, type=_Format).format
+        check_format(f"the model in {folder}", version, FORMAT)
+        weights = load_file(folder / "weights.safetensors")
+        if version == 1:
+            return cls(*bundle_1.migrate(text, weights))
         found = msgspec.json.decode(text, type=_Description)
         network = Network(found.schema, found.sizes)
-        network.load_state_dict(load_file(folder / "weights.safetensors"))
+        network.load_state_dict(weights)
         return cls(found.schema, found.sizes, found.window, network.eval())

@@ -42,8 +42,8 @@ class PCAM(nn.Module):
         self.value = nn.Linear(width, 2 * width, bias=False)
         self.offset = nn.Parameter(torch.zeros(2 * OFFSETS + 1, 1))
 
-    def forward(self, e_c: Tensor, p: Tensor, e_d: Tensor, q: Tensor) -> tuple[Tensor, Tensor]:
-        """[C, D], [C], [C, M, D], [C, M] (0 marks padding) -> x_c and v, both [C, 2D]."""
+    def forward(self, e_c: Tensor, p: Tensor, e_d: Tensor, q: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """[C, D], [C], [C, M, D], [C, M] (0 marks padding) -> x_c and v, both [C, 2D], and softmax(α)."""
         x_c = torch.cat([e_c, embedding(position_bucket(p), self.position)], -1)
         # W_K moves to the query's side and W_V outside the sum, so neither is applied per context item.
         to_item, to_position = (self.query(x_c) @ self.key.weight).chunk(2, -1)
@@ -52,7 +52,8 @@ class PCAM(nn.Module):
             + (to_position @ self.position.T).gather(1, position_bucket(q))
             + self.offset.T.expand(len(q), -1).gather(1, (p[:, None] - q).clamp(-OFFSETS, OFFSETS) + OFFSETS)
         )
-        return x_c, self.value(weighted_sum(masked_softmax(alpha, q > 0), e_d))
+        weights = masked_softmax(alpha, q > 0)
+        return x_c, self.value(weighted_sum(weights, e_d)), weights
 
 
 class FCFM(nn.Module):

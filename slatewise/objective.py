@@ -1,6 +1,6 @@
 """What a ranking is for: one goal, revenue, or a weighted sum of them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -19,6 +19,11 @@ def weights(objective: Objective | None) -> dict[str, float]:
     """The weight of each goal. No objective means clicks."""
     named = objective if isinstance(objective, dict) else {objective or CLICK: 1.0}
     return {action_name(goal): weight for goal, weight in named.items()}
+
+
+def known(wanted: Mapping[str, float], goals: Collection[str]) -> dict[str, float]:
+    """The part of an objective that a model has the goals for. With none of them, clicks."""
+    return {goal: weight for goal, weight in wanted.items() if goal in goals} or weights(None)
 
 
 def worth(expected: Mapping[str, Any], wanted: Mapping[str, float]) -> Any:

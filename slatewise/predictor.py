@@ -1,6 +1,6 @@
 """A bundle bound to the catalogue: encodes clicks for the stream and scores lists for requests."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -8,14 +8,18 @@ import polars as pl
 import torch
 
 from slatewise.bundle import Bundle
-from slatewise.features.batch import make_batch
+from slatewise.events import CLICK
+from slatewise.factors import Blinds
+from slatewise.features.batch import Batch, make_batch
 from slatewise.features.catalog import Catalog
 from slatewise.features.examples import Collector, click_table
 from slatewise.features.rates import Rates
 from slatewise.features.schema import Floats
+from slatewise.objective import worth
 from slatewise.slate import ClickContext, Slate
 from slatewise.state import UserState
 
+FACTORS = 5
 _CLICKS_AT_ONCE = 2048
 
 
@@ -28,11 +32,12 @@ class Predictor:
     def __init__(self, bundle: Bundle, version: str, versions: pl.DataFrame) -> None:
         self.bundle, self.version = bundle, version
         self.catalog = Catalog(bundle.schema, versions)
+        self.goals = [CLICK, *bundle.network.goals]
         self.rates: Rates
 
-    def count(self, increments: Iterable[pl.DataFrame]) -> None:
-        """Take new click counts. Scoring needs them; encoding does not."""
-        self.rates = Rates(self.catalog, increments)
+    def count(self, clicks: Iterable[pl.DataFrame], actions: Iterable[pl.DataFrame] = ()) -> None:
+        """Take new counts. Scoring needs them; encoding does not."""
+        self.rates = Rates(self.catalog, clicks, actions)
 
     def set_precision(self, precision: Literal["fp32", "bf16"]) -> None:
         """Of the tower's products. Encoding stays in fp32, so stored vectors suit either."""
@@ -42,22 +47,41 @@ class Predictor:
     def encode(self, clicks: Sequence[ClickContext]) -> Floats:
         """An interest vector for each click: PCAM, then FCFM."""
         network = self.bundle.network
-        vectors = np.empty((len(clicks), 2 * self.bundle.sizes.width), np.float32)
-        for start in range(0, len(clicks), _CLICKS_AT_ONCE):
-            part = slice(start, start + _CLICKS_AT_ONCE)
-            items, rows, positions = click_table(self.catalog, clicks[part])
+        parts = []
+        for start in range(0, len(clicks) or 1, _CLICKS_AT_ONCE):
+            items, rows, positions = click_table(self.catalog, clicks[start : start + _CLICKS_AT_ONCE])
             embedded = network.embed(*map(torch.from_numpy, items))
-            vectors[part] = network.encode(embedded, torch.from_numpy(rows), torch.from_numpy(positions))
-        return vectors
+            parts.append(network.encode(embedded, torch.from_numpy(rows), torch.from_numpy(positions)))
+        return torch.cat(parts).numpy()
 
-    @torch.inference_mode()
     def score(self, state: UserState, vectors: Floats, slate: Slate) -> Scores:
         """IMM and the tower for one item or more, given this model's vectors of `state.clicks`."""
-        network = self.bundle.network
+        return self._score(self._batch(state, slate), vectors)
+
+    def factors(
+        self, state: UserState, vectors: Floats, slate: Slate, weights: Mapping[str, float]
+    ) -> list[list[tuple[str, str, float]]]:
+        """For each item, the kind and name of what moved its objective most, and by how much."""
+        batch, blinds = self._batch(state, slate), Blinds(self.bundle.schema)
+        whole = worth(self._score(batch, vectors).expected, weights)
+        effects = [
+            whole - worth(self._score(less, vectors).expected, weights) for _, less in blinds.each(batch)
+        ]
+        kinds, names = zip(*blinds.factors, strict=True)
+        return [
+            [(kinds[at], names[at], float(own[at])) for at in np.argsort(-abs(own))[:FACTORS] if own[at]]
+            for own in np.column_stack(effects)
+        ]
+
+    def _batch(self, state: UserState, slate: Slate) -> Batch:
         collector = Collector(self.catalog, self.bundle.window, contexts=False)
         collector.add(state, slate)
-        batch = make_batch(collector.finish(self.rates), np.zeros(1, np.int64))
+        return make_batch(collector.finish(self.rates), np.zeros(1, np.int64))
+
+    @torch.inference_mode()
+    def _score(self, batch: Batch, vectors: Floats) -> Scores:
+        network = self.bundle.network
         items = network.embed(batch.item, batch.tokens, batch.numbers)
         logits, weights = network.match(batch, items, torch.tensor(vectors))
         attention = weights[0, :, : len(vectors)].float().numpy()[:, ::-1]
-        return Scores({"click": network.probability(logits).numpy()}, attention)
+        return Scores({goal: one.numpy() for goal, one in network.expected(batch, logits).items()}, attention)

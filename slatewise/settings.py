@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 from slatewise import clock
 from slatewise.errors import UsageError
 from slatewise.messages import name_field
-from slatewise.objective import Objective
+from slatewise.objective import Objective, weights
 
 PREFIX = "SLATEWISE_"
 
@@ -93,6 +93,15 @@ class Settings(Struct, frozen=True, kw_only=True):
     def goal_window(self) -> int:
         """`goal_days` in microseconds."""
         return round(self.goal_days * clock.DAY)
+
+    @property
+    def goals(self) -> list[str]:
+        """Those of the objective, and of each surface's."""
+        objectives = [
+            self.objective,
+            *(one.objective for one in (self.surfaces or {}).values() if one.objective),
+        ]
+        return list(dict.fromkeys(goal for objective in objectives for goal in weights(objective)))
 
     def environment(self) -> dict[str, str]:
         """The environment in which a child process loads these same settings."""

@@ -1,4 +1,4 @@
-"""The tower: ReLU layers down to one logit. Most of a step's or a request's arithmetic is here."""
+"""The tower: ReLU layers down to a logit for each head. Most of the model's arithmetic is here."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -15,14 +15,14 @@ ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 class Tower(nn.Module):
-    def __init__(self, inputs: int, widths: Sequence[int]) -> None:
+    def __init__(self, inputs: int, widths: Sequence[int], heads: int) -> None:
         super().__init__()
         self.layers = nn.ModuleList(nn.Linear(*sides) for sides in pairwise([inputs, *widths]))
-        self.output = nn.Parameter(torch.randn(widths[-1]) / (3 * widths[-1]) ** 0.5)
+        self.output = nn.Parameter(torch.randn(widths[-1], heads) / (3 * widths[-1]) ** 0.5)
         self.precision = torch.float32  # of the layers' products; the weights stay in fp32
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """[N, inputs] -> [N]."""
+        """[N, inputs] -> [N, heads]."""
         # oneDNN compiles a kernel for each shape, so sizes are rounded up to a few per doubling.
         step = max(_ROW_STEP, 2 ** len(inputs).bit_length() // 64)
         hidden = pad(inputs.to(self.precision), (0, 0, 0, -len(inputs) % step))

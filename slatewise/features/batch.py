@@ -24,7 +24,8 @@ class Batch(NamedTuple):
     history: Tensor
     rows: Tensor
     positions: Tensor
-    counters: Tensor
+    ranks: Tensor
+    features: Tensor
     list_of: Tensor  # each display's list
     # Attention runs on a grid of equal lines. A long list takes several, so padding at most doubles it.
     grid: Tensor  # the display in each cell; padding repeats one
@@ -68,7 +69,8 @@ def make_batch(examples: Examples, lists: Ints) -> Batch:
         click_number[history],
         item_number[rows],
         examples.positions[displays],
-        examples.counters[displays],
+        examples.ranks[displays],
+        examples.features[displays],
         np.arange(len(lists)).repeat(lengths),
         grid.reshape(-1, width),
         cells,

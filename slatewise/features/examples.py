@@ -1,6 +1,6 @@
 """Lists to score, each with its user's history, gathered into arrays."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Generic, NamedTuple, TypeVar
 
@@ -8,13 +8,15 @@ import numpy as np
 
 from slatewise import records
 from slatewise.clock import MINUTE
-from slatewise.events import Fields
-from slatewise.features import habits
+from slatewise.events import CLICK, Fields
+from slatewise.features import kernel
+from slatewise.features.arrays import History, Items, Lists
 from slatewise.features.catalog import Catalog, Rows
+from slatewise.features.incoming import Incoming, incoming
 from slatewise.features.rates import Rates
 from slatewise.features.schema import Floats, Ints, Schema, request_fields
 from slatewise.slate import CONTEXT_SIZE, ClickContext, Slate
-from slatewise.state import UserState
+from slatewise.state import PastAction, UserState
 
 T = TypeVar("T")
 
@@ -31,7 +33,7 @@ class Examples(NamedTuple):
     click_positions: Ints  # 0 marks padding
     # A row per list:
     starts: Ints  # of its displays; one more entry closes the last list
-    moments: Ints
+    timestamps: Ints
     click_rate: Floats  # everyone's, at that time
     earlier_lists: Ints  # how many its user's state holds
     surfaces: Ints
@@ -41,19 +43,8 @@ class Examples(NamedTuple):
     # A row per display:
     rows: Ints
     positions: Ints
-    labels: Ints
-    counters: Floats  # see counter_names
-
-
-def counter_names(schema: Schema) -> list[str]:
-    fields = ["item_id", *(field.name for field in schema.item.fields)]
-    numbers = [field.name for field in schema.item.fields if field.knots]
-    return [
-        *(f"all.{field}.{name}" for field in fields for name in ("lift", "evidence")),
-        *(f"user.{name}" for name in habits.OVERALL),
-        *(f"user.{field}.{name}" for field in fields for name in habits.PER_FIELD),
-        *(f"user.{field}.{name}" for field in numbers for name in habits.PER_NUMBER),
-    ]
+    ranks: Ints  # 0 where unknown
+    features: Floats  # see kernel.features
 
 
 class Collector:
@@ -63,15 +54,28 @@ class Collector:
         self._catalog, self._window, self._contexts = catalog, window, contexts
         self.slates: list[Slate] = []
         self.displays = 0
-        self.remembered = 0  # the items of the users' earlier lists and contexts
+        self.remembered = 0  # the candidates, and the items of the users' earlier lists, contexts and actions
+        self._incoming: list[Incoming] = []
         self._requests: list[Fields] = []
         self._past, self._clicks = _Distinct[Slate](), _Distinct[ClickContext]()
+        self._actions, self._action_kinds = _Distinct[PastAction](), dict[int, int]()
+        self._kinds = {name: kind for kind, name in enumerate([CLICK, *catalog.schema.actions])}
 
     def add(self, state: UserState, slate: Slate) -> None:
         """`state` holds what was known before `slate`; the caller may go on changing it."""
         self.slates.append(slate)
         self.displays += len(slate.items)
+        self._incoming.append(incoming(slate))
         self._requests.append(request_fields(records.attributes(state.stamps), slate.fields, slate.surface))
+        actions: list[PastAction] = []
+        for name, own in sorted(state.actions.items()):
+            if name == CLICK:  # those that joined a list are among the state's clicks
+                own = [click for click in own if not click.impression_id]
+            self._action_kinds.update(dict.fromkeys(map(id, own), self._kinds.get(name, -1)))
+            actions += own
+        self.remembered += len(self._actions.add(actions)) + len(
+            slate.answer.candidates if slate.answer else ()
+        )
         self.remembered += sum(len(past.items) for past in self._past.add(state.lists))
         self.remembered += (1 + CONTEXT_SIZE) * len(self._clicks.add(state.clicks))
 
@@ -82,57 +86,87 @@ class Collector:
 
     def finish(self, rates: Rates) -> Examples:
         schema, slates, clicks = self._catalog.schema, self.slates, self.clicks
-        past = self._past.objects
-        lists = [(slate.items, slate.timestamp, _item_fields(schema, slate)) for slate in (*slates, *past)]
-        items, row_of = _look_up(self._catalog, lists + _click_lists(clicks, self._contexts))
-        starts, past_starts = _starts(slates), _starts(past)
-        rows, past_rows, rest = np.split(row_of, [starts[-1], starts[-1] + past_starts[-1]])
-        click_rows, click_positions = _click_table(clicks, rest, self._contexts)
-        moments, earlier, history = _moments(slates), self._past.table(), self._clicks.table()
-
-        everyones, overall = _point_in_time(rates, items, rows, starts, moments)
-        first_of_item = np.diff(items.item, prepend=-1) > 0
-        id_tokens = (schema.item.token_count - 1 + np.cumsum(first_of_item)).astype(np.int32)
-        own = habits.count_habits(
-            (starts, rows, moments, overall),
-            (earlier, past_starts, past_rows, self._labels(past, past_starts), _moments(past)),
-            (history, np.ascontiguousarray(click_rows[:, 0]), _moments(clicks)),
-            (np.column_stack([id_tokens, items.tokens]), items.numbers, np.append(0, schema.item.bounds + 1)),
-            schema.item.token_count + len(id_tokens),
+        past, actions = self._past.objects, self._actions.objects
+        displayed = [_shown(schema, s, s.items, s.item_fields) for s in slates]
+        candidates = [
+            _shown(schema, slate, one.candidates, one.candidate_fields)
+            for slate, one in zip(slates, self._incoming, strict=True)
+        ]
+        items, (rows, candidate_rows, past_rows, action_rows, context_rows) = _look_up(
+            self._catalog,
+            displayed,
+            [] if candidates == displayed else candidates,
+            [_shown(schema, s, s.items, s.item_fields) for s in past],
+            [_Shown([action.item_id], action.timestamp, None) for action in actions],
+            _click_lists(clicks, self._contexts),
         )
-        surfaces = [schema.surfaces.index(s.surface) if s.surface in schema.surfaces else 0 for s in slates]
+        click_rows, click_positions = _click_table(clicks, context_rows, self._contexts)
+        starts, past_starts = _starts(s.items for s in slates), _starts(s.items for s in past)
+        timestamps = np.array([slate.requested_at for slate in slates], np.int64)
+        everyones, overall = _point_in_time(rates, items, rows, starts, timestamps)
+        lists = Lists(
+            timestamps,
+            _surfaces(schema, slates),
+            overall,
+            starts,
+            rows,
+            _flat(one.ranks for one in self._incoming),
+            _starts(one.items for one in candidates),
+            rows if candidates == displayed else candidate_rows,
+            _flat(one.candidate_ranks for one in self._incoming),
+        )
+        history = History(
+            self._past.table(),
+            _timestamps(past),
+            _surfaces(schema, past),
+            past_starts,
+            past_rows,
+            clicked(past, past_starts, self._window),
+            self._clicks.table(),
+            _timestamps(clicks),
+            np.ascontiguousarray(click_rows[:, 0]),
+            self._actions.table(),
+            _timestamps(actions),
+            action_rows,
+            np.array([self._action_kinds[id(action)] for action in actions], np.int32),
+        )
         return Examples(
             *items,
             click_rows,
             click_positions,
             starts,
-            moments,
-            overall,
-            (earlier >= 0).sum(1),
-            np.array(surfaces, np.int32),
+            timestamps,
+            overall[:, 0],
+            (history.earlier_lists >= 0).sum(1),
+            lists.surfaces,
             *schema.request.encode(self._requests),
-            history,
+            history.earlier_clicks,
             rows,
-            np.fromiter(chain.from_iterable(slate.positions for slate in slates), np.int32, len(rows)),
-            self._labels(slates, starts),
-            np.hstack([everyones, own]),
+            _flat(slate.positions for slate in slates),
+            lists.ranks * ("order" in schema.blocks),
+            kernel.compute(schema, everyones, lists, history, _with_ids(schema, items)),
         )
 
-    def _labels(self, slates: Sequence[Slate], starts: Ints) -> Ints:
-        labels = np.zeros(starts[-1], np.int8)
-        for slate, start in zip(slates, starts.tolist(), strict=False):
-            for item in slate.joined(self._window):
-                labels[start + slate.items.index(item)] = 1
-        return labels
+
+def clicked(slates: Sequence[Slate], starts: Ints, window: int) -> Ints:
+    """1 for each displayed item that was."""
+    labels = np.zeros(starts[-1], np.int8)
+    for slate, start in zip(slates, starts.tolist(), strict=False):
+        for item in slate.joined(window):
+            labels[start + slate.items.index(item)] = 1
+    return labels
 
 
 def click_table(catalog: Catalog, clicks: Sequence[ClickContext]) -> tuple[Rows, Ints, Ints]:
     """Only what encoding needs: the items, and the clicks' rows and positions as in Examples."""
-    items, row_of = _look_up(catalog, _click_lists(clicks, True))
+    items, [row_of] = _look_up(catalog, _click_lists(clicks, True))
     return items, *_click_table(clicks, row_of, True)
 
 
-_Shown = tuple[list[str], int, list[Fields] | None]  # items, when, and their own fields
+class _Shown(NamedTuple):
+    items: list[str]
+    timestamp: int
+    fields: list[Fields] | None  # the items' own
 
 
 class _Distinct(Generic[T]):
@@ -160,33 +194,49 @@ class _Distinct(Generic[T]):
         return table
 
 
-def _item_fields(schema: Schema, slate: Slate) -> list[Fields] | None:
+def _shown(schema: Schema, slate: Slate, items: list[str], fields: list[Fields] | None) -> _Shown:
     """A table with a row per item repeats the request's fields on each row. A live list has them once."""
     shared = slate.fields and {
         name: slate.fields[name] for name in schema.per_display if name in slate.fields
     }
-    if not shared:
-        return slate.item_fields
-    return [shared | own if own else shared for own in slate.item_fields or [{}] * len(slate.items)]
+    if shared:
+        fields = [shared | own if own else shared for own in fields or [{}] * len(items)]
+    return _Shown(items, slate.requested_at, fields)
 
 
-def _look_up(catalog: Catalog, lists: list[_Shown]) -> tuple[Rows, Ints]:
+def _look_up(catalog: Catalog, *groups: list[_Shown]) -> tuple[Rows, list[Ints]]:
+    """The distinct rows, and for each group the row of each of its items."""
+    lists = list(chain.from_iterable(groups))
+
     def shown_with() -> Iterator[tuple[int, Fields]]:
         start = 0
         for items, _, fields in lists:
             yield from enumerate(fields or (), start)
             start += len(items)
 
-    item_ids = list(chain.from_iterable(items for items, _, _ in lists))
-    moments = np.array([moment for _, moment, _ in lists], np.int64)
-    return catalog.rows(item_ids, moments.repeat([len(items) for items, _, _ in lists]), shown_with())
+    item_ids = list(chain.from_iterable(one.items for one in lists))
+    timestamps = _timestamps(lists).repeat([len(one.items) for one in lists])
+    rows, row_of = catalog.rows(item_ids, timestamps, shown_with())
+    return rows, np.split(
+        row_of, np.cumsum([sum(len(one.items) for one in group) for group in groups[:-1]], dtype=int)
+    )
+
+
+def _with_ids(schema: Schema, rows: Rows) -> Items:
+    columns = schema.item
+    ids = (columns.token_count - 1 + np.cumsum(np.diff(rows.item, prepend=-1) > 0)).astype(np.int32)
+    tokens, bounds = np.column_stack([ids, rows.tokens]), np.append(0, columns.bounds + 1)
+    return Items(tokens, bounds, columns.token_count + len(ids), rows.numbers, columns.number_slots + 1)
 
 
 def _click_lists(clicks: Sequence[ClickContext], contexts: bool) -> list[_Shown]:
     if contexts:
-        return [([click.item_id, *click.context], click.shown_at, click.item_fields) for click in clicks]
+        return [
+            _Shown([click.item_id, *click.context], click.shown_at, click.item_fields) for click in clicks
+        ]
     return [
-        ([click.item_id], click.shown_at, click.item_fields and click.item_fields[:1]) for click in clicks
+        _Shown([click.item_id], click.shown_at, click.item_fields and click.item_fields[:1])
+        for click in clicks
     ]
 
 
@@ -201,23 +251,32 @@ def _click_table(clicks: Sequence[ClickContext], row_of: Ints, contexts: bool) -
 
 
 def _point_in_time(
-    rates: Rates, items: Rows, rows: Ints, starts: Ints, moments: Ints
+    rates: Rates, items: Rows, rows: Ints, starts: Ints, timestamps: Ints
 ) -> tuple[Floats, Floats]:
-    """Everyone's rates for each display, and the overall rate for each list, minute by minute."""
+    """Everyone's rates for each display, and the overall rates for each list, minute by minute."""
     by_minute: dict[int, list[int]] = {}
-    for at, minute in enumerate((moments // MINUTE).tolist()):
+    for at, minute in enumerate((timestamps // MINUTE).tolist()):
         by_minute.setdefault(minute, []).append(at)
-    features, overall = np.empty((len(rows), rates.width), np.float32), np.empty(len(moments), np.float32)
+    features = np.empty((len(rows), rates.width), np.float32)
+    overall = np.empty((len(timestamps), rates.items.shape[1] - 1), np.float32)
     for minute, lists in sorted(by_minute.items()):
         rates.move_to(minute * MINUTE)
         displays = np.concatenate([np.arange(starts[at], starts[at + 1]) for at in lists])
-        features[displays], overall[lists] = rates.features(items, rows[displays]), rates.overall
+        features[displays], overall[lists] = rates.features(items, rows[displays]), rates.per_display
     return features, overall
 
 
-def _starts(slates: Sequence[Slate]) -> Ints:
-    return np.cumsum([0, *(len(slate.items) for slate in slates)])
+def _starts(lists: Iterable[list[str]]) -> Ints:
+    return np.cumsum([0, *map(len, lists)])
 
 
-def _moments(events: Sequence[Slate | ClickContext]) -> Ints:
+def _flat(lists: Iterable[list[int]]) -> Ints:
+    return np.fromiter(chain.from_iterable(lists), np.int32)
+
+
+def _surfaces(schema: Schema, slates: Sequence[Slate]) -> Ints:
+    return np.array([schema.surface(slate.surface) for slate in slates], np.int32)
+
+
+def _timestamps(events: Sequence[Slate | ClickContext | PastAction | _Shown]) -> Ints:
     return np.array([event.timestamp for event in events], np.int64)

@@ -9,12 +9,14 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from slatewise.clock import SECOND
 from slatewise.events import Fields, Value
 
 Ints = NDArray[np.integer[Any]]
 Floats = NDArray[np.float32]
 
 BUCKETS = 8
+NUMBER_SCALE = 12**0.5  # gives ranks from 0 to 1 a spread of 1
 
 
 class Field(Struct, frozen=True, omit_defaults=True):
@@ -46,8 +48,16 @@ class Columns(Struct, frozen=True, dict=True):
         return frozenset(field.name for field in self.fields)
 
     @cached_property
+    def number_names(self) -> list[str]:
+        return [field.name for field in self.fields if field.knots]
+
+    @cached_property
+    def number_slots(self) -> Ints:
+        return self.bounds[:-1][[bool(field.knots) for field in self.fields]]
+
+    @property
     def number_count(self) -> int:
-        return sum(bool(field.knots) for field in self.fields)
+        return len(self.number_names)
 
     @property
     def token_count(self) -> int:
@@ -72,7 +82,7 @@ class Columns(Struct, frozen=True, dict=True):
                 rank = np.interp([as_number(value) for value in values], field.knots, field.ranks)
                 bucket = self._first_tokens[f] + np.minimum(rank * BUCKETS, BUCKETS - 1)
                 tokens[at[named], slots] = np.nan_to_num(bucket)[:, None]
-                numbers[at[named], column] = np.nan_to_num(rank - 0.5) * 12**0.5
+                numbers[at[named], column] = np.nan_to_num(rank - 0.5) * NUMBER_SCALE
             else:
                 known, blank = self._tokens[f].get, [0] * field.slots
                 tokens[at[named], slots] = [
@@ -91,7 +101,30 @@ class Columns(Struct, frozen=True, dict=True):
         ]
 
 
-class Schema(Struct, frozen=True):
+class Goal(Struct, frozen=True):
+    """An action that the model predicts, or `revenue`, which stands for earning any."""
+
+    name: str
+    rates: tuple[float, float]  # of a clicked item, and of one that was not
+    delays: list[float]  # in seconds after the list
+    arrived: list[float]  # the share of the outcomes that have come by each of those
+
+    def matured(self, ages: Ints) -> Floats:
+        """The share of their outcomes that lists of these ages have had."""
+        return np.interp(ages / SECOND, self.delays, self.arrived).astype(np.float32)
+
+
+class Curve(Struct, frozen=True):
+    """A slot is seen with the chance position^-exponent. The exponent lies between `low` and `high`."""
+
+    exponent: float
+    low: float
+    high: float
+    decline: float  # the exponent of the click rate itself, which also holds the order's relevance
+    swaps: int = 0  # how many measured it; 0 for the prior
+
+
+class Schema(Struct, frozen=True, dict=True):
     """What a model knows by name. In `item_ids` and `surfaces`, place 0 stands for all the others."""
 
     item: Columns
@@ -100,6 +133,18 @@ class Schema(Struct, frozen=True):
     surfaces: list[str]
     click_rate: float
     per_display: list[str] = []  # the item fields that no catalogue record has
+    blocks: dict[str, int] = {}  # the blocks of features that it reads, each with its width
+    actions: list[str] = []  # those that have features of their own
+    goals: list[Goal] = []  # besides the click
+    curves: dict[str, Curve] = {}  # by surface
+
+    @cached_property
+    def item_keys(self) -> list[str]:
+        """What is counted: the item, and each of its fields."""
+        return ["item_id", *(field.name for field in self.item.fields)]
+
+    def surface(self, name: str) -> int:
+        return self.surfaces.index(name) if name in self.surfaces else 0
 
 
 def request_fields(user: Fields, request: Fields, surface: str) -> Fields:

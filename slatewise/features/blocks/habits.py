@@ -3,8 +3,9 @@
 import numpy as np
 from numba import njit
 
-from slatewise.clock import SECOND
-from slatewise.features.schema import Floats, Ints
+from slatewise.events import CLICK
+from slatewise.features.arrays import Factor, Feature, History, Items, Lists, recency
+from slatewise.features.schema import Floats, Ints, Schema
 
 OVERALL = ("rate_lift", "lists", "clicks", "last_list_lift", "since_list", "since_click", "low", "high")
 PER_FIELD = ("lift", "shown", "clicked", "clicked_lately", "shown_lately")
@@ -14,42 +15,41 @@ _SHOWN, _JOINED, _CLICKED, _CLICKED_LATELY, _SHOWN_LATELY = range(5)
 _FADE = 0.7  # the weight of each list or click, against the next newer one
 
 
-@njit(cache=True)
-def count_habits(
-    lists: tuple[Ints, Ints, Ints, Floats],
-    past: tuple[Ints, Ints, Ints, Ints, Ints],
-    clicks: tuple[Ints, Ints, Ints],
-    items: tuple[Ints, Floats, Ints],
-    token_count: int,
-) -> Floats:
-    """A row for each item of each list: OVERALL, then PER_FIELD for each field, then PER_NUMBER.
+def names(schema: Schema) -> list[Feature]:
+    clicks = Factor("action", CLICK)
+    return [
+        *(Feature(f"user.{name}", clicks) for name in OVERALL),
+        *(Feature(f"user.item_id.{name}", clicks) for name in PER_FIELD),
+        *(
+            Feature(f"user.{key}.{name}", Factor("field", key))
+            for key in schema.item_keys[1:]
+            for name in PER_FIELD
+        ),
+        *(
+            Feature(f"user.{key}.{name}", Factor("field", key))
+            for key in schema.item.number_names
+            for name in PER_NUMBER
+        ),
+    ]
 
-    `lists`: where each starts, their items' rows, their times, and everyone's click rate then.
-    `past`: each list's earlier lists, newest first and padded with -1; where each of those starts, their
-    items' rows, whether each item was clicked, and their times.
-    `clicks`: each list's earlier clicks, in the same way; the clicks' rows and times.
-    `items`: each row's tokens and numbers, and the slots of each field. The item's id counts as a field.
-    """
-    starts, shown, moments, everyone = lists
-    earlier_lists, past_starts, past_rows, past_clicked, past_moments = past
-    earlier_clicks, click_rows, click_moments = clicks
-    tokens, numbers, bounds = items
-    fields, columns = len(bounds) - 1, numbers.shape[1]
-    width = len(OVERALL) + len(PER_FIELD) * fields + len(PER_NUMBER) * columns
-    out = np.zeros((len(shown), width), np.float32)
+
+@njit(cache=True)
+def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
+    tokens, numbers, bounds, token_count = items.tokens, items.numbers, items.bounds, items.token_count
+    fields, columns, everyone = len(bounds) - 1, numbers.shape[1], lists.rates[:, 0]
     counts = np.zeros((token_count, 5), np.float32)
     touched = np.empty(token_count, np.int32)
 
-    for at in range(len(moments)):
+    for at, now in enumerate(lists.timestamps):
         overall = np.zeros(len(OVERALL), np.float32)
         shown_sum, clicked_sum = np.zeros(columns), np.zeros(columns)
         used, seen, joined, liked = 0, 0, 0, 0
-        for age, earlier in enumerate(earlier_lists[at]):
+        for age, earlier in enumerate(history.earlier_lists[at]):
             if earlier < 0:
                 break
             fade, seen_before, joined_before = _FADE**age, seen, joined
-            for place in range(past_starts[earlier], past_starts[earlier + 1]):
-                row, clicked = past_rows[place], past_clicked[place]
+            for place in range(history.list_starts[earlier], history.list_starts[earlier + 1]):
+                row, clicked = history.list_rows[place], history.list_clicked[place]
                 seen, joined = seen + 1, joined + clicked
                 for slot in range(tokens.shape[1]):
                     token = tokens[row, slot]
@@ -65,11 +65,11 @@ def count_habits(
             overall[6], overall[7] = min(lift, overall[6]), max(lift, overall[7])
             if age == 0:
                 overall[3] = overall[6] = overall[7] = lift
-                overall[4] = _recency(moments[at] - past_moments[earlier])
-        for age, earlier in enumerate(earlier_clicks[at]):
+                overall[4] = recency(now - history.list_timestamps[earlier])
+        for age, earlier in enumerate(history.earlier_clicks[at]):
             if earlier < 0:
                 break
-            row, fade, liked = click_rows[earlier], _FADE**age, liked + 1
+            row, fade, liked = history.click_rows[earlier], _FADE**age, liked + 1
             for slot in range(tokens.shape[1]):
                 token = tokens[row, slot]
                 if counts[token, _SHOWN] == 0 and counts[token, _CLICKED] == 0:
@@ -79,12 +79,12 @@ def count_habits(
             for column in range(columns):
                 clicked_sum[column] += numbers[row, column]
             if age == 0:
-                overall[5] = _recency(moments[at] - click_moments[earlier])
+                overall[5] = recency(now - history.click_timestamps[earlier])
         rate = (joined + 1) / (seen + 1 / everyone[at])
         overall[0], overall[2] = np.log(rate / everyone[at]), np.log1p(liked)
 
-        for place in range(starts[at], starts[at + 1]):
-            row, features = shown[place], out[place]
+        for place in range(lists.starts[at], lists.starts[at + 1]):
+            row, features = lists.rows[place], out[place]
             features[: len(OVERALL)] = overall
             for field in range(fields):
                 first = len(OVERALL) + len(PER_FIELD) * field
@@ -96,7 +96,6 @@ def count_habits(
                 features[first] = leaning * (value - usual)
                 features[first + 1] = abs(value - clicked_sum[column] / liked) - abs(value - usual)
         counts[touched[:used]] = 0
-    return out
 
 
 @njit(cache=True, inline="always")
@@ -116,9 +115,3 @@ def _read(tokens: Ints, counts: Floats, rate: float, out: Floats) -> None:
         out[2] = np.log1p(clicked / filled)
         out[3] = clicked_lately / filled
         out[4] = shown_lately / filled
-
-
-@njit(cache=True)
-def _recency(elapsed: int) -> float:
-    """1 for just now, falling with the logarithm of the time to 0 at about a year, as for never."""
-    return float(max(0.0, 1 - np.log1p(max(elapsed, 0) / SECOND) / 17))

@@ -1,0 +1,56 @@
+"""What moved a score: how it changes when the model is not told of a field, an action or some context."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from slatewise.events import CLICK
+from slatewise.features import kernel
+from slatewise.features.arrays import Factor
+from slatewise.features.batch import Batch
+from slatewise.features.blocks.order import ORDER
+from slatewise.features.rates import POPULARITY
+from slatewise.features.schema import Columns, Schema
+
+
+class Blinds:
+    """Takes factors out of batches. Every input is 0 where nothing is known, so that is what they become."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema, self._of_features = schema, [feature.factor for feature in kernel.features(schema)]
+        fields = [Factor("field", field.name) for field in (*schema.item.fields, *schema.request.fields)]
+        self.factors = list(dict.fromkeys([*fields, *self._of_features]))
+
+    def columns(self, factor: Factor) -> Tensor:
+        """Which features tell of it."""
+        return torch.tensor([own == factor for own in self._of_features])
+
+    def each(self, batch: Batch) -> Iterator[tuple[Factor, Batch]]:
+        return ((factor, self._without(batch, factor)) for factor in self.factors)
+
+    def _without(self, batch: Batch, factor: Factor) -> Batch:
+        batch = batch._replace(features=batch.features * ~self.columns(factor))
+        if factor == ORDER:
+            return batch._replace(ranks=batch.ranks * 0)
+        if factor == POPULARITY:
+            return batch._replace(item=batch.item * 0)
+        if factor == ("action", CLICK):
+            return batch._replace(history=torch.full_like(batch.history, -1))
+        if factor.kind != "field":
+            return batch
+        slots, numbers = _others(self._schema.item, factor.name)
+        request_slots, request_numbers = _others(self._schema.request, factor.name)
+        return batch._replace(
+            tokens=batch.tokens * slots,
+            numbers=batch.numbers * numbers,
+            request_tokens=batch.request_tokens * request_slots,
+            request_numbers=batch.request_numbers * request_numbers,
+        )
+
+
+def _others(columns: Columns, name: str) -> tuple[Tensor, Tensor]:
+    """Which token slots and which numbers belong to other fields."""
+    slots = [field.name != name for field in columns.fields for _ in range(field.slots)]
+    numbers = [other != name for other in columns.number_names]
+    return torch.tensor(slots, dtype=torch.bool), torch.tensor(numbers, dtype=torch.bool)
