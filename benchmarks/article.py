@@ -1,29 +1,52 @@
-"""The DCIN article's table, on RankLens and on simulated traffic with and without a context effect.
+"""The DCIN article's table, with no counters, on lists that an older ranker selected and on shuffled ones.
 
-python -m benchmarks.article [events.jsonl.gz]
+python -m benchmarks.article
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
-from benchmarks import ranklens
+import numpy as np
+
 from benchmarks.holdout import Holdout
 from benchmarks.rivals import MODELS
 from benchmarks.runs import CACHE, SEEDS, Figures, Runs, mean, table
-from slatewise import clock
+from benchmarks.scenarios import SELECTED, SHUFFLED, cut
+from slatewise.features.examples import Examples
 from slatewise.network import Network
 from streaming.simulator import Scenario, simulate
+from training.dataset import Collected, Dataset
 from training.fit import Fit
+from training.prepare import Prepared
 from training.recipe import recipe_for
 
-TRAFFIC = Scenario(lists=12_000, end=clock.parse_time("2026-06-01"))
-TRAINING_LISTS = 8_000
-RATE_FACTORS = (0.5, 1.0, 2.0)  # the tuning trials, as multiples of the default learning rate
+RATE_FACTORS = (1.0, 3.0)  # the tuning trials, as multiples of the default learning rate
+
+
+class Bare(Holdout):
+    """Without the computed features: a model has the fields and the user's clicks, as in the article."""
+
+    @cached_property
+    def prepared(self) -> Prepared:
+        full = super().prepared
+        (folder := self.settings.home / "bare").mkdir()
+        bare = Dataset(full.dataset.schema, folder)
+        for chunk in full.dataset.chunks():
+            bare.add(_bare(chunk.examples), chunk.outcomes, chunk.parts)
+        return replace(full, dataset=bare)
+
+    def examples(self, since: int | None) -> Collected:
+        full = super().examples(since)
+        return full._replace(examples=_bare(full.examples))
+
+
+def _bare(examples: Examples) -> Examples:
+    return examples._replace(features=np.zeros_like(examples.features), ranks=np.zeros_like(examples.ranks))
 
 
 def simulated(scenario: Scenario) -> Holdout:
-    return Holdout(partial(simulate, scenario), scenario.time_of(TRAINING_LISTS))
+    return Bare(partial(simulate, scenario), cut(scenario))
 
 
 def fit(holdout: Holdout, model: type[Network], rate_factor: float, seed: int) -> Fit:
@@ -53,9 +76,5 @@ def report(logs: Mapping[str, Holdout], runs: Runs, seeds: Sequence[int] = SEEDS
 
 
 if __name__ == "__main__":
-    logs = {
-        "Simulated": simulated(TRAFFIC),
-        "No context effect": simulated(replace(TRAFFIC, context_effect=0)),
-        "RankLens": Holdout(partial(ranklens.messages, ranklens.find_ranklens(__doc__)), ranklens.CUT),
-    }
+    logs = {"Selected lists": simulated(SELECTED), "Shuffled lists": simulated(SHUFFLED)}
     print(report(logs, Runs(CACHE / "article")))

@@ -56,9 +56,7 @@ class NoisyLog(Holdout):
         return torch.tensor(
             [
                 (user, slate.impression_id, item) in self.false_clicks
-                for user, _, slate in split_requests(
-                    Log(self.settings), window, self.prepared.split, self.cut
-                )
+                for user, _, slate in split_requests(self.settings, window, self.prepared.split, self.cut)
                 for item in sorted(slate.joined(window), key=slate.items.index)
             ]
         )
@@ -81,7 +79,7 @@ def fixed(log: NoisyLog, kind: Literal["dcf", "tce", "none"], seed: int) -> Figu
 
 def automatic(log: NoisyLog, seed: int) -> Figures:
     learned = learn(log.prepared.dataset, recipe_for(log.settings, seed), search=True)
-    return log.test(learned.final) | {"Strength": learned.denoising.strength}
+    return log.test(learned.network) | {"Strength": learned.denoising.strength}
 
 
 def cost(log: Holdout, seed: int) -> Figures:
@@ -94,7 +92,7 @@ def cost(log: Holdout, seed: int) -> Figures:
         (torch.randn(len(some), requires_grad=True), some) for some in click_index.chunk(STEPS_PER_EPOCH)
     ]
     started = time.process_time()
-    fit.epoch(*Part)
+    fit.epoch(Part.FIT)
     middle = time.process_time()
     for logits, some in batches:
         torch.autograd.backward(denoiser.loss(logits, some).sum())

@@ -17,13 +17,14 @@ from feature_repo.log import Log
 from feature_repo.sources import Sources
 from infra.cli import main
 from slatewise.features.catalog import Catalog
-from slatewise.features.examples import Collector, Examples
+from slatewise.features.examples import Collector
 from slatewise.features.rates import Rates
 from slatewise.network import Network
 from slatewise.settings import Settings
 from training.backtest import predict
-from training.dataset import requests
+from training.dataset import Collected, logged_requests
 from training.metrics import measure
+from training.outcomes import outcomes_of
 from training.prepare import Prepared, prepare
 
 COLUMNS = {"AUC": "auc", "NDCG@10": "ndcg", "Log loss": "log_loss", "Pred/actual": "predicted_over_actual"}
@@ -73,21 +74,24 @@ class Holdout:
         assert isinstance(prepared, Prepared), prepared.failures
         return prepared
 
-    def examples(self, since: int | None) -> Examples:
-        """The trainer's inputs for every list from `since` on."""
-        sources, window = Sources(self.settings), self.settings.window
-        catalog = Catalog(self.prepared.dataset.schema, sources.item_versions())
-        rates, collector = Rates(catalog, sources.item_counts(since or 0)), Collector(catalog, window)
-        for _, state, slate in requests(Log(self.settings), window, since, None):
+    def examples(self, since: int | None) -> Collected:
+        """The trainer's inputs and labels for every list from `since` on."""
+        sources, window, schema = Sources(self.settings), self.settings.window, self.prepared.dataset.schema
+        catalog, lists = Catalog(schema, sources.item_versions()), []
+        rates = Rates(catalog, sources.item_counts(since or 0), sources.action_counts(since or 0))
+        collector = Collector(catalog, window)
+        for user_id, state, slate in logged_requests(self.settings, window, since, None):
             collector.add(state, slate)
-        return collector.finish(rates)
+            lists.append((user_id, slate))
+        examples, end = collector.finish(rates), Log(self.settings).last_timestamp() or 0
+        return Collected(examples, outcomes_of(schema, lists, examples.starts, window, end), lists)
 
     @cached_property
-    def later(self) -> Examples:
+    def later(self) -> Collected:
         return self.examples(self.cut)
 
     def predictions(self, network: Network) -> pl.DataFrame:
-        return predict(network, self.later, np.arange(len(self.later.moments)))
+        return predict(network, self.later.examples, self.later.outcomes, np.arange(len(self.later.lists)))
 
     def test(self, network: Network) -> Figures:
         return figures_of(self.predictions(network))

@@ -11,10 +11,11 @@ from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 from torch import Tensor
 
-from benchmarks.article import TRAFFIC, fit, simulated
+from benchmarks.article import fit, simulated
 from benchmarks.holdout import Holdout
-from benchmarks.rivals import DCIN, DIN
+from benchmarks.rivals import DIN
 from benchmarks.runs import Figures
+from benchmarks.scenarios import SELECTED
 from slatewise.features.batch import Batch, make_batch
 from slatewise.network import Network, unit
 
@@ -22,9 +23,9 @@ ITEMS, CONTEXTS, CLICKS = 10, 100, 10
 
 
 def draw(holdout: Holdout, folder: Path) -> Figures:
-    dcin, din = (fit(holdout, model, 1, 0).model.eval() for model in (DCIN, DIN))
+    dcin, din = (fit(holdout, model, 1, 0).model.eval() for model in (Network, DIN))
     assert isinstance(din, DIN)
-    batch = make_batch(holdout.later, np.arange(len(holdout.later.moments)))
+    batch = make_batch(holdout.later.examples, np.arange(len(holdout.later.lists)))
     torch.manual_seed(0)
     folder.mkdir(exist_ok=True)
     with torch.no_grad():
@@ -33,17 +34,13 @@ def draw(holdout: Holdout, folder: Path) -> Figures:
         )
 
 
-def _interests_of(network: Network, items: Tensor, rows: Tensor, positions: Tensor) -> Tensor:
-    return network.encode(items, rows, positions)[:, : items.shape[1]]
-
-
 def _in_other_contexts(network: Network, batch: Batch, click: Tensor) -> tuple[Tensor, Tensor]:
     """One click's interest vectors with the neighbours of other clicks around it, and those neighbours."""
     rows = batch.click_rows[torch.randperm(len(batch.click_rows))[:CONTEXTS]]
     rows[:, 0] = batch.click_rows[click, 0]
     positions = batch.click_positions[click].expand(len(rows), -1)
     items = network.embed(batch.item, batch.tokens, batch.numbers)
-    return _interests_of(network, items, rows, positions), rows[:, 1:][:, positions[0, 1:] > 0]
+    return network.encode(items, rows, positions), rows[:, 1:][:, positions[0, 1:] > 0]
 
 
 def _plot_interests(dcin: Network, batch: Batch, path: Path) -> Figures:
@@ -65,7 +62,7 @@ def _plot_weights(dcin: Network, din: DIN, batch: Batch, path: Path) -> Figures:
     clicks, target = batch.history[chosen, :CLICKS], batch.rows[batch.list_of == chosen][:1]
     items, din_items = (model.embed(batch.item, batch.tokens, batch.numbers) for model in (dcin, din))
     varied, neighbours = _in_other_contexts(dcin, batch, clicks[0])
-    interests = _interests_of(dcin, items, batch.click_rows[clicks], batch.click_positions[clicks]).repeat(
+    interests = dcin.encode(items, batch.click_rows[clicks], batch.click_positions[clicks]).repeat(
         len(varied), 1, 1
     )
     interests[:, 0] = varied
@@ -89,4 +86,4 @@ def _plot_weights(dcin: Network, din: DIN, batch: Batch, path: Path) -> Figures:
 
 
 if __name__ == "__main__":
-    print(draw(simulated(TRAFFIC), Path("docs/images")))
+    print(draw(simulated(SELECTED), Path("docs/images")))

@@ -14,7 +14,7 @@ from torch.nn.functional import embedding, pad
 from slatewise.dcin import IMM, masked_softmax
 from slatewise.features.batch import Batch
 from slatewise.features.schema import Schema
-from slatewise.network import FieldEmbedding, Network, Sizes, pick
+from slatewise.network import FieldEmbedding, Network, Sizes, add_to_click, pick
 
 SHORT = 10
 attend = IMM()  # dot-product attention: (queries, values, present) -> (sums, weights)
@@ -43,8 +43,10 @@ class Past(NamedTuple):
 
 
 class Rival(Network):
+    short_path = False  # from the product of U and the target to the score, as the default model has
+
     def __init__(self, schema: Schema, sizes: Sizes) -> None:
-        super().__init__(schema, sizes)
+        super().__init__(schema, replace(sizes, residual=self.short_path))
         del self.pcam, self.fcfm
         self.build(schema, sizes.width)
 
@@ -55,15 +57,14 @@ class Rival(Network):
         """[L, W, D] -> U [L, W, D]."""
         raise NotImplementedError
 
-    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def forward(self, batch: Batch) -> Tensor:
         items = self.embed(batch.item, batch.tokens, batch.numbers)
         e_t, history = pick(items, batch.rows), batch.history[batch.list_of[batch.grid[:, 0]]] + 1
         pages, positions = (
             pad(one, (0, 0, 1, 0))[history] for one in (batch.click_rows, batch.click_positions)
         )
         user = self.summarize(pick(e_t, batch.grid), Past(items, pages, positions > 0))
-        top = self.score(batch, e_t, pick(user.flatten(0, 1), batch.cells))
-        return top, top + self.position_bias(batch.surfaces[batch.list_of], batch.positions)
+        return self.score(batch, e_t, pick(user.flatten(0, 1), batch.cells))
 
 
 class WideAndDeep(Rival):
@@ -77,9 +78,8 @@ class WideAndDeep(Rival):
         return (clicks.sum(1) / present.sum(1, keepdim=True).clamp(min=1))[:, None].expand_as(targets)
 
     def score(self, batch: Batch, e_t: Tensor, user: Tensor) -> Tensor:
-        return (
-            super().score(batch, e_t, user) + pick(self.linear(batch.tokens, batch.numbers), batch.rows)[:, 0]
-        )
+        linear = pick(self.linear(batch.tokens, batch.numbers), batch.rows)[:, 0]
+        return add_to_click(super().score(batch, e_t, user), linear)
 
 
 class DeepFM(WideAndDeep):
@@ -89,7 +89,7 @@ class DeepFM(WideAndDeep):
         fields = pick(self.item_fields(batch.tokens, batch.numbers), batch.rows)
         request = pick(self.request_fields(batch.request_tokens, batch.request_numbers), batch.list_of)
         pairs = (e_t - fields) * fields + e_t * (user + request) + user * request
-        return super().score(batch, e_t, user) + pairs.sum(-1)
+        return add_to_click(super().score(batch, e_t, user), pairs.sum(-1))
 
 
 class DIN(Rival):
@@ -111,6 +111,10 @@ class DIN(Rival):
     def summarize(self, targets: Tensor, past: Past) -> Tensor:
         clicks, present = past.clicks()
         return self.weights(targets, clicks, present) @ clicks
+
+
+class ShortPathDIN(DIN):
+    short_path = True
 
 
 class DIEN(Rival):
@@ -176,22 +180,22 @@ class RACP(Rival):
 
 
 class DCIN(Network):
-    """As the article has it: the product's network without its contrast term."""
+    """As the article has it."""
 
     def __init__(self, schema: Schema, sizes: Sizes) -> None:
-        super().__init__(schema, replace(sizes, contrast=0))
+        super().__init__(schema, replace(sizes, residual=False))
 
 
 class Short(DCIN):
     """On the newest ten clicks."""
 
-    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def forward(self, batch: Batch) -> Tensor:
         return super().forward(batch._replace(history=batch.history[:, :SHORT]))
 
 
 class ShortWithoutPositions(Short):
-    def interest(self, e_c: Tensor, p: Tensor, e_d: Tensor, q: Tensor) -> Tensor:
-        return super().interest(e_c, p.clamp(max=1), e_d, q.clamp(max=1))
+    def encode(self, items: Tensor, rows: Tensor, positions: Tensor) -> Tensor:
+        return super().encode(items, rows, positions.clamp(max=1))
 
 
 class ShortWithoutFCFM(Short):
@@ -200,10 +204,13 @@ class ShortWithoutFCFM(Short):
     def __init__(self, schema: Schema, sizes: Sizes) -> None:
         super().__init__(schema, sizes)
         self.pcam.value = nn.Linear(sizes.width, sizes.width, bias=False)
+        del self.fcfm
+        self.fcfm = lambda x_c, v: v
 
-    def interest(self, e_c: Tensor, p: Tensor, e_d: Tensor, q: Tensor) -> Tensor:
-        v: Tensor = self.pcam(e_c, p, e_d, q)[1]
-        return v
+
+class WithoutNeighbours(Network):
+    def encode(self, items: Tensor, rows: Tensor, positions: Tensor) -> Tensor:
+        return super().encode(items, rows[:, :1], positions[:, :1])
 
 
 MODELS: dict[str, type[Network]] = {
@@ -217,5 +224,7 @@ MODELS: dict[str, type[Network]] = {
     "DCIN": DCIN,
     "DCIN (short), no positions": ShortWithoutPositions,
     "DCIN (short), no FCFM": ShortWithoutFCFM,
-    "DCIN + contrast (the default)": Network,
+    "DIN with the short path": ShortPathDIN,
+    "Our DCIN without neighbours": WithoutNeighbours,
+    "Our DCIN": Network,
 }

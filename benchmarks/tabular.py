@@ -17,7 +17,7 @@ from slatewise import records
 from slatewise.features.batch import make_batch
 from slatewise.features.schema import request_fields
 from slatewise.network import Network, Sizes
-from training.dataset import requests
+from training.replay import requests
 
 SKIPS = cs.starts_with("skips.")
 PRIOR_VIEWS = 10
@@ -57,13 +57,13 @@ def handmade(holdout: Holdout) -> pl.DataFrame:
 
 def same_inputs(holdout: Holdout) -> pl.DataFrame:
     """What the product's tower is given: its counters, numbers, field values, surface and position."""
-    examples, schema = holdout.examples(None), holdout.prepared.dataset.schema
-    batch = make_batch(examples, np.arange(len(examples.moments)))
+    (examples, outcomes, _), schema = holdout.examples(None), holdout.prepared.dataset.schema
+    batch = make_batch(examples, np.arange(len(examples.timestamps)))
     lists = batch.list_of.numpy()
     numbers = torch.cat([Network(schema, Sizes()).dense(batch), batch.request_numbers[lists]], 1)
     tokens = torch.cat([batch.tokens[batch.rows], batch.request_tokens[lists]], 1)
     return pl.DataFrame(
-        {"list": lists, "time": examples.moments[lists], "clicked": examples.labels}
+        {"list": lists, "time": examples.timestamps[lists], "clicked": outcomes.clicked}
         | {"position": examples.positions}
         | {f"number.{at}": column for at, column in enumerate(numbers.numpy().T)}
         | {f"token.{at}": column for at, column in enumerate(tokens.numpy().T)}

@@ -31,7 +31,7 @@ def full_histories(folder: Path) -> Dataset:
     dataset = Dataset(holdout.prepared.dataset.schema, folder)
     for chunk in holdout.prepared.dataset.chunks():
         full = (chunk.examples.history >= 0).sum(1) == MAX_CLICKS
-        dataset.add(chunk.examples, np.where(full, Part.FIT, Part.GATE))
+        dataset.add(chunk.examples, chunk.outcomes, np.where(full, Part.FIT, Part.GATE))
     return dataset
 
 

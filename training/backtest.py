@@ -1,24 +1,28 @@
 """A model's predictions for logged lists."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import polars as pl
 import torch
 
+from slatewise.events import CLICK
 from slatewise.features.batch import displays_of, make_batch
 from slatewise.features.examples import Examples
 from slatewise.features.schema import Ints
 from slatewise.network import Network
+from slatewise.objective import REVENUE, worth
 from slatewise.predictor import Predictor
 from slatewise.slate import Slate
-from training.dataset import Dataset, Request, collect
+from training.dataset import Dataset, collect
+from training.outcomes import Outcomes
+from training.replay import Request
 from training.survey import Part
 
 BATCH_ROWS = 4096
 
 
-def batches(examples: Examples, lists: Ints, rows: int) -> list[Ints]:
+def batches(examples: Examples, lists: Ints, rows: int = BATCH_ROWS) -> list[Ints]:
     """Cut `lists`, in their order, into groups of about `rows` displays."""
     ends = (examples.starts[lists + 1] - examples.starts[lists]).cumsum()
     if not len(ends):
@@ -28,43 +32,80 @@ def batches(examples: Examples, lists: Ints, rows: int) -> list[Ints]:
 
 
 @torch.inference_mode()
-def predict(network: Network, examples: Examples, lists: Ints) -> pl.DataFrame:
-    """A row for each display of `lists`. `score` is for the top slot, `ctr` and `logit` for its own."""
+def predict(network: Network, examples: Examples, outcomes: Outcomes, lists: Ints) -> pl.DataFrame:
+    """A row for each display of `lists`, with three columns for each goal.
+
+    `top.GOAL` is what to expect in the top slot, `p.GOAL` the probability in the slot shown, and `got.GOAL`
+    the outcome. `clicked`, `score` and `ctr` are those of the click, and `baseline` the item's click rate.
+    """
     network.eval()
-    found = [torch.zeros(2, 0)]
-    for group in batches(examples, lists, BATCH_ROWS):
-        found.append(torch.stack(network(make_batch(examples, group).to(network.base.device))).cpu())
-    logits = torch.cat(found, 1)
-    score, ctr = network.probability(logits.to(network.base.device)).cpu().numpy()
+    goals = [CLICK, *network.goals]
+    found = [torch.zeros(2 * len(goals), 0)]
+    for group in batches(examples, lists):
+        batch = make_batch(examples, group).to(network.base.device)
+        logits = network(batch)
+        top, shown = network.expected(batch, logits), network.chances(*network.placed(batch, logits))
+        found.append(torch.stack([*top.values(), *shown.values()]).cpu())
+    names = [f"{kind}.{goal}" for kind in ("top", "p") for goal in goals]
+    columns = dict(zip(names, torch.cat(found, 1).numpy(), strict=True))
     displays = displays_of(examples, lists)
     list_of = lists.repeat(examples.starts[lists + 1] - examples.starts[lists])
-    item_lift, item_evidence = examples.counters[displays, :2].T
+    for at, goal in enumerate(network.goals):
+        columns[f"got.{goal}"] = outcomes.reached[displays, at]
+        columns[f"matured.{goal}"] = outcomes.matured[list_of, at]
+    item_lift, item_evidence = examples.features[displays, :2].T
     return pl.DataFrame(
-        {
+        columns
+        | {
+            f"got.{CLICK}": outcomes.clicked[displays],
+            f"got.{REVENUE}": outcomes.revenue[displays],
             "list": list_of,
-            "timestamp": examples.moments[list_of],
+            "user": outcomes.users[list_of],
+            "surface": examples.surfaces[list_of],
+            "timestamp": examples.timestamps[list_of],
             "position": examples.positions[displays],
-            "clicked": examples.labels[displays],
-            "score": score,
-            "ctr": ctr,
-            "logit": logits[1].numpy(),
             "baseline": np.exp(item_lift) * examples.click_rate[list_of],
             "new_user": examples.earlier_lists[list_of] == 0,
             "new_item": item_evidence == 0,
+            "recorded": outcomes.recorded[list_of] > 0,
         }
+    ).with_columns(clicked=f"got.{CLICK}", score=f"top.{CLICK}", ctr=f"p.{CLICK}")
+
+
+def scored_for(rows: pl.DataFrame, objective: Mapping[str, float]) -> pl.DataFrame:
+    """With `score` following the objective."""
+    return rows.with_columns(score=worth({goal: pl.col(f"top.{goal}") for goal in objective}, objective))
+
+
+def of_goal(rows: pl.DataFrame, goal: str) -> pl.DataFrame:
+    """With the goal in the click's place, so that it is measured as the click is."""
+    if goal == CLICK:
+        return rows
+    clicked, matured = (pl.col(f"got.{goal}") > 0).cast(pl.Int8), pl.col(f"matured.{goal}")
+    baseline = pl.col("baseline") * matured
+    return rows.with_columns(
+        clicked=clicked,
+        score=f"top.{goal}",
+        ctr=pl.col(f"p.{goal}") * matured,
+        baseline=baseline * (clicked.sum() + 0.5) / baseline.sum(),
     )
 
 
 def predict_parts(network: Network, dataset: Dataset, *parts: Part) -> pl.DataFrame:
-    return join(predict(network, chunk.examples, chunk.lists(*parts)) for chunk in dataset.chunks())
+    return join(
+        predict(network, chunk.examples, chunk.outcomes, chunk.lists(*parts)) for chunk in dataset.chunks()
+    )
 
 
 def predict_requests(
-    predictor: Predictor, requests: Iterator[Request]
+    predictor: Predictor, requests: Iterator[Request], end: int
 ) -> Iterator[tuple[pl.DataFrame, list[tuple[str, Slate]]]]:
-    """Predictions chunk by chunk, each with its users and lists."""
-    for examples, lists in collect(requests, predictor.catalog, predictor.rates, predictor.bundle.window):
-        yield predict(predictor.bundle.network, examples, np.arange(len(lists))), lists
+    """Predictions chunk by chunk, each with its users and lists. The log is known up to `end`."""
+    bundle = predictor.bundle
+    for examples, outcomes, lists in collect(
+        requests, predictor.catalog, predictor.rates, bundle.window, end
+    ):
+        yield predict(bundle.network, examples, outcomes, np.arange(len(lists))), lists
 
 
 def join(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:

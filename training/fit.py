@@ -1,29 +1,36 @@
 """The training loop. Its unit is a list, and each click is encoded once per batch."""
 
 import copy
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.functional import binary_cross_entropy_with_logits
 from tqdm import tqdm
 
-from slatewise.features.batch import displays_of, make_batch
+from slatewise.factors import Blinds
+from slatewise.features.batch import Batch, displays_of, make_batch
+from slatewise.features.blocks.order import ORDER
+from slatewise.features.rates import POPULARITY
 from slatewise.features.schema import Ints, Schema
 from slatewise.network import Network, Sizes
 from training import processes
-from training.backtest import batches, predict_parts
+from training.backtest import batches
 from training.calibration import fit_calibration
 from training.dataset import Chunk, Dataset
 from training.dcf import make_denoiser
+from training.heads import heads
 from training.recipe import Recipe
+from training.standardize import standardize
 from training.survey import Part
 
 STEPS_PER_EPOCH = 150
 BATCH_ROWS = 128, 8192
-ROWS_BEYOND_A_LIMIT = 100  # too few to learn from
 RUN = 4  # consecutive lists, mostly one user's, stay together: they share most of their clicks
+MAX_EPOCHS = 40
+RAMP_EPOCHS = 4  # stands for the length of a run that ends when validation stops improving
+GAIN = 0.0005  # the share of the validation loss that counts as an improvement
 
 
 class Fit:
@@ -36,7 +43,7 @@ class Fit:
         self.dataset, self.recipe, self._device = dataset, recipe, processes.device()
         self._random = np.random.default_rng(recipe.seed)
         self._network = make_network(dataset.schema, recipe.sizes)
-        _standardize(self._network, dataset)
+        standardize(self._network, dataset)
         self._network.to(self._device)
         self.model = copy.deepcopy(self._network)
         self._network.tower.precision = torch.bfloat16 if recipe.bf16 else torch.float32
@@ -46,8 +53,10 @@ class Fit:
         self._steps, self._epoch_steps = 0, max(1, rows // self._batch_rows)
         self._optimizer = torch.optim.AdamW(self._groups(), recipe.learning_rate, fused=True)
         self.denoiser = make_denoiser(
-            recipe.denoiser, dataset.clicks, recipe.epochs, recipe.strength, self._device
+            recipe.denoiser, dataset.clicks, recipe.epochs or RAMP_EPOCHS, recipe.strength, self._device
         )
+        blinds = Blinds(dataset.schema)
+        self._order, self._popularity = blinds.columns(ORDER), blinds.columns(POPULARITY)
         self.curve: list[tuple[float, float]] = []  # each epoch's training and validation loss
 
     @property
@@ -55,33 +64,35 @@ class Fit:
         return min(validation for _, validation in self.curve)
 
     def run(self) -> "Fit":
-        """Learn from the FIT part, and keep the epoch that does best on the VALIDATION part."""
+        """Learn from the FIT part, until the VALIDATION part stops improving, and keep the best epoch."""
         best: dict[str, Any] = {}
-        for _ in range(self.recipe.epochs):
+        for _ in range(self.recipe.epochs or MAX_EPOCHS):
             training_loss = self.epoch(Part.FIT)
-            self.curve.append((training_loss, self._calibrate(Part.VALIDATION)))
+            self.curve.append((training_loss, self._calibrate()))
             if self.curve[-1][1] == self.loss:
                 best = copy.deepcopy(self.model.state_dict())
+            if not self.recipe.epochs and self._has_stopped_improving():
+                break
         self.model.load_state_dict(best)
         return self
 
     def learn_the_rest(self) -> None:
-        """Go on from `model` with the held-out lists, mixed with as many again of the others."""
+        """Go on from `model` with the VALIDATION part, mixed with as many again of the lists before it."""
         self._network.load_state_dict(self.model.state_dict())
-        newest = Part.VALIDATION, Part.GATE
-        replayed = self.dataset.count(*newest) / max(1, self.dataset.count(Part.FIT))
-        for _ in range(min(2, self.recipe.epochs)):
-            self.epoch(*newest, others=replayed)
-        # No list is held out any more, and the slope needs some: it stays.
-        self._calibrate(*newest, slope=float(self.model.calibration[0]))
+        for _ in range(min(2, len(self.curve))):
+            self.epoch(
+                Part.VALIDATION, replayed=self.dataset.count(Part.VALIDATION) / self.dataset.count(Part.FIT)
+            )
+        # The slopes need lists that the model has not learned from, so they stay.
+        self._calibrate(self.model.calibration[0].tolist())
 
-    def epoch(self, *parts: Part, others: float = 0) -> float:
-        """One pass over `parts` and a share of the other lists. Returns the mean loss."""
+    def epoch(self, part: Part, replayed: float = 0) -> float:
+        """One pass over `part` and a share of the FIT part. Returns the mean loss."""
         self._network.train()
         total, seen = torch.zeros((), device=self._device), 0
         hidden = True if processes.rank() else None
-        with tqdm(None, "Fitting", self.dataset.count(*parts), False, unit=" rows", disable=hidden) as bar:
-            for chunk, lists in self._batches(parts, others):
+        with tqdm(None, "Fitting", self.dataset.count(part), False, unit=" rows", disable=hidden) as bar:
+            for chunk, lists in self._batches(part, replayed):
                 rows = len(displays_of(chunk.examples, lists))
                 if len(own := np.array_split(lists, processes.count())[processes.rank()]):
                     losses = self._losses(chunk, own)
@@ -92,22 +103,38 @@ class Fit:
         self.denoiser.end_epoch()
         return float(total) / max(seen, 1)
 
-    def _batches(self, parts: tuple[Part, ...], others: float) -> Iterator[tuple[Chunk, Ints]]:
+    def _batches(self, part: Part, replayed: float) -> Iterator[tuple[Chunk, Ints]]:
         for number in self._random.permutation(len(self.dataset.rows)):
             chunk = self.dataset.load(number)
-            lists = np.flatnonzero(
-                np.isin(chunk.parts, parts) | (self._random.random(len(chunk.parts)) < others)
-            )
+            again = (chunk.parts == Part.FIT) & (self._random.random(len(chunk.parts)) < replayed)
+            lists = np.flatnonzero((chunk.parts == part) | again)
             run = max(1, min(RUN, self._batch_rows * len(chunk.parts) // (32 * len(chunk.click_index))))
             order = self._random.permutation(len(lists)).repeat(run)[: len(lists)].argsort(kind="stable")
             for group in batches(chunk.examples, lists[order], self._batch_rows):
                 yield chunk, group
 
     def _losses(self, chunk: Chunk, lists: Ints) -> torch.Tensor:
-        batch = make_batch(chunk.examples, lists).to(self._device)
-        _, logits = self._network(batch)
+        batch = self._partly_hidden(make_batch(chunk.examples, lists)).to(self._device)
+        found = heads(self._network, batch, chunk, lists)
         click_index = torch.from_numpy(chunk.click_index[displays_of(chunk.examples, lists)])
-        return self.denoiser.loss(logits, click_index.to(self._device))
+        logits = found.thinned()
+        losses = self.denoiser.loss(logits[:, 0], click_index.to(self._device))
+        if self._network.goals:
+            goals = binary_cross_entropy_with_logits(logits[:, 1:], found.labels[:, 1:], reduction="none")
+            losses = losses + goals.sum(1)
+        return losses
+
+    def _partly_hidden(self, batch: Batch) -> Batch:
+        """Some lists lose their order and some items their past, so that the model can do without either."""
+        unordered = (torch.rand(len(batch.surfaces)) < self.recipe.unordered)[batch.list_of]
+        new = torch.rand(len(batch.item)) < self.recipe.new_items
+        hidden = unordered[:, None] & self._order | new[batch.rows, None] & self._popularity
+        features = batch.features.masked_fill_(hidden, 0)
+        return batch._replace(item=batch.item * ~new, ranks=batch.ranks * ~unordered, features=features)
+
+    def _has_stopped_improving(self) -> bool:
+        patience, losses = self.recipe.patience, [validation for _, validation in self.curve]
+        return len(losses) > patience and not min(losses[-patience:]) < (1 - GAIN) * min(losses[:-patience])
 
     @torch.no_grad()
     def _step(self) -> None:
@@ -120,12 +147,24 @@ class Fit:
             list(self.model.parameters()), list(self._network.parameters()), 1 / max(span, 1)
         )
 
-    def _calibrate(self, *parts: Part, slope: float | None = None) -> float:
-        rows = predict_parts(self.model, self.dataset, *parts)
-        fitted = fit_calibration(rows["logit"].to_numpy(), rows["clicked"].to_numpy(), slope)
-        *calibration, loss = processes.from_first(fitted)
-        self.model.calibration.copy_(torch.tensor(calibration))
-        return loss
+    @torch.no_grad()
+    def _calibrate(self, slopes: list[float] | None = None) -> float:
+        """Each head, on the VALIDATION part. Returns the loss for a displayed item."""
+        found = [
+            heads(self.model.eval(), make_batch(chunk.examples, lists).to(self._device), chunk, lists)
+            for chunk in self.dataset.chunks()
+            for lists in batches(chunk.examples, chunk.lists(Part.VALIDATION))
+        ]
+        logits, labels, observed = (torch.cat(column).T.cpu().numpy() for column in zip(*found, strict=True))
+        fitted = [
+            fit_calibration(
+                logits[at, rows], labels[at, rows], observed[at, rows], slopes[at] if slopes else None
+            )
+            for at, rows in enumerate(observed > 0)
+        ]
+        table = torch.tensor(processes.from_first(fitted), dtype=torch.float64).T
+        self.model.calibration.copy_(table[:2])
+        return float(table[2].sum()) / self.dataset.count(Part.VALIDATION)
 
     def _groups(self) -> list[dict[str, Any]]:
         """Embeddings decay fast, or they learn their labels by heart. Offsets have far to move."""
@@ -137,19 +176,6 @@ class Fit:
         offsets: dict[str, Any] = {"weight_decay": 0, "lr": max(rate, 0.01), "params": []}
         rest: dict[str, Any] = {"weight_decay": self.recipe.decay, "params": []}
         for name, weight in self._network.named_parameters():
-            is_table, is_offset = name.endswith(("ids", "tokens")), name.startswith(("base", "position_bias"))
+            is_table, is_offset = name.endswith(("ids", "tokens")), name.startswith(("base", "position"))
             (tables if is_table else offsets if is_offset else rest)["params"].append(weight)
         return [tables, offsets, rest]
-
-
-def _standardize(network: Network, dataset: Dataset) -> None:
-    """Counters outgrow what a young log shows, so all but the item's lift are held to its range."""
-    chunk = dataset.load(0)
-    lists = np.arange(len(chunk.parts))[:: math.ceil(len(chunk.click_index) / 50_000)]
-    batch = make_batch(chunk.examples, lists)
-    ordered = np.sort(network.dense(batch).numpy(), 0)
-    beyond = min(ROWS_BEYOND_A_LIMIT * len(ordered) // dataset.count(*Part), len(ordered) // 4)
-    network.limits[:, 1:] = torch.from_numpy(ordered[[beyond, -1 - beyond], 1:])
-    dense = network.dense(batch)
-    network.center.copy_(dense.mean(0))
-    network.spread.copy_(dense.std(0, correction=0).clamp(min=0.2))

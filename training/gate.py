@@ -1,18 +1,22 @@
-"""Whether a candidate may replace its rival: not worse, calibrated and finite.
+"""Whether a candidate may replace its rival: measurable, not worse, calibrated and finite.
 
 A difference counts only beyond what chance explains on a slice of that size. The margin decides on large
 slices, and the noise on small ones.
 """
 
 import math
+from collections.abc import Sequence
 
 import polars as pl
 from msgspec import Struct
 
+from slatewise.events import CLICK
+from training.lift import Lift
 from training.metrics import Metrics
 
 STANDARD_ERRORS = 2.5
 CALIBRATION_FACTOR = 1.2
+FEWEST_CLICKS = 30
 # Two models with a likeness of 0.5 differ by about this much in a row's logit.
 LOGIT_SPREAD = 0.7
 
@@ -54,14 +58,46 @@ def likeness(own: pl.Series, other: pl.Series) -> float:
     )
 
 
-def sanity(metrics: Metrics) -> Verdict:
-    """The last check, on rows that the model has by now learned from."""
+def enough_to_judge(metrics: Metrics) -> Verdict:
+    """On a slice where chance could make a random order look as good, no comparison means anything."""
+    if (fewer := min(metrics.clicks, metrics.rows - metrics.clicks)) < FEWEST_CLICKS:
+        kind = "clicks" if fewer == metrics.clicks else "items without a click"
+        return Verdict(
+            False,
+            [f"too little data: the held-out lists have {fewer} {kind}, and {FEWEST_CLICKS} are needed"],
+        )
     if fault := _unusable(metrics):
         return Verdict(False, [fault])
-    findings = [_calibration(metrics, shift=0)]
-    if _has_both_labels(metrics) and metrics.auc < 0.5 - STANDARD_ERRORS * _auc_error(metrics):
-        findings.append((False, f"AUC {metrics.auc:.4f} is worse than a random order"))
-    return _verdict(findings)
+    lead = (metrics.auc - 0.5) / _auc_error(metrics)
+    if lead < -STANDARD_ERRORS:
+        return Verdict(False, [f"AUC {metrics.auc:.4f} is worse than a random order"])
+    if lead < STANDARD_ERRORS:
+        return Verdict(
+            False,
+            [f"too little data to tell AUC {metrics.auc:.4f} on {metrics.clicks:,} clicks from chance"],
+        )
+    return Verdict(True, [])
+
+
+def keeps_up(lift: Lift, margin: float) -> Verdict:
+    """Fails if the objective would fall under every plausible position curve."""
+    if lift.high < -margin:
+        return Verdict(
+            False, [f"it would earn {-lift.high:.1%} to {-lift.low:.1%} less than the order shown"]
+        )
+    return Verdict(True, [])
+
+
+def about(goal: str, verdict: Verdict) -> Verdict:
+    return (
+        verdict if goal == CLICK else Verdict(verdict.passed, [f"`{goal}`: {one}" for one in verdict.reasons])
+    )
+
+
+def together(verdicts: Sequence[Verdict]) -> Verdict:
+    passed = all(verdict.passed for verdict in verdicts)
+    reasons = [reason for verdict in verdicts if verdict.passed == passed for reason in verdict.reasons]
+    return Verdict(passed, list(dict.fromkeys(reasons)))
 
 
 def _unusable(metrics: Metrics) -> str | None:
@@ -83,14 +119,14 @@ def _compare(what: str, own: float, other: float, rival: str, behind: float, all
 
 def _calibration(metrics: Metrics, shift: float) -> _Finding:
     if not metrics.clicks:
-        return True, "the slice has no clicks to check the calibration on"
+        return True, "the slice has none to check the calibration on"
     # The clicks that it was calibrated on were as noisy as those that check it.
     allowed = max(math.log(CALIBRATION_FACTOR), STANDARD_ERRORS * math.sqrt(2 / metrics.clicks))
     low, high = math.exp(min(-allowed, shift - allowed / 2)), math.exp(max(allowed, shift + allowed / 2))
     passed = low <= metrics.predicted_over_actual <= high
     return passed, (
         f"{'calibrated' if passed else 'miscalibrated'}: it predicts {metrics.predicted_over_actual:.2f}"
-        f" times the actual clicks, and {low:.2f} to {high:.2f} is allowed"
+        f" times the actual number, and {low:.2f} to {high:.2f} is allowed"
     )
 
 

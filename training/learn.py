@@ -1,28 +1,31 @@
 """From a data set to a candidate: choose how strongly to denoise, then fit."""
 
-import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from scipy.special import logit
 
 from slatewise.network import Network
+from training.backtest import predict_parts
+from training.calibration import fit_calibration
 from training.dataset import Dataset
 from training.fit import Fit
 from training.recipe import Recipe
 from training.report import Denoising, Epoch
 from training.survey import Part
+from training.value import fit_value
 
 STRENGTHS = 0.0, 0.02, 0.08
 SEARCH_ROWS = 200_000
+FEWEST_CONFIRMED, MOST_CONFIRMED = 100, 0.95  # a number of clicks, and a share of them
 CLEAR_GAIN = 0.0005  # the share of the validation loss that denoising must save to be used
 
 
 @dataclass(frozen=True)
 class Learned:
-    held_out: Network  # has not learned from the VALIDATION and GATE parts: the gate judges this one
-    final: Network  # has learned from everything
+    network: Network  # has learned all but the GATE part: what the gate judges is what ships
     epochs: list[Epoch]
     denoising: Denoising
 
@@ -30,13 +33,16 @@ class Learned:
 def learn(dataset: Dataset, recipe: Recipe, *, search: bool) -> Learned:
     """With `search`, the recipe's strength is replaced by the best of STRENGTHS."""
     trials: dict[float, Fit] = {}
-    if search and recipe.denoiser != "none" and recipe.epochs > 1:
+    merits: dict[float, float] = {}
+    if search and recipe.denoiser != "none" and recipe.epochs != 1:
         with TemporaryDirectory(dir=dataset.folder) as folder:
-            sample = _sample(dataset, Path(folder))
-            trials = {
-                strength: Fit(sample, replace(recipe, strength=strength)).run() for strength in STRENGTHS
-            }
-        best = min(trials, key=lambda strength: trials[strength].loss * (1 + CLEAR_GAIN * (strength > 0)))
+            sample, best = _sample(dataset, Path(folder)), STRENGTHS[0]
+            for strength in STRENGTHS:  # for as long as each is better than the one before
+                trials[strength] = Fit(sample, replace(recipe, strength=strength)).run()
+                merits[strength], confirmed = _loss(trials[strength])
+                if strength and not merits[strength] * (1 + CLEAR_GAIN) < merits[best]:
+                    break
+                best = strength
         recipe = replace(recipe, strength=best)
     fit = trials.get(recipe.strength)
     if fit is None or fit.dataset is not dataset:
@@ -47,11 +53,31 @@ def learn(dataset: Dataset, recipe: Recipe, *, search: bool) -> Learned:
         dataset.clicks,
         int(fit.denoiser.dropped.sum()),
         int(fit.denoiser.flipped.sum()),
-        {strength: trial.loss for strength, trial in trials.items()},
+        merits,
+        bool(merits) and confirmed,
     )
-    held_out = copy.deepcopy(fit.model)
     fit.learn_the_rest()
-    return Learned(held_out.cpu(), fit.model.cpu(), [Epoch(*losses) for losses in fit.curve], denoising)
+    network = fit.model.cpu()
+    fit_value(network.value, dataset)
+    return Learned(network, [Epoch(*losses) for losses in fit.curve], denoising)
+
+
+def _loss(fit: Fit) -> tuple[float, bool]:
+    """The validation loss, and whether it is that of confirmed clicks.
+
+    A click that a goal followed was meant. The others may be noise, which would reward a model for learning
+    it, so they are left out where the log has enough of the first kind.
+    """
+    rows = predict_parts(fit.model, fit.dataset, Part.VALIDATION)
+    clicked, logits = rows["clicked"].to_numpy() > 0, logit(rows["ctr"].to_numpy().astype(float))
+    confirmed = np.zeros(len(rows), bool)
+    for goal in fit.model.goals:
+        confirmed |= clicked & (rows[f"got.{goal}"].to_numpy() > 0)
+    if not FEWEST_CONFIRMED <= confirmed.sum() < MOST_CONFIRMED * clicked.sum():
+        return fit.loss, False
+    kept = confirmed | ~clicked
+    shifted = logits[kept] + np.log(confirmed.sum() / clicked.sum())
+    return fit_calibration(shifted, confirmed[kept], np.ones(kept.sum()))[2] / kept.sum(), True
 
 
 def _sample(dataset: Dataset, folder: Path) -> Dataset:
@@ -61,6 +87,8 @@ def _sample(dataset: Dataset, folder: Path) -> Dataset:
     chunk, sample = dataset.load(0), Dataset(dataset.schema, folder)
     fitted = (np.diff(chunk.examples.starts) * (chunk.parts == Part.FIT)).cumsum()
     sample.add(
-        chunk.examples, np.where((fitted > SEARCH_ROWS) & (chunk.parts == Part.FIT), Part.GATE, chunk.parts)
+        chunk.examples,
+        chunk.outcomes,
+        np.where((fitted > SEARCH_ROWS) & (chunk.parts == Part.FIT), Part.GATE, chunk.parts),
     )
     return sample

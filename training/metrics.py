@@ -4,6 +4,7 @@ import math
 
 import polars as pl
 from msgspec import Struct
+from msgspec.structs import replace
 
 NDCG_DEPTH = 10
 
@@ -49,6 +50,13 @@ def measure(rows: pl.DataFrame) -> Metrics:
 def measure_baseline(rows: pl.DataFrame) -> Metrics:
     """The same for the `baseline` column: each item's smoothed click rate."""
     return measure(rows.with_columns(score="baseline", ctr="baseline"))
+
+
+def measure_shown(rows: pl.DataFrame) -> Metrics:
+    """The same for the order as shown, which gives no probabilities."""
+    top_first = 1 / pl.col("position")
+    found = measure(rows.with_columns(score=top_first, ctr=top_first))
+    return replace(found, log_loss=math.nan, predicted_over_actual=math.nan)
 
 
 def _ndcg(rows: pl.DataFrame) -> float:

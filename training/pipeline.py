@@ -10,24 +10,22 @@ import msgspec
 
 from feature_repo.log import Log
 from feature_repo.materialize import materialize
-from feature_repo.sources import Sources
 from slatewise import clock
 from slatewise.bundle import Bundle
 from slatewise.disk import locked
 from slatewise.errors import SlatewiseError
-from slatewise.predictor import Predictor
+from slatewise.events import CLICK
 from slatewise.registry import Registry
 from slatewise.settings import Settings
 from training import processes
 from training.backtest import predict_parts
-from training.gate import sanity
 from training.learn import Learned, learn
-from training.metrics import measure
 from training.prepare import Prepared, prepare
 from training.recipe import Recipe, recipe_for
-from training.report import RunReport, cut_backtest, weigh_clicks, write_report
+from training.report import RunReport, write_report
+from training.report.compile import compile_report
 from training.survey import Part
-from training.verdict import both, hear
+from training.verdict import judge_candidate
 
 REPORTS_KEPT = 60
 _SHAPING = (
@@ -37,6 +35,9 @@ _SHAPING = (
     "denoise_strength",
     "attribution_seconds",
     "gate_margin",
+    "goal_days",
+    "objective",
+    "goals",
 )
 
 
@@ -98,23 +99,21 @@ class _Run:
         raise SlatewiseError(f"validation failed: {'; '.join(found.failures)}. See {path}.{advice}")
 
     def conclude(self, prepared: Prepared, learned: Learned) -> dict[str, Any]:
-        settings, dataset, sources = self._settings, prepared.dataset, Sources(self._settings)
-        rows = predict_parts(learned.held_out, dataset, Part.GATE)
-        verdict, figures = hear(settings, prepared.split, self._until, rows)
-        if (
-            verdict.passed
-            and not (last := sanity(measure(predict_parts(learned.final, dataset, Part.GATE)))).passed
-        ):
-            verdict = both(verdict, last)
-        bundle = Bundle(dataset.schema, self._recipe.sizes, settings.window, learned.final)
+        settings, dataset = self._settings, prepared.dataset
+        rows = predict_parts(learned.network, dataset, Part.GATE)
+        judged = judge_candidate(settings, prepared, self._until, rows)
+        verdict = judged.verdict
+        bundle = Bundle(dataset.schema, self._recipe.sizes, settings.window, learned.network)
         facts = self._facts | {
-            "learned_until": dataset.newest[Part.GATE],
+            "learned_until": dataset.newest[Part.VALIDATION],
             # Lists that were too recent to use are new data for the next run.
             "complete": self._asked_until is not None or prepared.newest < prepared.split.until,
             "accepted_day": prepared.validation.accepted_day,
             "passed": verdict.passed,
             "reasons": verdict.reasons,
-            "metrics": figures["Candidate"],
+            "metrics": judged.metrics["Candidate"],
+            "goals": learned.network.goals,
+            "lift": judged.lift,
         }
         version = self._registry.register(bundle.save, facts)
         promoted = verdict.passed and self._promote and self._registry.promote(version)
@@ -123,37 +122,33 @@ class _Run:
             outcome = f"Model {version} was promoted"
         elif not verdict.passed:
             outcome = f"The gate refused model {version}: {'; '.join(verdict.reasons)}"
+            if not self._registry.deployment().serving:
+                outcome += ". Until one passes, candidates keep their incoming order"
         else:
             outcome = f"Model {version} passed, and waits for `slatewise promote {version}`"
             outcome += " because an experiment is running" * self._promote
 
-        predictor = Predictor(bundle, version, sources.item_versions())
-        predictor.count(sources.item_counts(prepared.split.gate_from[0]))
-        used = list(
-            dict.fromkeys(f.name for f in (*dataset.schema.item.fields, *dataset.schema.request.fields))
+        report = RunReport(self._started, outcome.partition(":")[0], prepared.validation, verdict)
+        compile_report(report, settings, prepared, bundle, judged, rows)
+        report.facts["Seed"], report.epochs, report.denoising = (
+            self._recipe.seed,
+            learned.epochs,
+            learned.denoising,
         )
-        about: dict[str, str | int] = {
-            "Lists from": clock.to_iso(prepared.split.since),
-            "Lists until": clock.to_iso(dataset.newest[Part.GATE] // clock.SECOND * clock.SECOND),
-            "Displayed items": dataset.count(*Part),
-            "Preset": settings.preset,
-            "Seed": self._recipe.seed,
+        figures = {
+            "metrics": judged.metrics,
+            "goals": {goal: one for goal, one in judged.goals.items() if goal != CLICK},
+            "objective": judged.objective,
+            "lift": judged.lift,
+            "curves": dataset.schema.curves,
         }
-        report = RunReport(
-            self._started, outcome.partition(":")[0], prepared.validation, verdict, about, figures
-        )
-        report.epochs, report.denoising = learned.epochs, learned.denoising
-        report.fields_used, report.fields_left_out = used, prepared.fields_left_out
-        if rows["ctr"].is_finite().all():
-            report.backtest = cut_backtest(rows, measure)
-            report.examples = weigh_clicks(predictor, prepared.examples)
         return {
             "model_version": version,
             "promoted": promoted,
             "reason": outcome,
             "rows": dataset.count(*Part),
-            "metrics": msgspec.to_builtins(figures),
-            "fields_used": used,
+            **msgspec.to_builtins(figures),
+            "fields_used": report.fields_used,
             "fields_left_out": prepared.fields_left_out,
             "denoise_strength": learned.denoising.strength,
             "days_left_out": [clock.to_iso(day) for day in prepared.validation.bad_days],

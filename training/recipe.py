@@ -11,12 +11,15 @@ from training import processes
 @dataclass(frozen=True)
 class Recipe:
     sizes: Sizes = field(default_factory=Sizes)
-    epochs: int = 4
+    epochs: int | None = None  # None: until validation stops improving
+    patience: int = 2  # epochs
     learning_rate: float = 2e-3
     batch_rows: int | None = None  # None: grows with the data
     decay: float = 0.1  # of the dense weights
     table_decay: float = 2.0  # of the embeddings: how many times they shrink by a factor of e in an epoch
     averaging: float = 1.0  # the weights are averaged over about this many epochs
+    unordered: float = 0.15  # the share of lists whose incoming order is hidden
+    new_items: float = 0.1  # the share of items that pass for never shown
     denoiser: Literal["dcf", "tce", "none"] = "dcf"
     strength: float = 0.0
     bf16: bool = False
@@ -25,7 +28,14 @@ class Recipe:
 
 PRESETS = {
     "default": Recipe(),
-    "paper": Recipe(Sizes(16, (1024, 512, 128), 0.0), 4, 1e-4, 3000, decay=0, table_decay=0, averaging=0),
+    "paper": Recipe(
+        Sizes(16, (1024, 512, 128), residual=False),
+        learning_rate=1e-4,
+        batch_rows=3000,
+        decay=0,
+        table_decay=0,
+        averaging=0,
+    ),
 }
 
 

@@ -1,7 +1,7 @@
-"""A model's schema, from the catalogue, the click counts and a sample of the lists that it will fit."""
+"""A model's schema, from the catalogue, the click counts and a survey of the lists."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import chain, islice
 
 import msgspec
@@ -12,26 +12,29 @@ from feature_repo.sources import Sources
 from slatewise import records
 from slatewise.clock import MINUTE
 from slatewise.events import Fields, UserRecord, Value
+from slatewise.features.kernel import with_blocks
 from slatewise.features.schema import Schema, request_fields
 from slatewise.settings import Settings
-from slatewise.slate import Slate
 from slatewise.state import UserState
 from training.fields import choose_columns, find_leaks
-from training.survey import Split
+from training.survey import Part, Split, Survey
 
 SAMPLED_ITEMS = 100_000
 SAMPLED_USERS = 5000
 MAX_ITEM_IDS = 200_000
 MIN_DISPLAYS = 10
 MAX_SURFACES = 50
+MAX_ACTIONS = 8
+MIN_ACTIONS = 10
 
 _Displays = list[tuple[str, Fields, bool]]  # the item, its own fields, and whether it was clicked
 
 
 def infer_schema(
-    settings: Settings, split: Split, sample: list[tuple[str, Slate]], versions: pl.DataFrame
+    settings: Settings, split: Split, found: Survey, versions: pl.DataFrame, wanted: Collection[str]
 ) -> tuple[Schema, dict[str, str]]:
-    """Also returns the reason for each field that is left out."""
+    """`wanted` are goals to learn however rare. Also returns the reason for each field that is left out."""
+    sample = [(user_id, slate) for user_id, slate in found.sample if split.part(slate) == Part.FIT]
     slates = [slate for _, slate in sample]
     joined = [slate.joined(settings.window) for slate in slates]
     displays = [
@@ -56,7 +59,29 @@ def infer_schema(
     click_rate = (sum(map(len, joined)) + 1) / (len(displays) + 2)
     names = ["", *(name for name, _ in surfaces)]
     item_ids = ["", *_item_ids(settings, split)]
-    return Schema(item, request, item_ids, names, click_rate, sorted(item.names - listed)), left_out | more
+    schema = Schema(
+        item,
+        request,
+        item_ids,
+        names,
+        click_rate,
+        sorted(item.names - listed),
+        actions=_actions(settings, split, wanted),
+        goals=found.goals.goals(wanted),
+        curves=found.curves.curves(names),
+    )
+    return with_blocks(schema), left_out | more
+
+
+def _actions(settings: Settings, split: Split, wanted: Collection[str]) -> list[str]:
+    """Those that get features of their own: the wanted goals, then the most frequent."""
+    counts = Counter[str]()
+    for frame in Sources(settings).action_counts(split.since):
+        counts.update(
+            dict(frame.filter(pl.col("minute") < split.until).group_by("action").agg(pl.sum("count")).rows())
+        )
+    often = [name for name, count in counts.items() if count >= MIN_ACTIONS]
+    return sorted(often, key=lambda name: (name not in wanted, -counts[name], name))[:MAX_ACTIONS]
 
 
 def _item_rows(versions: pl.DataFrame, displays: _Displays) -> tuple[list[Fields], set[str]]:

@@ -1,57 +1,93 @@
 """Puts a candidate before the gate: measures it, the click rate and the serving model on the same lists."""
 
 import logging
+from dataclasses import dataclass
 
 import polars as pl
 
-from feature_repo.log import Log
 from slatewise.errors import SlatewiseError
+from slatewise.events import CLICK
+from slatewise.objective import known, weights
 from slatewise.registry import Registry
 from slatewise.settings import Settings
-from training.backtest import join, predict_requests
+from training import gate
+from training.backtest import join, of_goal, predict_requests, scored_for
 from training.dataset import split_requests
 from training.evaluate import load_predictor
 from training.gate import Verdict, judge, likeness
-from training.metrics import Metrics, measure, measure_baseline
-from training.survey import Part, Split
+from training.lift import Lift, lifts, moved, outcomes_in
+from training.metrics import Metrics, measure, measure_baseline, measure_shown
+from training.prepare import Prepared
+from training.survey import Part
 
 logger = logging.getLogger(__name__)
 
 
-def hear(
-    settings: Settings, split: Split, until: int, rows: pl.DataFrame
-) -> tuple[Verdict, dict[str, Metrics]]:
-    """`rows` are the candidate's predictions for the GATE part. Returns the figures too, by model."""
-    figures = {"Candidate": measure(rows), "Click rate": measure_baseline(rows)}
-    verdict = judge(figures["Candidate"], figures["Click rate"], "the click rate", settings.gate_margin)
-    registry = Registry(settings)
-    if not (serving := registry.deployment().serving):
-        return verdict, figures
+@dataclass(frozen=True)
+class Judged:
+    verdict: Verdict
+    metrics: dict[str, Metrics]  # of clicks, by model
+    goals: dict[str, Metrics]  # the candidate's, by goal
+    objective: dict[str, float]
+    lift: dict[str, Lift]
 
-    learned_until = registry.facts(serving)["learned_until"]
-    unseen = rows.filter(pl.col("timestamp") > learned_until)
-    if unseen.is_empty():
+
+def judge_candidate(settings: Settings, prepared: Prepared, until: int, rows: pl.DataFrame) -> Judged:
+    """`rows` are the candidate's predictions for the GATE part."""
+    schema = prepared.dataset.schema
+    learned = [CLICK, *(goal.name for goal in schema.goals)]
+    objective, outcomes = known(weights(settings.objective), learned), outcomes_in(rows)
+    curves = [schema.curves[surface] for surface in schema.surfaces]
+    lift = lifts(moved(scored_for(rows, objective), outcomes), outcomes, objective, curves)
+    own = {goal: measure(of_goal(rows, goal)) for goal in learned}
+    metrics = {
+        "Candidate": own[CLICK],
+        "Order shown": measure_shown(rows),
+        "Click rate": measure_baseline(rows),
+    }
+
+    if not (verdict := gate.enough_to_judge(own[CLICK])).passed:
+        return Judged(verdict, metrics, own, objective, lift)
+    goals = [goal for goal in learned if goal == CLICK or goal in settings.goals]
+    verdicts = [
+        gate.about(
+            goal,
+            judge(own[goal], measure_baseline(of_goal(rows, goal)), "the click rate", settings.gate_margin),
+        )
+        for goal in goals
+    ]
+    verdicts.append(gate.keeps_up(lift.get("objective") or lift[min(objective)], settings.gate_margin))
+    if serving := Registry(settings).deployment().serving:
+        against, theirs = _against(settings, serving, prepared, until, rows, goals)
+        verdicts, metrics = verdicts + against, {"Candidate": own[CLICK]} | theirs | metrics
+    return Judged(gate.together(verdicts), metrics, own, objective, lift)
+
+
+def _against(
+    settings: Settings, serving: str, prepared: Prepared, until: int, rows: pl.DataFrame, goals: list[str]
+) -> tuple[list[Verdict], dict[str, Metrics]]:
+    """The verdicts against the serving model, and its figures for clicks."""
+    if (rows["timestamp"] <= Registry(settings).facts(serving)["learned_until"]).all():
         reason = f"model {serving} has learned from all these lists; `slatewise promote` replaces it anyway"
-        return Verdict(False, [reason]), figures
+        return [Verdict(False, [reason])], {}
     try:
-        rival = load_predictor(settings, serving, split.gate_from[0])
+        rival = load_predictor(settings, serving, prepared.split.gate_from[0])
     except SlatewiseError as error:  # a damaged model must not block its own replacement
         logger.warning("the candidate faces only the click rate: %s", error)
-        return verdict, figures
-    requests = split_requests(Log(settings), rival.bundle.window, split, until, Part.GATE)
-    newer = (request for request in requests if request.slate.timestamp > learned_until)
-    their_rows = join(frame for frame, _ in predict_requests(rival, newer))
-    theirs, alike = measure(their_rows), likeness(unseen["ctr"], their_rows["ctr"])
-    figures = {
-        "Candidate": measure(unseen),
-        f"Model {serving}": theirs,
-        "Click rate": measure_baseline(unseen),
-    }
-    against = judge(figures["Candidate"], theirs, f"model {serving}", settings.gate_margin, alike)
-    return both(verdict, against), figures
-
-
-def both(one: Verdict, other: Verdict) -> Verdict:
-    passed = one.passed and other.passed
-    reasons = [reason for verdict in (one, other) if verdict.passed == passed for reason in verdict.reasons]
-    return Verdict(passed, list(dict.fromkeys(reasons)))
+        return [], {}
+    requests = split_requests(settings, rival.bundle.window, prepared.split, until, Part.GATE)
+    their_rows = join(frame for frame, _ in predict_requests(rival, requests, prepared.end))
+    verdicts = [
+        Verdict(
+            False,
+            [f"model {serving} predicts `{goal}`, which the objective needs and this log no longer has"],
+        )
+        for goal in settings.goals
+        if goal in rival.goals and goal not in goals
+    ]
+    for goal in (goal for goal in goals if goal in rival.goals):
+        own, theirs = of_goal(rows, goal), of_goal(their_rows, goal)
+        alike = likeness(own["ctr"], theirs["ctr"])
+        verdict = judge(measure(own), measure(theirs), f"model {serving}", settings.gate_margin, alike)
+        verdicts.append(gate.about(goal, verdict))
+    return verdicts, {f"Model {serving}": measure(their_rows)}

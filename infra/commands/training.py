@@ -1,11 +1,15 @@
 """`train` and `evaluate`."""
 
-from argparse import Namespace
+import math
+from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from infra.command import Commands, Result, timestamp
 from slatewise.errors import UsageError
+from slatewise.objective import Objective
 from slatewise.settings import Settings
 
 
@@ -20,6 +24,10 @@ def declare(commands: Commands) -> None:
     parser.add_argument("--since", type=timestamp, metavar="T", help="only the lists displayed from T on")
     parser.add_argument("--version", metavar="V", help="a model other than the serving one")
     parser.add_argument("--scores", type=Path, metavar="OUT.csv", help="write each displayed item's scores")
+    parser.add_argument(
+        "--objective", type=_objective, metavar="X", help="a goal, revenue, or weights as JSON"
+    )
+    parser.add_argument("--unordered", action="store_true", help="hide the incoming rank from the model")
 
 
 def figures_table(figures: dict[str, dict[str, Any]]) -> str:
@@ -31,8 +39,37 @@ def figures_table(figures: dict[str, dict[str, Any]]) -> str:
         "predicted_over_actual": "Pred/actual",
     }
     lines = [" " * 12 + "".join(f"{title:>13}" for title in columns.values())]
-    lines += [f"{name:12}" + "".join(f"{row[key]:13.4f}" for key in columns) for name, row in figures.items()]
+    for name, row in figures.items():
+        lines.append(f"{name:12}" + "".join(f"{_figure(row[key], '.4f'):>13}" for key in columns))
     return "\n".join(lines)
+
+
+def lift_table(done: dict[str, Any]) -> str:
+    objective = done["objective"]
+    ranked_for = (
+        min(objective) if list(objective.values()) == [1] else msgspec.json.encode(objective).decode()
+    )
+    lines = [f"Ranked for {ranked_for}, against the order shown (95% interval):"]
+    for goal, lift in done["lift"].items():
+        if not math.isnan(lift["estimate"]):
+            estimate, low, high = (_figure(lift[key], "+.1%") for key in ("estimate", "low", "high"))
+            reach = "too few to bound" if low == "-" else f"{low} to {high}"
+            lines.append(f"  {goal:12}{estimate:>8}  ({reach})  {lift['verdict']}")
+    return "\n".join(lines)
+
+
+def _figure(value: float, style: str) -> str:
+    return "-" if math.isnan(value) else format(value, style)
+
+
+def _objective(text: str) -> Objective:
+    try:
+        objective: Objective = msgspec.convert(
+            msgspec.json.decode(text) if text.lstrip().startswith("{") else text, Objective
+        )
+    except msgspec.DecodeError as error:
+        raise ArgumentTypeError(str(error)) from None
+    return objective
 
 
 def _train(settings: Settings, arguments: Namespace) -> Result | None:
@@ -52,20 +89,38 @@ def _train(settings: Settings, arguments: Namespace) -> Result | None:
         return None
     if done["model_version"] is None:
         return Result(done, done["reason"].capitalize())
-    lines = [done["reason"], figures_table(done["metrics"]), f"Fields used: {done['fields_used']}"]
+    lines = [done["reason"]]
+    if done["metrics"]["Candidate"]["clicks"]:
+        lines += [lift_table(done), figures_table(done["metrics"] | done["goals"])]
+    lines.append(f"Fields used: {done['fields_used']}")
     lines += [f"Left out {name!r}: {reason}" for name, reason in done["fields_left_out"].items()]
     lines += [f"Left out the day {day[:10]}: it failed validation" for day in done["days_left_out"]]
     return Result(done, "\n".join([*lines, f"Report: {done['report']}"]))
 
 
 def _evaluate(settings: Settings, arguments: Namespace) -> Result:
-    """Backtest a model on the log, beside the smoothed click rate."""
+    """Backtest a model on the log, and estimate its lift over the order shown."""
     from training.evaluate import evaluate
 
-    done = evaluate(settings, since=arguments.since, version=arguments.version, scores=arguments.scores)
+    done = evaluate(
+        settings,
+        since=arguments.since,
+        version=arguments.version,
+        scores=arguments.scores,
+        objective=arguments.objective,
+        ordered=not arguments.unordered,
+    )
     lines = [
         f"{done['lists']:,} lists, {done['rows']:,} displayed items, {done['clicks']:,} clicks",
-        figures_table({f"Model {done['model_version']}": done, "Click rate": done["baseline"]}),
+        lift_table(done),
+        figures_table(
+            {
+                f"Model {done['model_version']}": done,
+                "Order shown": done["order_shown"],
+                "Click rate": done["baseline"],
+            }
+            | done["goals"]
+        ),
     ]
     if learned := done["rows_learned_from"]:
         lines.append(

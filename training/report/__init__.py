@@ -1,7 +1,6 @@
 """The HTML report of a training run."""
 
-from training.report.derive import cut_backtest, weigh_clicks
 from training.report.page import write_report
 from training.report.run import Denoising, Epoch, RunReport
 
-__all__ = ["Denoising", "Epoch", "RunReport", "cut_backtest", "weigh_clicks", "write_report"]
+__all__ = ["Denoising", "Epoch", "RunReport", "write_report"]

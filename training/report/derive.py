@@ -1,20 +1,31 @@
 """The parts of a report that come from the candidate's own predictions."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
+import numpy as np
 import polars as pl
+import torch
 from msgspec.structs import replace
 
+from slatewise.bundle import Bundle
+from slatewise.factors import Blinds
+from slatewise.features.arrays import Factor
+from slatewise.features.batch import Batch, make_batch
+from slatewise.objective import worth
 from slatewise.predictor import Predictor
 from slatewise.slate import Slate
 from slatewise.state import UserState
+from training.dataset import Dataset
 from training.metrics import Metrics
 from training.report.run import Backtest, Example, PastClick, Position, Rate
+from training.survey import Part
 
 BINS = 10
 POSITIONS = 30
 CLICKS_DRAWN = 5
+WEIGHED_ROWS = 4000
+FACTORS = 12
 
 _RATES = pl.col("ctr").mean(), pl.col("clicked").mean()
 _SEGMENTS = {
@@ -39,6 +50,30 @@ def cut_backtest(rows: pl.DataFrame, measure: Callable[[pl.DataFrame], Metrics])
         [Position(position, bias, Rate(*rate)) for position, bias, *rate in slots.iter_rows()],
         segments,
     )
+
+
+@torch.inference_mode()
+def weigh_factors(bundle: Bundle, dataset: Dataset, objective: Mapping[str, float]) -> dict[Factor, float]:
+    """Those that matter most: how far the scores of held-out items move without each, as a share of them."""
+    network, chunk = bundle.network, next(chunk for chunk in dataset.chunks() if len(chunk.lists(Part.GATE)))
+    lists = chunk.lists(Part.GATE)
+    batch = make_batch(
+        chunk.examples, lists[:: math.ceil(np.diff(chunk.examples.starts)[lists].sum() / WEIGHED_ROWS)]
+    )
+
+    def scores(batch: Batch) -> torch.Tensor:
+        return torch.as_tensor(worth(network.expected(batch, network(batch)), objective))
+
+    whole = scores(batch)
+    moves = {
+        factor: float((whole - scores(less)).abs().sum() / whole.abs().sum())
+        for factor, less in Blinds(bundle.schema).each(batch)
+    }
+    return {
+        factor: moves[factor]
+        for factor in sorted(moves, key=moves.__getitem__)[::-1][:FACTORS]
+        if moves[factor] > 0
+    }
 
 
 def weigh_clicks(predictor: Predictor, requests: Iterable[tuple[UserState, Slate]]) -> list[Example]:

@@ -20,7 +20,7 @@ def write_report(path: Path, run: RunReport) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"figure": _figure, "iso": clock.to_iso}
+    templates.filters |= {"figure": _figure, "iso": clock.to_iso, "change": "{:+.1%}".format}
     page = templates.get_template("report.html").render(run=run, charts=_charts(run), frame=geometry)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_whole(path, page.encode())
@@ -47,7 +47,7 @@ def _charts(run: RunReport) -> list[tuple[str, str, Chart]]:
             "actual": [(rate.predicted, rate.actual) for rate in bins],
             "ideal": [(rate.predicted, rate.predicted) for rate in bins],
         }
-        bias = {"learned, against the top slot": [(slot.position, slot.bias) for slot in slots]}
+        bias = {"clicks against the top slot": [(slot.position, slot.bias) for slot in slots]}
         rates = {
             "actual": [(slot.position, slot.rate.actual) for slot in slots],
             "predicted": [(slot.position, slot.rate.predicted) for slot in slots],

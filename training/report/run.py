@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from slatewise.features.arrays import Factor
+from slatewise.features.schema import Curve
 from training.gate import Verdict
+from training.lift import Lift
 from training.metrics import Metrics
 from training.validation import Validation
 
@@ -15,7 +18,7 @@ class Epoch:
 
 @dataclass(frozen=True)
 class Denoising:
-    """`trials` gives the validation loss of each strength that was tried."""
+    """`trials` gives the validation loss of each strength tried: on `confirmed` clicks, or on all."""
 
     method: str
     strength: float
@@ -23,6 +26,7 @@ class Denoising:
     dropped: int
     flipped: int
     trials: dict[float, float] = field(default_factory=dict)
+    confirmed: bool = False
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,11 @@ class RunReport:
     verdict: Verdict | None = None
     facts: dict[str, str | int] = field(default_factory=dict)
     metrics: dict[str, Metrics] = field(default_factory=dict)
+    goals: dict[str, Metrics] = field(default_factory=dict)
+    objective: dict[str, float] = field(default_factory=dict)
+    lift: dict[str, Lift] = field(default_factory=dict)
+    curves: dict[str, Curve] = field(default_factory=dict)
+    factors: dict[Factor, float] = field(default_factory=dict)  # how far each moves a score, as a share of it
     epochs: list[Epoch] = field(default_factory=list)
     fields_used: list[str] = field(default_factory=list)
     fields_left_out: dict[str, str] = field(default_factory=dict)

@@ -1,0 +1,51 @@
+"""Fills in the report of a run that made a candidate."""
+
+import polars as pl
+
+from feature_repo.sources import Sources
+from slatewise import clock
+from slatewise.bundle import Bundle
+from slatewise.predictor import Predictor
+from slatewise.settings import Settings
+from training.metrics import measure
+from training.prepare import Prepared
+from training.report.derive import cut_backtest, weigh_clicks, weigh_factors
+from training.report.run import RunReport
+from training.survey import Part
+from training.verdict import Judged
+
+
+def compile_report(
+    report: RunReport,
+    settings: Settings,
+    prepared: Prepared,
+    bundle: Bundle,
+    judged: Judged,
+    rows: pl.DataFrame,
+) -> None:
+    """`rows` are the candidate's predictions for the GATE part."""
+    dataset, schema, sources = prepared.dataset, bundle.schema, Sources(settings)
+    recorded = rows.unique("list")["recorded"]
+    report.facts = {
+        "Lists from": clock.to_iso(prepared.split.since),
+        "Lists until": clock.to_iso(dataset.newest[Part.GATE] // clock.SECOND * clock.SECOND),
+        "Displayed items": dataset.count(*Part),
+        "Held-out lists": len(recorded),
+        "Without a record of the answer": f"{1 - recorded.sum() / len(recorded):.0%}",
+        "Preset": settings.preset,
+    }
+    report.metrics, report.goals = judged.metrics, judged.goals
+    report.objective, report.lift = judged.objective, judged.lift
+    report.curves = {
+        schema.surfaces[at]: schema.curves[schema.surfaces[at]] for at in rows["surface"].unique().sort()
+    }
+    report.fields_used = list(
+        dict.fromkeys(field.name for field in (*schema.item.fields, *schema.request.fields))
+    )
+    report.fields_left_out = prepared.fields_left_out
+    if rows["ctr"].is_finite().all():
+        predictor, since = Predictor(bundle, "", sources.item_versions()), prepared.split.gate_from[0]
+        predictor.count(sources.item_counts(since), sources.action_counts(since))
+        report.backtest = cut_backtest(rows, measure)
+        report.factors = weigh_factors(bundle, dataset, judged.objective)
+        report.examples = weigh_clicks(predictor, prepared.examples)
