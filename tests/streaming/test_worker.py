@@ -14,11 +14,12 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks import stream_rig as rig
 from feature_repo.online import open_online
+from slatewise.client import Client
 from slatewise.heartbeat import read_heartbeats
 from slatewise.kafka import Producer, connection, open_producer, topics
 from slatewise.settings import Settings
 from streaming.dead_letters import Pending
-from streaming.topics import open_admin
+from streaming.topics import open_admin, unread
 from tests.conftest import INPUTS
 from tests.streaming.conftest import click, impression, on_kafka
 
@@ -157,6 +158,30 @@ def test_metrics_count_events_joins_and_dead_letters(stream):
     assert added["slatewise_stream_top_clicks_total",] == 1
     assert added["slatewise_dead_letters_total", "timestamp"] == 1
     assert added["slatewise_stream_freshness_seconds_count",] >= 1
+
+
+def test_actions_logins_and_answers_take_their_topics_and_reach_the_account(stream):
+    def produced():
+        with open_admin(stream.settings) as admin:
+            spans = unread(admin, "nobody", stream.topics.inputs)
+        return [sum(end for tp, (_, end) in spans.items() if tp.topic == name) for name in stream.topics[:4]]
+
+    before, counted, start = produced(), stream.metrics(), 1772359200
+    with Client("http://127.0.0.1", "unused", settings=stream.settings) as client:
+        client.log_impression("device", "r", ["a", "b"], ordered=False, timestamp=start)
+        client.log_click("device", None, "b", timestamp=start + 5)
+        client.identify("account", "device", timestamp=start + 10)
+        client.log_action("account", "Purchase", "b", revenue=49.9, timestamp=start + 20)
+    with Producer(stream.settings) as producer:
+        producer.send(impression("device", "r") | {"type": "answer", "candidates": ["b", "a"]})
+    assert [now - then for now, then in zip(produced(), before, strict=True)] == [1, 3, 0, 1]
+
+    state = stream.state("account")
+    assert contexts(state) == [("b", 2, [("a", 1)])]
+    assert [(one.item_id, one.revenue) for one in state.actions["purchase"]] == [("b", 49.9)]
+    added = {key: value - counted.get(key, 0) for key, value in stream.metrics().items()}
+    for kind in "impression", "click", "action", "identify", "answer":
+        assert added["slatewise_stream_events_total", kind] == 1
 
 
 def test_it_listens_for_metrics_alone_and_on_loopback(stream):
