@@ -8,8 +8,10 @@ from pathlib import Path
 import polars as pl
 
 from feature_repo import sql
-from feature_repo.attribution import load_periods
+from feature_repo.attribution import ACCOUNT, load_periods, logins
 from feature_repo.folder import Change, Folder, parts
+from feature_repo.forgotten_devices import follow_logins
+from feature_repo.log import Log
 from feature_repo.rows import COLUMNS, IS_DATED
 from feature_repo.tiers import holding, take_parts
 from feature_repo.tombstones import Tombstones
@@ -37,6 +39,8 @@ class Compaction:
         self.compacted = [part for part in everything if not anew and part.parent.name != "fresh"]
         # Listed first: a part that comes later is checked against the tombstones of a later run.
         tombstones = Tombstones(settings)
+        if tombstones.stones and (self._fresh or tombstones.last_laid() > forgotten_until):
+            follow_logins(Log(settings), tombstones)
         self._stones, self.forgotten_until = tombstones.stones, tombstones.last_laid()
         self._forgetting = self.forgotten_until > forgotten_until
         today = clock.now() // clock.DAY
@@ -53,16 +57,14 @@ class Compaction:
         Its `fate` is KEPT, LEAVING or INCOMING. `dropped` has the users of fresh rows that are not taken in.
         `periods_before` and `periods_after` tell who has each device.
         """
-        stones = [(key, stone.until) for key, stone in self._stones.items()]
-        db.register("stones", pl.DataFrame(stones, {"key": pl.String, "until": pl.Int64}, orient="row"))
+        self._load_erased(db)
         doomed = f"{IS_DATED} AND timestamp < {self._horizon}"
-        if stones:
-            until = "(SELECT until FROM stones WHERE key = sha256(id))"
-            doomed += f" OR kind != 'item' AND timestamp <= coalesce({until}, -1)"
+        doomed += " OR digest IN (FROM erased)" if self._stones else ""
         fresh, compacted = sql.scan(self._fresh, COLUMNS), sql.scan(self.compacted, COLUMNS)
         suspects = compacted if self._forgetting else sql.scan(self._expired, COLUMNS)
         db.execute(f"""
-            CREATE TABLE dropped AS SELECT DISTINCT id FROM {fresh} WHERE {doomed};
+            CREATE TABLE dropped AS SELECT id FROM {fresh} WHERE {doomed}
+                UNION SELECT account FROM {logins(f"(FROM {fresh} WHERE {doomed})")};
             CREATE TABLE lists AS SELECT DISTINCT {_KEY} FROM {fresh};
             INSERT INTO lists SELECT DISTINCT {_KEY} FROM {suspects} WHERE {doomed}
         """)
@@ -103,3 +105,20 @@ class Compaction:
                 query += f" UNION ALL SELECT {_NAMES} FROM {sql.scan(merged, COLUMNS)}"
                 query += f" ANTI JOIN {leaving} USING (id, digest)" if losing else ""
             sql.save(db, f"{query} ORDER BY id, impression_id", change.add(folder), wide=True)
+
+    def _load_erased(self, db: sql.Database) -> None:
+        """Make the table of the digests of the rows that a tombstone covers."""
+        if not self._stones:
+            return
+        spans = [(key, 0, stone.until, True) for key, stone in self._stones.items()]
+        spans += [(key, *span, False) for key, stone in self._stones.items() for span in stone.spans()]
+        columns = {"key": pl.String, "since": pl.Int64, "until": pl.Int64, "own": pl.Boolean}
+        db.register("spans", pl.DataFrame(spans, pl.Schema(columns), orient="row"))
+        rows = sql.scan(self._fresh + (self.compacted if self._forgetting else []), COLUMNS)
+        erased = f"""
+            CREATE TABLE erased AS
+            SELECT digest FROM {rows} JOIN spans ON key = sha256(id) AND timestamp BETWEEN since AND until
+            WHERE kind != 'item' AND (own OR kind != 'identify')
+            UNION ALL SELECT digest FROM (FROM {rows} WHERE kind = 'identify')
+            JOIN spans ON key = sha256({ACCOUNT}) AND own AND timestamp <= until"""
+        sql.run(db, erased)

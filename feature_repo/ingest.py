@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from feature_repo.attribution import FOREVER
 from feature_repo.folder import Folder
+from feature_repo.forgotten_devices import follow_logins
 from feature_repo.histories import Entry
 from feature_repo.links import link, relink
 from feature_repo.live import LiveModels
@@ -46,6 +47,11 @@ class Ingest:
     def write(self, events: Sequence[Event]) -> list[ClickContext]:
         """Store events, or raise; safe to repeat. Returns the clicks that newly joined their lists."""
         self._snapshot([])
+        logins = [event for event in events if type(event) is Identify]
+        if self._tombstones.stones and any(map(self._tombstones.lacks, logins)):
+            devices = follow_logins(self._log, self._tombstones, logins)
+            self.online.fence()
+            self.online.enqueue(devices)
         events = [event for event in events if not self._tombstones.covers(event)]
         if not events:
             return []
@@ -57,8 +63,8 @@ class Ingest:
                 by_device[event.anonymous_id].append(event)
             elif not isinstance(event, ItemRecord | Answer):
                 by_user[event.user_id].append(event)
-        for devices in batches(by_device):
-            self._link([login for device in devices for login in by_device[device]])
+        for batch in batches(by_device):
+            self._link([login for device in batch for login in by_device[device]])
         joined: dict[str, list[ClickContext]] = defaultdict(list)
         for users in batches(by_user):
             self._fold(users, by_user, joined)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from feature_repo import sql
-from feature_repo.attribution import ACCOUNT
+from feature_repo.attribution import ACCOUNT, load_periods, logins, owned
 from feature_repo.folder import Folder, part_name, parts
 from feature_repo.histories import Entry, read_histories, read_slates
 from feature_repo.rows import COLUMNS, before, decode, to_frame
@@ -74,11 +74,23 @@ class Log:
                 found = read_slates(db, self._settings.window, self._settings.goal_window, since, until)
             yield from found
 
-    def logins(self, ids: Collection[str]) -> list[Identify]:
-        """Those that name one of the ids, as the device or as the account."""
-        named = f"id IN (FROM wanted) OR {ACCOUNT} IN (FROM wanted)"
+    def logins(self, ids: Collection[str], *, hashed: bool = False) -> list[Identify]:
+        """Those that name one of the ids, as the device or as the account. `hashed` ids are SHA-256s."""
+        key = "sha256" if hashed else ""
+        named = f"{key}(id) IN (FROM wanted) OR {key}({ACCOUNT}) IN (FROM wanted)"
         query = f"SELECT DISTINCT event FROM log WHERE kind = 'identify' AND ({named})"
         return [decode(event) for (event,) in self.query(query, ids)]
+
+    def concerning(self, user_id: str) -> Iterator[UserEvent]:
+        """Once each, the events that were sent under the id, belong to it or log in to it."""
+        with _database([user_id]) as db:
+            with self._viewed(db):
+                load_periods(db, "periods", "log")
+            theirs = f"kind != 'identify' AND owner IN (FROM wanted) OR {ACCOUNT} IN (FROM wanted)"
+            senders = f"FROM wanted UNION SELECT device FROM {logins('log')} WHERE account IN (FROM wanted)"
+            sent = owned(f"(FROM log WHERE kind != 'item' AND id IN ({senders}))", "periods")
+            query = f"SELECT DISTINCT event FROM {sent} WHERE id IN (FROM wanted) OR {theirs}"
+            yield from (decode(event) for (event,) in self.query_in(db, query))
 
     def impression_days(self, until: int | None = None) -> list[int]:
         """The start of each UTC day that holds an impression."""

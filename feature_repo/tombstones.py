@@ -1,22 +1,41 @@
 """What is kept of forgotten users, so that their events are dropped if they come again."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import msgspec
+from msgspec.structs import replace
 
 from feature_repo.folder import Folder
 from slatewise import clock
 from slatewise.disk import write_whole
-from slatewise.events import Event, ItemRecord, UserEvent, UserRecord
+from slatewise.events import Event, Identify, ItemRecord, UserEvent, UserRecord
+from slatewise.logins import in_force
 from slatewise.settings import Settings
 from slatewise.slate import canonical
 
+NEVER = -1
+
 
 class Tombstone(msgspec.Struct, frozen=True):
-    laid: int
-    until: int  # events stamped up to this time are dropped
-    records: frozenset[str]  # digests of undated records, which come again with a new time
+    laid: int = 0
+    until: int = NEVER  # events stamped up to this time are dropped
+    records: frozenset[str] = frozenset()  # digests of undated records, which come again with a new time
+    # Of a device that a forgotten account used: the time of each login, and the `until` of its account.
+    logins: tuple[tuple[int, int], ...] = ()
+
+    def covers(self, timestamp: int) -> bool:
+        return timestamp <= self.until or bool(self.logins and timestamp <= in_force(self.logins, timestamp))
+
+    def spans(self) -> Iterator[tuple[int, int]]:
+        """The first and last time of each period that `logins` covers."""
+        for at, (since, until) in enumerate(self.logins):
+            following = self.logins[at + 1][0] - 1 if at + 1 < len(self.logins) else until
+            yield since if at else 0, min(until, following)
+
+
+_NONE = Tombstone()
 
 
 class Tombstones:
@@ -32,25 +51,59 @@ class Tombstones:
         if self._file.exists():
             self.stones = msgspec.json.decode(self._file.read_bytes(), type=dict[str, Tombstone])
 
+    def of(self, user_id: str) -> Tombstone:
+        return self.stones.get(_hash(user_id.encode()), _NONE)
+
     def covers(self, event: Event) -> bool:
+        """A forgotten account's login is not covered until its device's tombstone has it."""
         if not self.stones or isinstance(event, ItemRecord):
             return False
-        stone = self.stones.get(_hash(event.user_id.encode()))
-        return stone is not None and (event.timestamp <= stone.until or _digest(event) in stone.records)
+        if isinstance(event, Identify):
+            return self.erases(event) and not self.lacks(event)
+        stone = self.of(event.user_id)
+        return stone is not _NONE and (stone.covers(event.timestamp) or _digest(event) in stone.records)
+
+    def erases(self, login: Identify) -> bool:
+        return login.timestamp <= max(self.of(login.user_id).until, self.of(login.anonymous_id).until)
+
+    def lacks(self, login: Identify) -> bool:
+        """Whether a login may change what is to be erased on its device."""
+        device, account = self.of(login.anonymous_id), self.of(login.user_id)
+        if login.timestamp <= device.until or login.timestamp in dict(device.logins):
+            return False
+        if not device.logins:
+            return account.until != NEVER
+        return login.timestamp <= max(account.until, *(until for _, until in device.logins))
 
     def lay(self, user_id: str, logged: Iterable[UserEvent]) -> None:
         """Cover everything up to now, and the logged events, which may be stamped a little ahead."""
-        until, records = clock.now(), set()
+        until, records = clock.now(), []
         for event in logged:
             until = max(until, event.timestamp)
-            records.add(_digest(event))
+            if isinstance(event, UserRecord):
+                records.append(event)
+        with self.changing():
+            old = self.of(user_id)
+            self.put(user_id, replace(old, until=max(until, old.until)), records)
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """What is `put` in here is durable on leaving."""
         with self._folder.alone("forget"):
             self.reload()
-            key = _hash(user_id.encode())
-            old = self.stones.get(key, Tombstone(0, 0, frozenset()))
-            laid = max(clock.now(), self.last_laid() + 1)
-            self.stones[key] = Tombstone(laid, max(until, old.until), old.records | (records - {""}))
-            write_whole(self._file, msgspec.json.encode(self.stones))
+            before = self.stones
+            try:
+                yield
+                if self.stones is not before:
+                    write_whole(self._file, msgspec.json.encode(self.stones))
+            except BaseException:
+                self.stones = before
+                raise
+
+    def put(self, user_id: str, stone: Tombstone, records: Iterable[UserEvent]) -> None:
+        digests = stone.records | (set(map(_digest, records)) - {""})
+        stone = replace(stone, laid=max(clock.now(), self.last_laid() + 1), records=digests)
+        self.stones = self.stones | {_hash(user_id.encode()): stone}
 
     def last_laid(self) -> int:
         return max((stone.laid for stone in self.stones.values()), default=0)

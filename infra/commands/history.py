@@ -2,6 +2,8 @@
 
 from argparse import ArgumentTypeError, Namespace
 
+from msgspec.structs import asdict
+
 from infra.command import Commands, Result
 from infra.commands.file_options import add_file_options, file_options
 from infra.stopping import interruptible
@@ -47,10 +49,16 @@ def _materialize(settings: Settings, arguments: Namespace) -> Result:
 
 
 def _user(settings: Settings, arguments: Namespace) -> Result:
-    """Show a user's online state."""
+    """Show a user's online state. A device has that of the account which is logged in on it."""
     from feature_repo.online import open_online
 
-    [row] = open_online(settings).read([arguments.user_id])
+    online = open_online(settings)
+    [own], row = online.read([arguments.user_id]), online.read_owner(arguments.user_id)
+    logins = [{"user_id": account or None, "timestamp": clock.to_iso(at)} for at, account in own.logins]
+    past = sorted((action, name) for name, same in row.state.actions.items() for action in same)
+    actions = [
+        {"action": name, **asdict(one), "timestamp": clock.to_iso(one.timestamp)} for one, name in past
+    ]
     clicks = [
         {
             "impression_id": click.impression_id,
@@ -66,6 +74,7 @@ def _user(settings: Settings, arguments: Namespace) -> Result:
     ]
     summary = {
         "user_id": arguments.user_id,
+        "account": own.account or None,
         "fields": records.attributes(row.state.stamps),
         "recent_lists": len(row.state.lists),
         "model_version": row.model_version,
@@ -76,7 +85,12 @@ def _user(settings: Settings, arguments: Namespace) -> Result:
         lines.append(
             f"  {clock.to_iso(click.timestamp)} {click.item_id!r} ({click.position}) among [{around}]"
         )
-    return Result(summary | {"clicks": clicks}, "\n".join(lines))
+    lines.append(f"actions: {len(actions)}")
+    for one, name in past:
+        revenue = f" for {one.revenue}" if one.revenue else ""
+        lines.append(f"  {clock.to_iso(one.timestamp)} {name!r} on {one.item_id!r}{revenue}")
+    lines += [f"logins: {len(logins)}", *(f"  {login['timestamp']} {login['user_id']!r}" for login in logins)]
+    return Result(summary | {"clicks": clicks, "actions": actions, "logins": logins}, "\n".join(lines))
 
 
 def _forget(settings: Settings, arguments: Namespace) -> Result:
