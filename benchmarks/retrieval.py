@@ -18,10 +18,14 @@ from feature_repo.materialize import materialize
 from feature_repo.online import open_online
 from serving.retrieval import shortlist_size
 from serving.scorer import Scorer
+from serving.selector import best_first
 from serving.snapshot import Snapshots
+from serving.visit import Visit
 from slatewise import clock
 from slatewise.api import MAX_CANDIDATES, Filter, RankRequest
+from slatewise.events import CLICK, Answer
 from slatewise.messages import parse
+from slatewise.objective import Objective, weights
 from slatewise.registry import Registry
 from slatewise.settings import Settings
 from streaming.files import FileOptions, read_rows
@@ -51,26 +55,30 @@ def deploy(settings: Settings) -> str:
     return version
 
 
-def overlaps(settings: Settings, users: int, conditions: Filter | None = None) -> dict[str, list[float]]:
+def overlaps(
+    settings: Settings, users: int, conditions: Filter | None = None, objective: Objective = CLICK
+) -> dict[str, list[float]]:
     """For each of some users, the share of the exhaustive top ten that each shortlist leads to."""
-    settings = msgspec.structs.replace(settings, explore_share=0)
-    scorer, catalog = Scorer(settings), Snapshots(settings, warm=False).current.catalog
-    by_rate = [catalog.ids[row] for row in np.argsort(-catalog.click_rate[:-1], kind="stable")]
-    qualifying = catalog.qualifying(conditions)[catalog.rows(by_rate)]
-    ids: list[str] = [item for item, qualifies in zip(by_rate, qualifying, strict=True) if qualifies]
-
-    def best(user: str, among: list[str]) -> set[str]:
-        parts = (among[at : at + MAX_CANDIDATES] for at in range(0, len(among), MAX_CANDIDATES))
-        items = [item for part in parts for item in scorer.rank(RankRequest(user, [*part], k=K)).items]
-        return {item.item_id for item in sorted(items, key=lambda item: -item.score)[:K]}
+    answers: list[Answer] = []
+    scorer, snapshot = Scorer(settings, record=answers.append), Snapshots(settings, warm=False).current
+    catalog, [model], store = snapshot.catalog, snapshot.models.values(), open_online(settings)
+    by_rate = np.argsort(-catalog.click_rate[:-1], kind="stable")
+    ids = catalog.names(by_rate[catalog.qualifying(conditions)[by_rate]])
 
     shares: dict[str, list[float]] = {"retrieval": [], "popularity": []}
-    sample = np.random.default_rng(0).permutation(sorted(open_online(settings).users()))[:users]
+    sample = np.random.default_rng(0).permutation(sorted(store.users()))[:users]
     for user in tqdm(sample.tolist(), "users", disable=None):
-        exhaustive = best(user, ids)
-        found = {item.item_id for item in scorer.rank(RankRequest(user, k=K, filter=conditions)).items}
+        request = RankRequest(user, k=K, filter=conditions, explore=0, objective=objective)
+        found = {item.item_id for item in scorer.rank(request).items}
+        visit = Visit(model.predictor, store.read_owner(user), answers.pop(), weights(objective))
+        parts = (ids[at : at + MAX_CANDIDATES] for at in range(0, len(ids), MAX_CANDIDATES))
+        scores = np.concatenate([visit.score(part).scores for part in parts])
+        exhaustive, popular = (
+            set(best_first(ids, scores)[:K]),
+            best_first(ids, scores[: shortlist_size(K)])[:K],
+        )
         shares["retrieval"].append(len(exhaustive & found) / K)
-        shares["popularity"].append(len(exhaustive & best(user, ids[: shortlist_size(K)])) / K)
+        shares["popularity"].append(len(exhaustive.intersection(popular)) / K)
     return shares
 
 

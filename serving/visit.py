@@ -45,10 +45,10 @@ class Visit:
         """Give each item the clicks that weighed most, and what moved its score."""
         slate = self._slate([item.item_id for item in items])
         attention = self._predictor.score(self.state, self._vectors, slate).attention
-        factors: list[list[tuple[str, str, float]]] = [[] for _ in items]
+        factors = self._predictor.factors(self.state, self._vectors, slate, self.weights)
         for item, weights, moved in zip(items, attention, factors, strict=True):
             item.explanation = explain(self.state.clicks, weights)
-            item.factors = [Factor(kind, name, float(effect)) for kind, name, effect in moved]
+            item.factors = [Factor(*factor) for factor in moved]
 
     def _slate(self, item_ids: list[str]) -> Slate:
         answer = self._answer

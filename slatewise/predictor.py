@@ -34,6 +34,7 @@ class Predictor:
         self.catalog = Catalog(bundle.schema, versions)
         self.goals = [CLICK, *bundle.network.goals]
         self.rates: Rates
+        self._no_vectors = self._encode([])  # every new user's
 
     def count(self, clicks: Iterable[pl.DataFrame], actions: Iterable[pl.DataFrame] = ()) -> None:
         """Take new counts. Scoring needs them; encoding does not."""
@@ -43,9 +44,12 @@ class Predictor:
         """Of the tower's products. Encoding stays in fp32, so stored vectors suit either."""
         self.bundle.network.tower.precision = torch.bfloat16 if precision == "bf16" else torch.float32
 
-    @torch.inference_mode()
     def encode(self, clicks: Sequence[ClickContext]) -> Floats:
         """An interest vector for each click: PCAM, then FCFM."""
+        return self._encode(clicks) if clicks else self._no_vectors
+
+    @torch.inference_mode()
+    def _encode(self, clicks: Sequence[ClickContext]) -> Floats:
         network = self.bundle.network
         parts = []
         for start in range(0, len(clicks) or 1, _CLICKS_AT_ONCE):

@@ -10,6 +10,7 @@ import polars as pl
 from feature_repo.log import Log
 from feature_repo.materialize import materialize
 from feature_repo.sources import Sources
+from slatewise import clock
 from slatewise.bundle import Bundle
 from slatewise.errors import SlatewiseError, UsageError
 from slatewise.events import CLICK
@@ -40,7 +41,8 @@ def evaluate(
         raise SlatewiseError("no model is serving: run `slatewise train`, or name one with --version")
     learned_until = registry.facts(version)["learned_until"]
     materialize(settings, feast=False)
-    predictor = load_predictor(settings, version, since or 0)
+    # A list is scored as of its request, which may have come before `since`.
+    predictor = load_predictor(settings, version, max(0, (since or 0) - clock.DAY))
     wanted = weights(objective) if objective else known(weights(settings.objective), predictor.goals)
     if unknown := wanted.keys() - predictor.goals:
         raise UsageError(f"--objective: model {version} has no goal {min(unknown)!r}, only {predictor.goals}")

@@ -132,10 +132,13 @@ def test_the_incoming_arm_keeps_the_callers_order_and_never_explores(home):
 def test_stored_vectors_are_used_by_their_own_model_alone(home, encodings):
     from feature_repo.ingest import Ingest
 
-    first = ask(scorer := Scorer(home), LATER, user_id="u0", items=ITEMS)
+    scorer = Scorer(home)
+    encodings.clear()
+    first = ask(scorer, LATER, user_id="u0", items=ITEMS)
     assert not encodings
     Registry(home).promote("2")
     scorer.refresh()
+    encodings.clear()
     on_the_spot = ask(scorer, LATER, user_id="u0", items=ITEMS)
     assert encodings
     Ingest(home).reencode()
@@ -148,13 +151,15 @@ def test_stored_vectors_are_used_by_their_own_model_alone(home, encodings):
     assert scores(on_the_spot) != pytest.approx(scores(first), abs=1e-3)
 
 
-def test_a_score_depends_on_the_user_and_not_on_the_other_candidates(home):
+def test_a_score_depends_on_the_user_and_on_the_incoming_order_only_if_there_is_one(home):
     scorer = Scorer(home)
     together = scores(ask(scorer, user_id="u0", items=ITEMS))
     assert list(together.values()) == sorted(together.values(), reverse=True)
-    for some in ITEMS[::-1], ITEMS[7:8], [*ITEMS[:3], *range(4000)]:
-        apart = scores(ask(scorer, user_id="u0", items=some))
-        assert all(apart[one] == pytest.approx(together[one], abs=1e-6) for one in {*some} & {*ITEMS})
+    for ordered in True, False:
+        one, other = (
+            scores(ask(scorer, user_id="u0", items=some, ordered=ordered)) for some in (ITEMS, ITEMS[::-1])
+        )
+        assert (one != pytest.approx(other, abs=1e-6)) == ordered
     assert together != pytest.approx(scores(ask(scorer, user_id="u1", items=ITEMS)), abs=1e-3)
     halved = scores(ask(Scorer(replace(home, serving_precision="bf16")), user_id="u0", items=ITEMS))
     assert together == pytest.approx(halved, abs=0.01) and together != halved
