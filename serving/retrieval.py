@@ -2,11 +2,13 @@
 
 The model leans on counters as much as on interest vectors, so the nearest neighbours of those vectors miss
 much of what it would rank first. For one user, though, its logit is close to linear in an item's traits
-(embedding, click rates, numbers) and in the user's history with the item and its attributes. So a request
-scores some probe items exactly, fits that line by least squares, and ranks the whole catalogue by it.
+(embedding, rates, numbers, what it earns) and in the user's history with the item and its attributes. So
+a request scores some probes exactly, fits that line by least squares, and ranks the whole catalogue by it.
 
 Shapes: N items, D traits, S token slots, T tokens, P probes.
 """
+
+from itertools import chain
 
 import numpy as np
 import torch
@@ -27,7 +29,7 @@ from slatewise.predictor import Predictor
 from slatewise.state import UserState
 
 SHORTLIST = 250
-FAVOURITES, OTHERS, CLICKED, PASSED = 32, 64, 24, 8  # the probes
+FAVOURITES, OTHERS, CLICKED, PASSED, TOUCHED = 32, 64, 24, 8, 24  # the probes
 
 
 def shortlist_size(k: int) -> int:
@@ -62,19 +64,22 @@ class Retriever:
         """Each item's logit but for a constant [N], and the probes, best first."""
         shown, joined, clicked = _history(visit.state, self._catalog)
         affinities = _affinities(self._tokens, self._token_count, shown, joined, clicked)
-        probes = np.unique(np.concatenate([self._probes, clicked[-CLICKED:], shown[-PASSED:]]))
+        touched = _touched(visit.state, self._catalog)
+        probes = np.unique(
+            np.concatenate([self._probes, clicked[-CLICKED:], shown[-PASSED:], touched[-TOUCHED:]])
+        )
         logits = _straightened(visit.score(self._catalog.names(probes)), visit.weights)
 
-        own = [(probes[:, None] == rows).any(1) for rows in (shown, clicked)]
+        own = [(probes[:, None] == rows).any(1) for rows in (shown, clicked, touched)]
         design = np.column_stack([self._traits[:, probes].T, affinities[self._tokens[probes]].sum(1), *own])
         design -= design.mean(0)
         ridge = design.T.astype(float) @ design + np.eye(design.shape[1])
         line = np.linalg.solve(ridge, design.T @ (logits - logits.mean())).astype(np.float32)
 
         estimate = line[: len(self._traits)] @ self._traits
-        _add_tokens(estimate, self._tokens, affinities @ line[len(self._traits) : -2])
-        estimate[shown] += line[-2]
-        estimate[clicked] += line[-1]
+        _add_tokens(estimate, self._tokens, affinities @ line[len(self._traits) : -3])
+        for rows, weight in zip((shown, clicked, touched), line[-3:], strict=True):
+            estimate[rows] += weight
         return estimate, probes[np.argsort(-logits)]
 
 
@@ -92,15 +97,16 @@ def _describe(predictor: Predictor, item_ids: list[str], now: int) -> tuple[Floa
     """The items' traits, each with a spread of 1, and their tokens."""
     schema, size = predictor.bundle.schema.item, len(item_ids)
     traits = np.empty(
-        (predictor.bundle.sizes.width + predictor.rates.width + schema.number_count, size), "f4"
+        (predictor.bundle.sizes.width + predictor.rates.width + schema.number_count + 1, size), "f4"
     )
     tokens = np.empty((size, schema.bounds[-1]), np.uint32)
     for start in range(0, size, CHUNK):
         ids, part = item_ids[start : start + CHUNK], slice(start, start + CHUNK)
         rows, row_of = predictor.catalog.rows(ids, np.full(len(ids), now), ())
-        embedded = predictor.bundle.network.embed(*map(torch.from_numpy, rows)).numpy()
+        network, tensors = predictor.bundle.network, list(map(torch.from_numpy, rows))
+        embedded, value = network.embed(*tensors).numpy(), network.value(*tensors).log().numpy()
         rates = predictor.rates.features(rows, row_of)
-        traits[:, part] = np.hstack([embedded[row_of], rates, rows.numbers[row_of]]).T
+        traits[:, part] = np.column_stack([embedded[row_of], rates, rows.numbers[row_of], value[row_of]]).T
         tokens[part] = rows.tokens[row_of]
     for trait in traits:
         trait -= trait.mean()
@@ -114,6 +120,12 @@ def _history(state: UserState, catalog: Catalog) -> tuple[Ints, Ints, Ints]:
     joined = catalog.rows([item for slate in state.lists for item in slate.clicks])
     clicked = catalog.rows([click.item_id for click in state.clicks])
     return shown[shown >= 0], joined[joined >= 0], clicked[clicked >= 0]
+
+
+def _touched(state: UserState, catalog: Catalog) -> Ints:
+    """The rows of the items of the user's actions, oldest first."""
+    rows = catalog.rows([action.item_id for action in sorted(chain(*state.actions.values()))])
+    return rows[rows >= 0]
 
 
 @njit(cache=True)

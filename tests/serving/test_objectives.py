@@ -76,7 +76,7 @@ def test_a_request_overrides_its_surface_which_overrides_the_settings(shop, scor
         ranked(configured, objective={"click": 1, "like": 5})
 
 
-@pytest.mark.parametrize("objective", ["purchase", "revenue", {"click": -1, "purchase": 20}])
+@pytest.mark.parametrize("objective", ["revenue", {"purchase": -1}, {"click": -5, "revenue": 1}])
 def test_recommendations_are_searched_by_the_objective(shop, objective):
     shares = overlaps(shop, 10, objective=objective)
     assert sum(shares["retrieval"]) / 10 >= 0.9 > sum(shares["popularity"]) / 10
