@@ -19,7 +19,9 @@ def incoming(slate: Slate) -> Incoming:
     """From the server's record of the request if there is one, and else from the list itself."""
     answer, unknown = slate.answer, [0] * len(slate.items)
     if answer is None:
-        ranks = slate.ranks or (slate.positions if slate.ordered else unknown)
+        ranks = slate.positions if slate.ordered else unknown
+        if slate.ranks:
+            ranks = [own or other for own, other in zip(slate.ranks, ranks, strict=True)]
         return Incoming(ranks, slate.items, ranks, slate.item_fields)
     count = len(answer.candidates)
     if not answer.ordered:
