@@ -8,6 +8,7 @@ import numpy as np
 
 from feature_repo.log import Log
 from feature_repo.sources import Sources
+from slatewise.errors import SlatewiseError
 from slatewise.features.catalog import Catalog
 from slatewise.features.rates import Rates
 from slatewise.registry import Registry
@@ -77,6 +78,8 @@ def prepare(
         dataset.add(
             chunk.examples, chunk.outcomes, np.array([split.part(slate) for _, slate in chunk.lists], np.int8)
         )
+    if not all(map(dataset.count, Part)):
+        raise SlatewiseError("too few users are left to both learn and test on: raise max_training_rows")
     return Prepared(
         validation, found.profile.last, found.end, split, dataset, left_out, list(examples.values())
     )
