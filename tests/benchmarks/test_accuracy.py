@@ -68,7 +68,7 @@ def noisy():
 def test_false_clicks_are_told_from_real_ones(noisy):
     assert len(noisy.is_false) == noisy.prepared.dataset.clicks
     assert noisy.is_false.float().mean() == pytest.approx(SHARE, abs=0.02)
-    assert noisy.later.labels.sum() == noisy.clean.later.labels.sum()
+    assert noisy.later.outcomes.clicked.sum() == noisy.clean.later.outcomes.clicked.sum()
 
 
 @pytest.mark.slow

@@ -20,7 +20,7 @@ def test_pcam_with_padding_and_a_list_of_one():
     torch.nn.init.normal_(pcam.offset)
     e_c, e_d = torch.randn(3, D), torch.randn(3, 4, D)
     p, q = torch.tensor([3, 1, 1]), torch.tensor([[1, 2, 4, 5], [2, 7, 0, 0], [0, 0, 0, 0]])
-    x_c, v = pcam(e_c, p, e_d, q)
+    x_c, v, weights = pcam(e_c, p, e_d, q)
     for i in range(3):
         x = torch.cat([e_c[i], pcam.position[p[i]]])
         context = [j for j in range(4) if q[i, j]]
@@ -32,6 +32,8 @@ def test_pcam_with_padding_and_a_list_of_one():
             for j in context
         }
         terms = (exps[j] / sum(exps.values()) * (pcam.value.weight @ e_d[i, j]) for j in context)
+        shares = [float((exps[j] / sum(exps.values())).detach()) if j in exps else 0 for j in range(4)]
+        assert weights[i].tolist() == pytest.approx(shares, abs=1e-6)
         assert_close(x_c[i], x)
         assert_close(v[i], sum(terms, torch.zeros(2 * D)))
 
@@ -71,7 +73,7 @@ def test_the_tower_and_its_gradients_equal_plain_layers(precision, tolerance, on
     if onednn and not torch.backends.mkldnn.is_available():
         pytest.skip("this build of PyTorch has no oneDNN")
     monkeypatch.setattr("slatewise.tower.ONEDNN", onednn)
-    tower, inputs = Tower(7, [12, 5]), torch.randn(13, 7, requires_grad=True)
+    tower, inputs = Tower(7, [12, 5], 3), torch.randn(13, 7, requires_grad=True)
     tower.precision = precision
     plain = inputs
     for layer in tower.layers:

@@ -1,67 +1,33 @@
-import json
 import math
 
 import numpy as np
-import polars as pl
 import pytest
 import torch
+from msgspec.structs import replace
 
-from slatewise.bundle import Bundle
-from slatewise.clock import HOUR, MINUTE
-from slatewise.errors import SlatewiseError
-from slatewise.events import Click, Impression
+from slatewise.clock import MINUTE
+from slatewise.events import Action, Answer
+from slatewise.features import kernel
 from slatewise.features.batch import make_batch
-from slatewise.features.examples import Collector, counter_names
 from slatewise.features.rates import smoothed_rate
-from slatewise.features.schema import Columns, Field, Schema
-from slatewise.network import Network, Sizes
-from slatewise.predictor import Predictor
-from slatewise.slate import Slate
+from slatewise.features.schema import Columns, Field
 from slatewise.state import UserState
-
-T = 1000 * HOUR
-COLUMNS = Columns(
-    [
-        Field("kind", ["hat", "shoe"]),
-        Field("tags", ["x", "y", "z"], 2),
-        Field("price", knots=[0, 10], ranks=[0, 1]),
-    ]
+from tests.slatewise.shop import (
+    COLUMNS,
+    SCHEMA,
+    T,
+    collected,
+    expected,
+    features,
+    history,
+    make_predictor,
+    slate,
 )
-SCHEMA = Schema(COLUMNS, Columns([]), ["", "a"], [""], 0.1)
-VERSIONS = [("a", 0, {"kind": "hat"}), ("b", 0, {"kind": "hat"}), ("b", T + MINUTE, {"kind": "shoe"})]
-COUNTS = [("a", T - MINUTE, 10, 1), ("b", T - MINUTE, 30, 9), ("a", T, 100, 0)]
 
 
 @pytest.fixture(scope="module")
 def predictor():
-    torch.manual_seed(0)
-    versions = [(item, moment, json.dumps(fields)) for item, moment, fields in VERSIONS]
-    frame = pl.DataFrame(versions, ["item_id", "valid_from", "fields"], orient="row")
-    predictor = Predictor(Bundle(SCHEMA, Sizes(), HOUR, Network(SCHEMA, Sizes()).eval()), "1", frame)
-    predictor.count([pl.DataFrame(COUNTS, ["item_id", "minute", "shown", "clicks"], orient="row")])
-    return predictor
-
-
-def slate(items, moment=T + 1, **more):
-    return Slate("now", moment, list(items), list(range(1, len(items) + 1)), **more)
-
-
-def history():
-    state = UserState()
-    lists = [Impression("u", key, T - age, list("abc"), [1, 2, 3]) for key, age in (("p", 20), ("q", 10))]
-    state.fold([*lists, Click("u", "p", T - 15, "a"), Click("u", "q", T - 5, "c")], HOUR)
-    return state
-
-
-def collected(predictor, *requests):
-    collector = Collector(predictor.catalog, HOUR)
-    for request in requests:
-        collector.add(*request)
-    return collector.finish(predictor.rates)
-
-
-def counters(predictor, state, shown):
-    return pl.DataFrame(collected(predictor, (state, shown)).counters, counter_names(SCHEMA), orient="row")
+    return make_predictor()
 
 
 def test_values_of_every_type_become_tokens_and_numbers():
@@ -87,13 +53,13 @@ def test_rates_count_whole_minutes_and_follow_an_item_to_its_new_attribute(predi
         (T + MINUTE - 1, (10, 40), (1, 10), (10, 40)),
         (T + MINUTE, (10, 140), (1, 110), (10, 140)),
     ]:
-        found, prior = counters(predictor, UserState(), slate("a", moment)), smoothed_rate(*overall, 0.1)
+        found, prior = features(predictor, (UserState(), slate("a", moment))), smoothed_rate(*overall, 0.1)
         assert math.exp(found["all.item_id.lift"][0]) * prior == pytest.approx(smoothed_rate(*item, prior))
         assert math.exp(found["all.kind.lift"][0]) * prior == pytest.approx(smoothed_rate(*kind, prior))
 
 
 def test_habits_count_what_the_user_was_shown_and_clicked(predictor):
-    found = counters(predictor, history(), slate("abcd"))
+    found = features(predictor, (history(), slate("abcd")))
     expected = {
         "user.item_id.shown": [2, 2, 2, 0],
         "user.item_id.clicked": [1, 0, 1, 0],
@@ -107,23 +73,50 @@ def test_habits_count_what_the_user_was_shown_and_clicked(predictor):
     assert found["user.item_id.lift"][1] < 0 < found["user.item_id.lift"][0]
 
 
+def test_action_rates_set_each_count_against_what_so_many_clicks_usually_bring(predictor):
+    # The purchases of a and b, and of a's kind with its clicks. Each has 3 added.
+    for timestamp, a, b, kind, kind_clicks in (T + 1, 0, 4, 4, 10), (T + 2 * MINUTE, 2, 4, 2, 1):
+        found, usual = features(predictor, (UserState(), slate("abz", timestamp))), (a + b + 1) / (10 + 1)
+        lifts = [(a + 3) / (1 * usual + 3), (b + 3) / (9 * usual + 3), 1]
+        assert found["all.item_id.purchase.per_click"].exp().to_list() == pytest.approx(lifts)
+        of_kind = found["all.kind.purchase.per_click"].exp()
+        assert (of_kind[0], of_kind[2]) == pytest.approx(((kind + 3) / (kind_clicks * usual + 3), 1))
+        assert found["all.item_id.view.per_click"][1] == pytest.approx(math.log(3 / (9 / 11 + 3)))
+
+
+def test_counts_of_actions_that_the_model_does_not_know_change_nothing():
+    request = UserState(), slate("ab")
+    few, many = (features(make_predictor(actions=[("a", 0, "share", n)]), request) for n in (1, 999))
+    assert few.equals(many)
+
+
 def test_lists_of_mixed_lengths_score_in_one_batch_as_each_does_alone(predictor):
     requests = [(history(), slate("abcdefghi")), (UserState(), slate("b")), (history(), slate("ca"))]
-    network = predictor.bundle.network
+    network, batch = predictor.bundle.network, make_batch(collected(predictor, *requests), np.arange(3))
     with torch.no_grad():
-        logits, _ = network(make_batch(collected(predictor, *requests), np.arange(3)))
-    alone = [
-        predictor.score(state, predictor.encode(state.clicks), shown).expected["click"]
-        for state, shown in requests
-    ]
-    assert network.probability(logits).numpy() == pytest.approx(np.concatenate(alone), abs=1e-6)
+        together = network.expected(batch, network(batch))
+    alone = [expected(predictor, *request) for request in requests]
+    assert list(together) == ["click", "purchase", "revenue"]
+    for goal, found in together.items():
+        assert found.numpy() == pytest.approx(np.concatenate([one[goal] for one in alone]), abs=1e-6)
 
 
-def test_a_bundle_comes_back_whole_and_a_newer_one_is_refused(predictor, tmp_path):
-    predictor.bundle.save(tmp_path)
-    loaded = Bundle.load(tmp_path)
-    assert loaded.schema == SCHEMA
-    torch.testing.assert_close(loaded.network.state_dict(), predictor.bundle.network.state_dict())
-    (tmp_path / "model.json").write_text('{"format": 2}')
-    with pytest.raises(SlatewiseError, match="upgrade Slatewise"):
-        Bundle.load(tmp_path)
+def test_a_few_displayed_items_score_as_they_did_among_all_the_candidates(predictor):
+    ids = [f"i{number}" for number in range(200)]
+    fields = [{"price": number**2 / 4000} for number in range(200)]
+    answer, state = Answer("u", "now", T, ids, fields), history(Action("u", "view", T - 1, "i150"))
+    served = expected(predictor, state, slate(ids, T, item_fields=fields, answer=answer))["click"]
+    top = [151, 7, 199, 150, 0]
+    shown = slate([ids[at] for at in top], T + 5 * MINUTE, item_fields=[fields[at] for at in top])
+    recorded, unrecorded = (expected(predictor, state, replace(shown, answer=one)) for one in (answer, None))
+    assert recorded["click"] == pytest.approx(served[top], abs=1e-6)
+    assert unrecorded["click"] != pytest.approx(served[top], abs=1e-3)
+
+
+@pytest.mark.parametrize("fields", [[], [Field("kind", ["hat"])], [Field("size", knots=[7], ranks=[0.5])]])
+def test_a_model_with_few_fields_or_none_scores_a_list_of_one(fields):
+    bare = replace(SCHEMA, item=Columns(fields), request=Columns([]), actions=[])
+    predictor = make_predictor(kernel.with_blocks(bare))
+    for state in UserState(), history(Action("u", "view", T - 1, "new")):
+        found = expected(predictor, state, slate("a", item_fields=[{"size": -1e299}]))
+        assert all(0 < value < 1 for [value] in found.values())

@@ -12,8 +12,10 @@ from feature_repo.ingest import Ingest
 from feature_repo.log import Log
 from feature_repo.materialize import materialize
 from slatewise import clock
-from slatewise.events import Click, Impression, ItemRecord, UserRecord
+from slatewise.events import Action, Answer, Click, Impression, ItemRecord, UserRecord
 from slatewise.features.examples import Collector
+from slatewise.features.incoming import incoming
+from slatewise.registry import Registry
 from slatewise.state import UserState
 from tests.trained import CUT, SCENARIO
 from training import dataset
@@ -21,17 +23,45 @@ from training.backtest import predict_requests
 from training.evaluate import load_predictor
 
 
+def test_a_position_is_no_incoming_rank_where_our_model_chose_it_or_ranks_are_hidden(settings):
+    cases = {
+        "engine": ({}, [1, 2]),
+        "ours": ({"model_version": "1"}, [0, 0]),
+        "ours, ranked": ({"model_version": "1", "ranks": [5, 3]}, [5, 3]),
+        "ours, recorded": ({"model_version": "1", "ranks": [5, 3]}, [3, 1]),
+        "incoming arm": ({"model_version": "incoming"}, [1, 2]),
+        "another ranker": ({"model_version": "7"}, [1, 2]),
+        "shuffled": ({"ordered": False}, [0, 0]),
+    }
+    Registry(settings).register(lambda folder: (folder / "model.json").touch(), {})
+    lists = [Impression("u", name, 9, ["a", "b"], [1, 2], **how) for name, (how, _) in cases.items()]
+    Log(settings).append([*lists, Answer("u", "ours, recorded", 8, ["b", "c", "a"])])
+
+    def found(**options):
+        requests = dataset.logged_requests(settings, 99, None, None, **options)
+        return {slate.impression_id: incoming(slate) for _, _, slate in requests}
+
+    assert {name: one.ranks for name, one in found().items()} == {
+        name: own for name, (_, own) in cases.items()
+    }
+    hidden = found(ordered=False)
+    assert not any(rank for one in hidden.values() for rank in one.ranks + one.candidate_ranks)
+    assert hidden["ours, recorded"].candidates == ["b", "c", "a"]
+
+
 @pytest.mark.slow
 def test_a_chunk_ends_when_its_users_histories_are_large(trained, monkeypatch):
     monkeypatch.setattr(dataset, "CHUNK_HISTORY", 5000)
     newest = dataset.requests(Log(trained), trained.window, SCENARIO.time_of(1950), None)
-    sizes = [len(lists) for _, lists in predict_requests(load_predictor(trained, "1", 0), newest)]
+    sizes = [
+        len(lists) for _, lists in predict_requests(load_predictor(trained, "1", 0), newest, SCENARIO.end)
+    ]
     assert sum(sizes) == 50 and max(sizes) < 20
 
 
 def scores(settings):
     predictor = load_predictor(settings, "1", 0)
-    chunks = predict_requests(predictor, dataset.requests(Log(settings), settings.window, None, None))
+    chunks = predict_requests(predictor, dataset.logged_requests(settings, settings.window, None, None), CUT)
     rows = pl.concat(frame for frame, _ in chunks)
     return rows.filter(pl.col("timestamp") <= CUT)["ctr"].to_numpy()
 
@@ -47,6 +77,7 @@ def test_later_events_and_the_size_of_chunks_change_no_earlier_score(trained, tm
                 Impression(user, slate.impression_id + "+", CUT + 1, slate.items, slate.positions),
                 Click(user, slate.impression_id + "+", CUT + 1, slate.items[0]),
                 Click(user, slate.impression_id, CUT, slate.items[-1]),
+                Action(user, "view", CUT, slate.items[0]),
                 ItemRecord(slate.items[0], timestamp=CUT, fields={"category": None, "price": 1}),
                 UserRecord(user, timestamp=CUT, fields={"segment": None}),
             ]
@@ -68,7 +99,7 @@ def test_the_trainers_inputs_equal_feasts_historical_features(trained):
             collector.add(UserState(), slate)
             examples = collector.finish(predictor.rates)
             row = examples.rows[0]
-            counts = predictor.rates.items[examples.item[row]].tolist()
+            counts = predictor.rates.items[examples.item[row], :2].tolist()
             sample.append(
                 (user, slate, state.clicks[-1], counts, examples.tokens[row], examples.numbers[row])
             )

@@ -6,7 +6,8 @@ import pytest
 from msgspec.structs import replace
 from sklearn.metrics import log_loss, roc_auc_score
 
-from training.gate import judge, likeness, sanity
+from training.gate import Verdict, about, enough_to_judge, judge, keeps_up, likeness, together
+from training.lift import Lift
 from training.metrics import Metrics
 
 RIVAL = Metrics(
@@ -50,7 +51,7 @@ def test_a_click_rate_that_moved_is_no_fault_of_the_candidate_until_it_has_learn
     assert verdict(surprised).passed
     assert not verdict(surprised, predicted_over_actual=0.5).passed
     assert not verdict(surprised, predicted_over_actual=1.5).passed
-    assert not sanity(surprised).passed
+    assert not judge(surprised, RIVAL, "the click rate", 0.005).passed
 
 
 def test_models_that_predict_alike_get_less_benefit_of_the_doubt():
@@ -72,13 +73,43 @@ def test_a_slice_without_clicks_is_judged_by_log_loss():
     quiet = replace(RIVAL, rows=200, clicks=0, auc=math.nan, log_loss=0.005, predicted_over_actual=math.nan)
     assert verdict(quiet, log_loss=0.007).passed
     assert not verdict(quiet, log_loss=0.1).passed
-    assert sanity(quiet).passed
 
 
-def test_sanity_refuses_what_is_inverted_or_not_finite():
-    assert sanity(RIVAL).passed
-    assert not sanity(replace(RIVAL, auc=0.45)).passed
-    assert not sanity(replace(RIVAL, log_loss=math.nan)).passed
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"auc": 0.45}, "worse than a random order"),
+        ({"rows": 1000, "clicks": 80, "auc": 0.4}, "worse than a random order"),
+        ({"rows": 160, "clicks": 80, "auc": 0.4}, "too little data to tell AUC 0.4000 on 80 clicks"),
+        ({"rows": 1000, "clicks": 80, "auc": 0.56}, "too little data"),
+        ({"clicks": 29, "auc": 0.99}, "too little data: the held-out lists have 29 clicks"),
+        ({"clicks": 0, "auc": math.nan}, "too little data: the held-out lists have 0 clicks"),
+        ({"rows": 50_005}, "too little data: the held-out lists have 5 items without a click"),
+        ({"log_loss": math.nan}, "not finite"),
+    ],
+)
+def test_a_model_that_cannot_be_told_from_chance_is_not_judged(change, reason):
+    found = enough_to_judge(replace(RIVAL, **change))
+    assert not found.passed
+    assert [reason in given for given in found.reasons] == [True]
+
+
+def test_a_clear_lead_is_judged_even_on_few_clicks():
+    assert enough_to_judge(replace(RIVAL, rows=1000, clicks=80, auc=0.6)).passed
+
+
+def test_a_lift_fails_only_if_all_of_its_interval_is_a_loss():
+    def found(low, high):
+        return keeps_up(Lift((low + high) / 2, low, high, ""), margin=0.005)
+
+    assert all(found(*ends).passed for ends in [(-0.3, 0.01), (-0.3, -0.004), (math.nan, math.nan)])
+    assert found(-0.2, -0.1) == Verdict(False, ["it would earn 10.0% to 20.0% less than the order shown"])
+
+
+def test_one_goal_that_fails_is_the_verdict_and_is_named():
+    fine, bad = about("click", Verdict(True, ["fine"])), about("purchase", Verdict(False, ["bad"]))
+    assert together([fine, bad, fine]) == Verdict(False, ["`purchase`: bad"])
+    assert together([fine, fine]) == Verdict(True, ["fine"])
 
 
 @pytest.mark.slow

@@ -62,17 +62,13 @@ def test_new_data_replaces_the_model_and_no_new_data_does_nothing(copied, cli):
 
 
 @pytest.mark.parametrize(
-    ("part", "weight", "factor", "reason"),
-    [
-        ("held_out", "calibration", -1, "AUC"),
-        ("held_out", "base", 0.3, "miscalibrated"),
-        ("final", "wide", torch.nan, "finite"),
-    ],
+    ("weight", "factor", "reason"),
+    [("calibration", -1, "AUC"), ("base", 0.3, "miscalibrated"), ("wide", torch.nan, "finite")],
 )
-def test_a_bad_model_is_registered_and_not_promoted(copied, cli, monkeypatch, part, weight, factor, reason):
+def test_a_bad_model_is_registered_and_not_promoted(copied, cli, monkeypatch, weight, factor, reason):
     def spoiled(*arguments, **options):
         learned = learn.learn(*arguments, **options)
-        getattr(getattr(learned, part), weight).data.mul_(factor)
+        getattr(learned.network, weight).data.mul_(factor)
         return learned
 
     monkeypatch.setattr(pipeline, "learn", spoiled)
@@ -104,7 +100,6 @@ def test_a_dwell_time_is_left_out_and_odd_ids_stay_text(settings, cli, tmp_path)
     done = cli("train")
     assert done["fields_left_out"]["dwell"] == "it gives the click away"
     assert {"category", "price", "tags", "request.device", "user.segment"} <= set(done["fields_used"])
-    assert done["denoise_strength"] in learn.STRENGTHS
     cli("evaluate", "--since", SMALL.end, "--version", 1, "--scores", tmp_path / "scores.csv")
     rows = list(csv.reader((tmp_path / "scores.csv").open()))[1:]
     assert [row[:2] for row in rows] == [["'=1+1", "-5"], ["'=1+1", 'a,"b']]
@@ -136,7 +131,7 @@ def test_ranklens_is_learned_to_the_required_accuracy(cli, monkeypatch):
     monkeypatch.setenv("SLATEWISE_DENOISE_STRENGTH", "0")
     cli("import", RANKLENS)
     cli("train", "--until", 1636994605000)
-    found = cli("evaluate", "--since", 1636994605000)
+    found = cli("evaluate", "--since", 1636994605000, "--unordered")
     assert found["auc"] > 0.807 and found["ndcg"] > 0.617 and found["log_loss"] < 0.401
 
 

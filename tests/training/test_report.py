@@ -7,13 +7,17 @@ import numpy as np
 import polars as pl
 import pytest
 
+from slatewise.features.arrays import Factor
+from slatewise.features.schema import Curve
 from slatewise.slate import Slate
 from slatewise.state import UserState
 from tests.servers import program
 from training.gate import Verdict
+from training.lift import Lift
 from training.metrics import Metrics, measure
-from training.report import Denoising, Epoch, RunReport, cut_backtest, weigh_clicks, write_report
+from training.report import Denoising, Epoch, RunReport, write_report
 from training.report.chart import BOTTOM, LEFT, RIGHT, TOP, chart
+from training.report.derive import cut_backtest, weigh_clicks
 from training.report.run import Example, PastClick
 from training.validation import Check, Measure, Validation
 
@@ -82,6 +86,24 @@ def test_a_run_that_validation_stopped_has_a_report(tmp_path):
     assert "svg" not in page.tags
 
 
+def test_the_lift_comes_first_with_its_interval_its_verdict_and_its_curve(tmp_path):
+    run = RunReport(0, "Model 1 was promoted", Validation([], [], [], 0, None), Verdict(True, []))
+    run.metrics = {"Candidate": Metrics(5, 1, 1, 0.5, 0.5, 0.5, 1.0)}
+    run.objective = {"click": 1, "hate": -50}
+    run.lift = {
+        "click": Lift(0.05, 0.012, 0.09, "better"),
+        "hate": Lift(-0.2, math.nan, math.nan, "cannot tell yet"),
+        "revenue": Lift(math.nan, math.nan, math.nan, "cannot tell yet"),
+    }
+    run.curves = {"": Curve(0.5, 0.3, 1, 1), "search": Curve(1, 0.9, 1.1, 1.5, 1234)}
+    write_report(tmp_path / "run.html", run)
+    text = " ".join(Page((tmp_path / "run.html").read_text()).text.split())
+    lift = text[: text.index("AUC")]
+    assert "click +5.0% +1.2% to +9.0% better hate -20.0% too few to bound cannot tell yet" in lift
+    assert "click + -50 × hate" in lift and "revenue" not in lift
+    assert "any other 10% to 50% a prior" in lift and "search 8% to 13% 1,234 random swaps" in lift
+
+
 @pytest.mark.slow
 def test_in_a_browser_every_value_stays_text_and_nothing_is_fetched(tmp_path, rows):
     def marked(place):
@@ -99,6 +121,11 @@ def test_in_a_browser_every_value_stays_text_and_nothing_is_fetched(tmp_path, ro
         Verdict(False, [marked("reason")]),
         {marked("fact"): marked("value")},
         {marked("model"): undefined},
+        {"click": undefined, marked("goal"): undefined},
+        {marked("objective"): 2.0},
+        {marked("lift"): Lift(0.1, math.nan, math.nan, "cannot tell yet")},
+        {marked("surface"): Curve(0.5, 0.3, 1, 1)},
+        {Factor("action", marked("action")): 0.2, Factor("field", marked("field")): 0.1},
         [Epoch(0.5, 0.4), Epoch(0.3, math.nan)],
         [marked("used")],
         {marked("unused"): marked("why")},
@@ -127,13 +154,21 @@ def test_a_real_run_has_its_charts_and_clicks(trained):
     page = Page(report.read_text())
     assert "Model 1 was promoted" in page.text
     assert page.tags.count("svg") == 4
-    assert page.tags.count("meter") == page.attributes.count(("class", "clicked")) >= 9
+    factors, _, clicks = report.read_text().partition("Clicks inside their lists")
+    assert clicks.count("<meter") == page.attributes.count(("class", "clicked")) >= 9
+    assert factors.count("<meter") >= 5 and "The field category" in page.text
+    assert (
+        page.text.index("Against the order shown") < page.text.index("What matters") < page.text.index("NDCG")
+    )
+    assert "IMM" not in page.text
 
 
 def test_a_click_is_drawn_in_its_place_with_its_own_weight_for_the_best_item():
     class Fixed:
         encode = staticmethod(len)
-        score = staticmethod(lambda *_: (np.array([0.1, 0.5]), np.array([[0.9, 0.1], [0.25, 0.75]])))
+        score = staticmethod(
+            lambda *_: ({"click": np.array([0.1, 0.5])}, np.array([[0.9, 0.1], [0.25, 0.75]]))
+        )
 
     state, slate = UserState(), Slate("next", 9, ["x", "y"], [1, 2])
     state.put(Slate("r", 0, ["a", "b", "c"], [2, 3, 7], clicks={"c": (1, 0), "b": (2, 0)}), window=9)

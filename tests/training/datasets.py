@@ -1,0 +1,20 @@
+"""Data sets made straight from lists, with no home."""
+
+import numpy as np
+
+from slatewise.clock import DAY, HOUR
+from tests.slatewise.shop import T, collected
+from training.dataset import Dataset
+from training.outcomes import outcomes_of
+
+
+def dataset_of(predictor, folder, *chunks):
+    """Each chunk is a list of (state, slate, part)."""
+    folder.mkdir(exist_ok=True)
+    dataset = Dataset(predictor.bundle.schema, folder)
+    for chunk in chunks:
+        examples = collected(predictor, *((state, slate) for state, slate, _ in chunk))
+        lists = [("u", slate) for _, slate, _ in chunk]
+        outcomes = outcomes_of(dataset.schema, lists, examples.starts, HOUR, T + DAY)
+        dataset.add(examples, outcomes, np.array([part for *_, part in chunk], np.int8))
+    return dataset
