@@ -61,6 +61,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     schedule: str = "0 3 * * *"
     time_zone: str = "UTC"
     materialize_seconds: Positive = 60
+    processes: Count | None = None
+    ray_address: str | None = None
 
     preset: Literal["default", "paper"] = "default"
     ignore_fields: tuple[str, ...] = ()

@@ -1,0 +1,94 @@
+"""Runs a function of one shard over all the shards: in this process, on all cores, or on a Ray cluster."""
+
+import gc
+import multiprocessing
+import os
+import pickle
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from slatewise.errors import SlatewiseError
+from slatewise.settings import Settings
+
+S = TypeVar("S")
+T = TypeVar("T")
+Shard = tuple[int, int]  # its index, and how many there are
+
+SHARD_ROWS = 400_000  # seconds of work, which pay for starting a process
+MOST_SHARDS = 4096
+AHEAD = 2  # shards under way or waiting to be taken, for each process
+
+
+def shards_for(rows: int, rows_per_shard: int | None = None) -> list[Shard]:
+    """A power of two of them. The data's size alone decides, so results do not depend on the hardware."""
+    count = min(1 << (max(rows - 1, 0) // (rows_per_shard or SHARD_ROWS)).bit_length(), MOST_SHARDS)
+    return [(index, count) for index in range(count)]
+
+
+def map_shards(settings: Settings, work: Callable[[S], T], shards: Sequence[S]) -> Iterator[T]:
+    """`work(shard)` for each shard, in order. Only a few results wait in memory at a time.
+
+    `work` is unpickled once in each process, which keeps it for all its shards. On Ray a shard runs again if
+    its node is lost, so what it writes must be safe to write twice.
+    """
+    count = min(len(shards), settings.processes or _cores())
+    return _on_processes(work, shards, count) if count > 1 else map(work, shards)
+
+
+def in_order(started: Iterable[S], result: Callable[[S], T], ahead: int) -> Iterator[T]:
+    """Draw tasks from `started` no further than `ahead` beyond the one whose result is next."""
+    pending = deque[S]()
+    for task in started:
+        pending.append(task)
+        if len(pending) > ahead:
+            yield result(pending.popleft())
+    while pending:
+        yield result(pending.popleft())
+
+
+def _cores() -> int:
+    import polars
+
+    return polars.thread_pool_size()  # unlike `os.cpu_count`, it heeds a container's quota
+
+
+def _on_processes(work: Callable[[S], T], shards: Sequence[S], count: int) -> Iterator[T]:
+    pickled = pickle.dumps(work, pickle.HIGHEST_PROTOCOL)
+    # A fork would inherit the locks of library threads.
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start)
+    try:
+        started = (pool.submit(run_pickled, pickled, shard) for shard in shards)
+        yield from in_order(started, Future.result, AHEAD * count)
+    except BrokenProcessPool:
+        raise SlatewiseError(
+            "a worker process died, most likely for lack of memory: lower the setting `processes`"
+        ) from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start() -> None:
+    def exit_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+        os._exit(1)
+
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.environ.update(OMP_NUM_THREADS="1", POLARS_MAX_THREADS="1")
+    gc.set_threshold(100_000)
+
+
+def run_pickled(work: bytes, shard: Any) -> Any:
+    return _unpickled(work)(shard)
+
+
+@lru_cache(1)
+def _unpickled(work: bytes) -> Any:
+    return pickle.loads(work)
