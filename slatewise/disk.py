@@ -16,6 +16,14 @@ def flush(path: Path) -> None:
         os.close(descriptor)
 
 
+def make_folder(folder: Path) -> None:
+    """Make a folder and its parents so that they survive a crash."""
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        flush(folder.parent)
+
+
 def write_whole(path: Path, content: bytes) -> None:
     """Write a file that appears whole or not at all, and is on the disk on return."""
     temporary = path.with_name(f".{os.urandom(8).hex()}.tmp")

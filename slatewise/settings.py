@@ -53,6 +53,11 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     redis_url: str | None = None
     database_url: str | None = None
+    storage_url: Annotated[str, Meta(pattern=r"^s3://[^/@:?#\s]+(/[^?#]*)?$")] | None = None
+    storage_endpoint: Annotated[str, Meta(pattern=r"^https?://[^@\s]+$")] | None = None
+    storage_region: str | None = None
+    storage_access_key: str | None = None
+    storage_secret_key: str | None = None
     first_position: Literal[0, 1] = 1
     attribution_seconds: Positive = 3600
     goal_days: Positive = 7
@@ -85,6 +90,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     explore_share: Share | None = None
     objective: Objective = "click"
     surfaces: dict[str, SurfaceDefaults] | None = None
+
+    @property
+    def postgresql(self) -> bool:
+        return (self.database_url or "").startswith("postgres")
 
     @property
     def window(self) -> int:

@@ -14,6 +14,7 @@ hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis_settings.load_profile("seeded")
 
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")  # as the command does, before torch loads
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # the tests' store is on loopback, and has keys
 
 INPUTS = Path(__file__).parent / "inputs"
 RANKLENS = Path(__file__).parents[2] / "shared/data/ranklens/events.jsonl.gz"

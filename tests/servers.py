@@ -1,10 +1,12 @@
 """Real servers for tests, on loopback. Each has start(), kill(), restart() and stop(), and keeps its port."""
 
+import json
 import os
 import shutil
 import subprocess
 import tempfile
 import time
+import urllib.request
 import uuid
 from pathlib import Path
 
@@ -15,6 +17,8 @@ from infra.broker import Broker, BrokerUnavailable, fetch_kafka
 from infra.child import Child
 from infra.ports import free_ports
 from slatewise.java import JavaMissing, find_java
+from slatewise.settings import Settings
+from slatewise.storage import Storage, StorageError
 
 
 def missing(reason):
@@ -166,6 +170,51 @@ class Postgres(Server):
         shutil.rmtree(self._folder)
 
 
+class S3(Server):
+    """SeaweedFS with one bucket. Its clients always get keys, so none looks for them elsewhere."""
+
+    KEY, SECRET = "slatewise", "only-for-tests"
+
+    def __init__(self, folder):
+        weed = program("weed", Path(__file__).parents[1] / ".venv/seaweedfs/bin")
+        data = Path(folder) / "data"
+        data.mkdir(parents=True)
+        keys = [{"accessKey": self.KEY, "secretKey": self.SECRET}]
+        identities = {"identities": [{"name": "tests", "credentials": keys, "actions": ["Admin"]}]}
+        (data / "s3.json").write_text(json.dumps(identities))
+        names = [
+            f"{part}.port{grpc}" for part in ("master", "volume", "filer", "s3") for grpc in ("", ".grpc")
+        ]
+        self._ports = dict(zip(names, free_ports(*[0] * len(names)), strict=True))
+        self.port = self._ports["s3.port"]
+        self.endpoint = f"http://127.0.0.1:{self.port}"
+        command = [weed, "server", "-s3", "-dir=data", "-s3.config=data/s3.json", "-s3.port.iceberg=0"]
+        command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-volume.max=100"]
+        command += ["-master.electionTimeout=100ms", "-master.heartbeatInterval=30ms"]
+        command += ["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]
+        command += [f"-{name}={port}" for name, port in self._ports.items()]
+        self.child = Child("seaweedfs", command, Path(folder) / "logs" / "seaweedfs.log")
+
+    def ready(self):
+        try:
+            bucket = f"http://127.0.0.1:{self._ports['filer.port']}/buckets/slatewise/.keep"
+            urllib.request.urlopen(urllib.request.Request(bucket, b"", method="PUT"), timeout=5).close()
+            Storage(Settings(home=self.child.folder, **self.new_prefix()), seconds=5).put("ready", b"yes")
+        except (OSError, StorageError):
+            return False
+        return True
+
+    def new_prefix(self):
+        """The settings of an empty store, as keyword arguments."""
+        return {
+            "storage_url": f"s3://slatewise/{uuid.uuid4().hex}",
+            "storage_endpoint": self.endpoint,
+            "storage_region": "us-east-1",
+            "storage_access_key": self.KEY,
+            "storage_secret_key": self.SECRET,
+        }
+
+
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory):
     """A bootstrap address. Tests keep apart by `topic_prefix` and `kafka_group`."""
@@ -193,3 +242,15 @@ def redis_url(redis_server):
 @pytest.fixture
 def postgres_url(postgres_server):
     return postgres_server.new_database()
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with S3(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3_settings(tmp_path, s3, redis_url, postgres_url):
+    """On S3, Redis and PostgreSQL. Another replica is the same with another `home`."""
+    return Settings(home=tmp_path / "home", redis_url=redis_url, database_url=postgres_url, **s3.new_prefix())

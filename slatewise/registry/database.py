@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from sqlalchemy import URL, Connection, create_engine, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
@@ -15,7 +16,10 @@ _WRITE_LOCK = {
     "sqlite": "BEGIN IMMEDIATE",
     "postgresql": "SELECT pg_advisory_xact_lock(hashtext('slatewise registry'))",
 }
-_PATIENCE = {"sqlite": {"timeout": 60}, "postgresql": {"connect_timeout": 5}}
+_PATIENCE: dict[str, dict[str, Any]] = {
+    "sqlite": {"timeout": 60},
+    "postgresql": {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 30_000},
+}
 
 
 def database_url(settings: Settings) -> URL:
@@ -36,6 +40,15 @@ def database_url(settings: Settings) -> URL:
     if url.drivername == "sqlite" and url.database:
         return url
     raise refusal
+
+
+def connect(settings: Settings) -> Any:
+    """A psycopg connection outside any pool, which commits each statement."""
+    import psycopg
+
+    url = database_url(settings)
+    names = url.translate_connect_args(username="user", database="dbname")
+    return psycopg.connect(autocommit=True, **names | dict(url.query) | _PATIENCE["postgresql"])
 
 
 class Database:
