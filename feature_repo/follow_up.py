@@ -41,16 +41,16 @@ class FollowUp:
         online, rebuilt, encoded = open_online(self._settings), 0, 0
         unsettled, edited = parts(self._folder.pending / "users"), parts(self._folder.pending / "edited")
         if unsettled or edited or everything:
-            online.fence()
+            online.new_epoch()
         if everything:
             accounts = f"SELECT account FROM {logins('log')} WHERE account != ''"
             logged = Log(self._settings).query(
                 f"SELECT id FROM log WHERE kind != 'item' UNION {accounts} ORDER BY 1"
             )
-            online.enqueue(chain(online.users(), _first(logged)))
+            online.mark_dirty(chain(online.users(), _first(logged)))
         if unsettled:
             with sql.database() as db:
-                online.enqueue(
+                online.mark_dirty(
                     _first(sql.rows(db, f"SELECT DISTINCT id FROM {sql.scan(unsettled, {'id': 'VARCHAR'})}"))
                 )
         if edited:
@@ -58,9 +58,9 @@ class FollowUp:
         _delete(unsettled + edited)
         # Bounded, since a running stream keeps adding to the queue, and works on it too. Rebuilding a
         # device may queue its account.
-        queued = online.unsettled_count()
+        queued = online.dirty_count()
         with tqdm(desc="rebuilding", total=queued, unit=" users", delay=2, disable=None) as progress:
-            while rebuilt < 2 * queued and (count := self._ingest.settle()):
+            while rebuilt < 2 * queued and (count := self._ingest.rebuild()):
                 rebuilt += count
                 progress.update(count)
         return {"users_rebuilt": rebuilt, "users_reencoded": encoded}

@@ -24,7 +24,7 @@ def forget(settings: Settings, user_id: str) -> int:
 
     tombstones.lay(user_id, counted())
     follow_logins(log, tombstones)
-    online.fence()
+    online.new_epoch()
     # Queued as well as emptied: events stamped after the tombstone may have come already.
     while online.write(online.snapshot([user_id]), {user_id: UserRow()}, {user_id: True}):
         pass

@@ -50,8 +50,8 @@ class Ingest:
         logins = [event for event in events if type(event) is Identify]
         if self._tombstones.stones and any(map(self._tombstones.lacks, logins)):
             devices = follow_logins(self._log, self._tombstones, logins)
-            self.online.fence()
-            self.online.enqueue(devices)
+            self.online.new_epoch()
+            self.online.mark_dirty(devices)
         events = [event for event in events if not self._tombstones.covers(event)]
         if not events:
             return []
@@ -70,15 +70,15 @@ class Ingest:
             self._fold(users, by_user, joined)
         if not part.exists():
             # A materialization overtook this batch, so the rebuilds that it asked for may have come first.
-            self.online.enqueue([*joined, *by_device])
+            self.online.mark_dirty([*joined, *by_device])
         return [click for clicks in joined.values() for click in clicks]
 
-    def settle(self) -> int:
+    def rebuild(self) -> int:
         """Rebuild some queued users from the log. Returns how many; 0 means that no more can be for now."""
         start = time.monotonic()
         self._resting = {user: until for user, until in self._resting.items() if until > start}
         for after in self._last_settled, "":  # in order of id, as the log is, and round and round
-            queued = self.online.queued(after, BATCH + len(self._resting))
+            queued = self.online.dirty(after, BATCH + len(self._resting))
             if users := [user for user in queued if user not in self._resting][:BATCH]:
                 break
         else:
@@ -98,13 +98,13 @@ class Ingest:
         accounts = {
             account for user in moved for account in affected(snapshot.logins(user), rows[user].logins)
         }
-        self.online.enqueue(accounts - rows.keys())
+        self.online.mark_dirty(accounts - rows.keys())
         refused = self._store(snapshot, rows, {}, dict.fromkeys(users, False))
         if refused and self.online.snapshot().fence == snapshot.fence:
             # A bot's row changes faster than its log can be read: it gets a tenth of the time at most.
             now = time.monotonic()
             self._resting |= dict.fromkeys(refused, now + 9 * (now - start))
-        return len(users) - len(refused) or self.settle()
+        return len(users) - len(refused) or self.rebuild()
 
     def reencode(self) -> int:
         """Bring all stored vectors to the deployed models. Returns the number of users encoded."""
@@ -116,7 +116,7 @@ class Ingest:
             if self._all_encoded():
                 return 0
             deployment = repr(self.models.deployment)
-            self.online.fence(encoding=deployment, encoded="")
+            self.online.new_epoch(encoding=deployment, encoded="")
             count = self.encode(self.online.users(), keep=True)
             self.online.mark(encoded=deployment)
         return count
@@ -158,7 +158,7 @@ class Ingest:
             ready = {user: row for user, row in devices.items() if user not in refused}
             refused.update(self._store(snapshot, ready, before, queued))
             # A worker that read a device in between may have given its events to the wrong account.
-            self.online.enqueue(
+            self.online.mark_dirty(
                 {name for user in ready for name in dirty & {name for _, name in snapshot.logins(user)}}
             )
             logins = [

@@ -15,7 +15,7 @@ def lag(settings: Settings) -> int | None:
         with open_admin(settings, TIMEOUT_SECONDS * 1000) as admin:
             spans = unread(admin, settings.kafka_group, topics(settings).inputs)
         # Read last: a user is queued before the offset is committed, so one of the two reads sees the event.
-        unsettled = open_online(settings, TIMEOUT_SECONDS).unsettled_count()
+        dirty = open_online(settings, TIMEOUT_SECONDS).dirty_count()
     except SlatewiseError:
         return None
-    return sum(end - start for start, end in spans.values()) + unsettled
+    return sum(end - start for start, end in spans.values()) + dirty

@@ -8,7 +8,7 @@ from prometheus_client import Counter, Gauge, Histogram
 from slatewise.messages import Message
 
 LAG = Gauge("slatewise_stream_lag_events", "Messages that the group has not committed, in all partitions.")
-UNSETTLED = Gauge("slatewise_unsettled_users", "Users waiting to be rebuilt from the log.")
+DIRTY = Gauge("slatewise_unsettled_users", "Users waiting to be rebuilt from the log.")
 FRESHNESS = Histogram(
     "slatewise_stream_freshness_seconds",
     "From a message's Kafka timestamp until it is stored, for the oldest of each batch.",

@@ -105,14 +105,14 @@ class Worker:
         ingest, consumer = self._intake.ingest, app.consumer
         self._repeat("cannot measure lag", lambda: self._watchdog.inspect(consumer.batches, consumer.stored))
         self._repeat("cannot load the model", ingest.models.refresh)
-        self._repeat("cannot rebuild users", self._settle)
+        self._repeat("cannot rebuild users", self._rebuild)
 
-    def _settle(self) -> None:
+    def _rebuild(self) -> None:
         ingest, rebuilt = self._intake.ingest, 1
         while rebuilt:
-            metrics.UNSETTLED.set(ingest.online.unsettled_count())
+            metrics.DIRTY.set(ingest.online.dirty_count())
             start = time.monotonic()
-            rebuilt = ingest.settle()
+            rebuilt = ingest.rebuild()
             if self._busy_until > start:
                 time.sleep((time.monotonic() - start) * (1 / REBUILD_SHARE - 1))
 

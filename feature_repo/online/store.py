@@ -37,7 +37,7 @@ class Snapshot:
 class OnlineStore:
     def __init__(self, rows: Rows) -> None:
         self._rows = rows
-        self.users, self.queued, self.scrub = rows.users, rows.queued, rows.scrub
+        self.users, self.dirty, self.scrub = rows.users, rows.queued, rows.scrub
 
     def read(self, user_ids: Sequence[str]) -> list[UserRow]:
         """One round trip. A stranger's row is empty."""
@@ -49,7 +49,7 @@ class OnlineStore:
         [row] = self.read([user_id])
         return self.read([row.account])[0] if row.account else row
 
-    def unsettled_count(self) -> int:
+    def dirty_count(self) -> int:
         """How many users wait to be rebuilt from the log."""
         return self._rows.queued_count()
 
@@ -66,7 +66,7 @@ class OnlineStore:
             [Write(user, stored[user], to_cells(row), queued.get(user)) for user, row in rows.items()],
         )
 
-    def enqueue(self, user_ids: Iterable[str]) -> None:
+    def mark_dirty(self, user_ids: Iterable[str]) -> None:
         """Have users rebuilt. Their revisions change, so a rebuild that has already read the log fails."""
         for batch in batches(user_ids):
             while batch:
@@ -78,7 +78,7 @@ class OnlineStore:
         self.snapshot()  # refuses a later format, which must not be overwritten
         self._rows.mark({"format": str(FORMAT)} | marks)
 
-    def fence(self, **marks: str) -> None:
+    def new_epoch(self, **marks: str) -> None:
         """Refuse every write that is based on an earlier read."""
         self.mark(fence=os.urandom(8).hex(), **marks)
 

@@ -50,18 +50,18 @@ def test_a_click_for_a_list_that_was_let_go_is_settled_from_the_log(each_store):
     ingest = Ingest(each_store)
     ingest.write(FULL)
     ingest.write([click("ann", "r0", "a")])
-    assert (clicked(each_store), ingest.online.unsettled_count()) == ([], 1)
-    assert (ingest.settle(), ingest.settle()) == (1, 0)
-    assert (clicked(each_store), ingest.online.unsettled_count()) == ([("r0", "a")], 0)
+    assert (clicked(each_store), ingest.online.dirty_count()) == ([], 1)
+    assert (ingest.rebuild(), ingest.rebuild()) == (1, 0)
+    assert (clicked(each_store), ingest.online.dirty_count()) == ([("r0", "a")], 0)
 
 
 def test_a_rebuild_overtaken_by_an_event_is_refused_and_stays_queued(each_store):
     ingest = Ingest(each_store)
     ingest.write([shown("ann", "r", "ab")])
-    ingest.online.enqueue(["ann"])
+    ingest.online.mark_dirty(["ann"])
     before_first(ingest.online, "write", lambda: Ingest(each_store).write([click("ann", "r", "a")]))
-    assert ingest.settle() == 0
-    assert (clicked(each_store), ingest.online.unsettled_count()) == ([("r", "a")], 1)
+    assert ingest.rebuild() == 0
+    assert (clicked(each_store), ingest.online.dirty_count()) == ([("r", "a")], 1)
 
 
 @pytest.mark.slow
@@ -69,7 +69,7 @@ def test_a_batch_overtaken_by_a_materialization_is_rebuilt(settings):
     ingest = Ingest(load(settings, [shown("ann", f"r{n}", "ab", n * HOUR) for n in range(MAX_LISTS + 1)]))
     before_first(ingest, "_fold", lambda: materialize(settings, feast=False))
     ingest.write([click("ann", "r0", "a", 9 * DAY)])
-    ingest.settle()
+    ingest.rebuild()
     assert states(settings)["ann"].waiting == []
 
 
@@ -100,7 +100,7 @@ def test_any_order_repetition_and_batching_equals_a_clean_load(each_store, other
         if chance.random() < 0.15:
             materialize(each_store, feast=False)
         if chance.random() < 0.1:
-            workers[0].settle()
+            workers[0].rebuild()
     materialize(each_store, feast=False)
     assert contents(each_store) == expected
     assert Log(each_store).fingerprint() == Log(other).fingerprint()

@@ -52,9 +52,9 @@ def test_a_write_from_a_stale_read_is_refused(each_store, meanwhile):
     put(slow, "u", row("a"))
     stale = slow.snapshot(["u"])
     if meanwhile == "fence":
-        fast.fence()
+        fast.new_epoch()
     elif meanwhile == "enqueue":
-        fast.enqueue(["u"])
+        fast.mark_dirty(["u"])
     else:
         if meanwhile == "recreate":
             put(fast, "u", UserRow(), queued=False)
@@ -71,22 +71,22 @@ def test_one_refusal_leaves_the_rest_of_a_batch_and_its_queue_alone(each_store):
     stale = online.snapshot(["u", "v", "w"])
     put(online, "u", row("a"))
     assert online.write(stale, dict.fromkeys("uvw", row("b")), dict.fromkeys("uvw", True)) == ["u"]
-    assert (online.queued("", 9), online.queued("v", 9), online.unsettled_count()) == (["v", "w"], ["w"], 2)
+    assert (online.dirty("", 9), online.dirty("v", 9), online.dirty_count()) == (["v", "w"], ["w"], 2)
     put(online, "v", row("c"))
     put(online, "w", row("c"), queued=False)
-    assert online.queued("", 9) == ["v"]
+    assert online.dirty("", 9) == ["v"]
 
 
 def test_a_later_format_is_refused(each_store):
     online = open_online(each_store)
     online.mark(format="3")
-    for use in lambda: online.read(["u"]), online.fence:
+    for use in lambda: online.read(["u"]), online.new_epoch:
         with pytest.raises(SlatewiseError, match="the online store has format 3"):
             use()
 
 
 def test_reading_makes_no_file(settings):
-    assert (open_online(settings).read(["u"]), open_online(settings).unsettled_count()) == ([UserRow()], 0)
+    assert (open_online(settings).read(["u"]), open_online(settings).dirty_count()) == ([UserRow()], 0)
     assert not settings.home.exists()
 
 
