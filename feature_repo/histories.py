@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from feature_repo import sql
 from feature_repo.attribution import FOREVER, load_joins, load_periods, owned
+from feature_repo.buckets import Shard, in_shard
 from feature_repo.rows import IS_ACTIVITY, before, decode
 from slatewise.events import CLICK, Action, Click
 from slatewise.slate import Slate, complete, merge
@@ -26,10 +27,10 @@ class Entry(Struct, gc=False):
 
 
 def read_slates(
-    db: sql.Database, window: int, goal_window: int, since: int | None, until: int | None
+    db: sql.Database, window: int, goal_window: int, since: int | None, until: int | None, shard: Shard
 ) -> Iterator[tuple[str, Slate]]:
     """From the view `log`, which has been read when this returns."""
-    linked = _load_owned(db, f"(FROM log WHERE kind NOT IN ('item', 'user') AND {before(until)})")
+    linked = _load_owned(db, f"(FROM log WHERE kind NOT IN ('item', 'user') AND {before(until)})", shard)
     load_joins(db, "joins", "owned", window, goal_window, since or 0)
     named = "(SELECT *, impression_id AS list_id FROM owned WHERE impression_id != '')"
     rows = f"""(
@@ -45,7 +46,9 @@ def read_slates(
             f" LEFT JOIN (SELECT owner, list_id, {first} FROM {accounts} GROUP BY ALL) USING (owner, list_id)"
         )
         requester = "coalesce(first, owner)"
-    ordered = sql.rows(db, f"SELECT {requester}, list_id, owner, event FROM {rows} ORDER BY 1, 2, 3")
+    ordered = sql.rows(
+        db, f"SELECT {requester}, list_id, owner, event FROM {rows} ORDER BY md5({requester}), 2, 3"
+    )
     return _slates(ordered, window, since or 0)
 
 
@@ -56,10 +59,11 @@ def read_histories(
     active_since: int | None,
     until: int | None,
     people: Collection[str] | None,
+    shard: Shard,
 ) -> Iterator[tuple[str, Iterator[Entry]]]:
     """From the view `log`, which has been read when this returns. `people` are in the table `wanted`."""
     _load_owned(
-        db, f"(FROM log WHERE kind = 'user' OR kind != 'item' AND {before(until)})", people is not None
+        db, f"(FROM log WHERE kind = 'user' OR kind != 'item' AND {before(until)})", shard, people is not None
     )
     rows = "owned"
     if active_since is not None:
@@ -88,7 +92,7 @@ def read_histories(
             LEFT JOIN (SELECT digest, list_id FROM joins WHERE is_click AND since = 0) USING (digest)
             UNION ALL SELECT owner, event, '', merged_at, since, until, list_id, since - 1
             FROM joins WHERE since > 0
-        ) ORDER BY owner, start, list_id DESC, since"""
+        ) ORDER BY md5(owner), start, list_id DESC, since"""
     by_person = groupby(sql.rows(db, query), itemgetter(0))
     return ((person, starmap(_entry, own)) for person, own in by_person)
 
@@ -101,12 +105,14 @@ def decode_in(list_id: str, encoded: str) -> Any:
     return event
 
 
-def _load_owned(db: sql.Database, rows: str, wanted: bool = False) -> bool:
+def _load_owned(db: sql.Database, rows: str, shard: Shard, wanted: bool = False) -> bool:
     """Make `owned`, of everyone's rows or the `wanted` people's. Returns whether any device is linked."""
     if not wanted:
         linked = load_periods(db, "periods", rows)
         unlinked = f"(SELECT *, id AS owner, 0 AS merged_at FROM {rows})"
-        db.execute(f"CREATE VIEW owned AS {owned(rows, 'periods') if linked else unlinked}")
+        db.execute(
+            f"CREATE VIEW owned AS FROM {owned(rows, 'periods') if linked else unlinked} WHERE {in_shard('owner', shard)}"
+        )
         return linked
     theirs = "device IN (FROM wanted UNION ALL SELECT device FROM logins WHERE account IN (FROM wanted))"
     linked = load_periods(db, "periods", rows, theirs)

@@ -10,6 +10,7 @@ from typing import Any
 
 from feature_repo import sql
 from feature_repo.attribution import ACCOUNT, load_periods, logins, owned
+from feature_repo.buckets import EVERYONE, Shard, in_shard
 from feature_repo.folder import Folder, part_name, parts
 from feature_repo.histories import Entry, read_histories, read_slates
 from feature_repo.rows import COLUMNS, before, decode, to_frame
@@ -36,13 +37,15 @@ class Log:
         return part
 
     def by_user(
-        self, *, until: int | None = None, users: Collection[str] | None = None
+        self, *, until: int | None = None, users: Collection[str] | None = None, shard: Shard = EVERYONE
     ) -> Iterator[tuple[str, Iterator[UserEvent]]]:
         """What was sent under each id: its records, whatever their time, then its events before `until`."""
         query = f"SELECT id, event FROM log WHERE (kind = 'user' OR kind != 'item' AND {before(until)})"
         if users is not None:
             query += " AND id IN (FROM wanted)"
-        ordered = self.query(f"{query} ORDER BY id, kind != 'user', impression_id", users)
+        ordered = self.query(
+            f"{query} AND {in_shard('id', shard)} ORDER BY md5(id), kind != 'user', impression_id", users
+        )
         for user_id, rows in groupby(ordered, itemgetter(0)):
             yield user_id, map(decode, map(itemgetter(1), rows))
 
@@ -53,6 +56,7 @@ class Log:
         active_since: int | None = None,
         until: int | None = None,
         people: Collection[str] | None = None,
+        shard: Shard = EVERYONE,
     ) -> Iterator[tuple[str, Iterator[Entry]]]:
         """Each person's records, then their lists and actions in order of time; a list's entries together.
 
@@ -61,17 +65,21 @@ class Log:
         goal_window = self._settings.goal_window if people is None else None
         with _database(people) as db:
             with self._viewed(db):
-                found = read_histories(db, window, goal_window, active_since, until, people)
+                found = read_histories(db, window, goal_window, active_since, until, people, shard)
             yield from found
 
-    def slates(self, *, since: int | None = None, until: int | None = None) -> Iterator[tuple[str, Slate]]:
+    def slates(
+        self, *, since: int | None = None, until: int | None = None, shard: Shard = EVERYONE
+    ) -> Iterator[tuple[str, Slate]]:
         """Each complete list stamped in the range, as events before `until` tell it.
 
         They are grouped by the id that the request gave. Orphan clicks have no items.
         """
         with sql.database() as db:
             with self._viewed(db):
-                found = read_slates(db, self._settings.window, self._settings.goal_window, since, until)
+                found = read_slates(
+                    db, self._settings.window, self._settings.goal_window, since, until, shard
+                )
             yield from found
 
     def logins(self, ids: Collection[str], *, hashed: bool = False) -> list[Identify]:

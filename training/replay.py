@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tqdm import tqdm
 
 from feature_repo.attribution import FOREVER
+from feature_repo.buckets import EVERYONE, Shard
 from feature_repo.histories import Entry
 from feature_repo.log import Log
 from slatewise.events import Answer, Click, Impression
@@ -26,9 +27,11 @@ class Request(NamedTuple):
     slate: Slate
 
 
-def requests(log: Log, window: int, since: int | None, until: int | None) -> Iterator[Request]:
+def requests(
+    log: Log, window: int, since: int | None, until: int | None, shard: Shard = EVERYONE
+) -> Iterator[Request]:
     """Every list from `since` on, a person at a time. Its state is valid until the next is taken."""
-    people = log.histories(window, active_since=since or 0, until=until)
+    people = log.histories(window, active_since=since or 0, until=until, shard=shard)
     for user_id, entries in tqdm(people, "Replaying", unit=" users", disable=None, leave=False):
         for state, slate in replay(entries, window):
             if slate.timestamp >= (since or 0):

@@ -9,6 +9,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from feature_repo.buckets import bucket
 from feature_repo.ingest import Ingest
 from feature_repo.log import Log
 from feature_repo.materialize import materialize
@@ -128,7 +129,7 @@ def test_the_log_gives_each_list_with_the_clicks_and_credits_of_the_rules(chance
     expected = [
         one[1:] for one in Reference(events, home(folder)).slates() if one[3].timestamp >= (since or 0)
     ]
-    assert [user for user, _ in found] == sorted(user for user, *_ in expected)
+    assert [user for user, _ in found] == sorted((user for user, *_ in expected), key=bucket)
     assert sorted(map(repr, replayed)) == sorted(repr(slate) for _, slate in found)
     for user, slate in found:
         credited = {action for action in slate.actions if action.action != "click"}

@@ -45,7 +45,7 @@ def test_users_are_chosen_by_activity_or_id_and_events_by_time(log):
 
 def test_a_slate_belongs_to_its_own_time_not_to_a_late_click(log):
     found = [(user, slate.impression_id, slate.items) for user, slate in log.slates(since=START + DAY)]
-    assert found == [("ann", "r2", ["c", "d"]), ("bob", "orphan", [])]
+    assert sorted(found) == [("ann", "r2", ["c", "d"]), ("bob", "orphan", [])]
     assert [slate.clicks for _, slate in log.slates(until=START + 1)] == [{}]
     assert log.impression_days() == [START, START + DAY]
     assert log.impression_days(START + DAY) == [START]
