@@ -113,11 +113,10 @@ class UserState(Struct, omit_defaults=True, gc=False):
             insort(self.waiting, slate, key=_list_order)
             del self.waiting[:-MAX_WAITING]
             return
-        others = [other for other in self.lists if other.impression_id != key]
-        replaced, self.lists = len(others) < len(self.lists), others
+        self.lists = [other for other in self.lists if other.impression_id != key]
         insort(self.lists, slate, key=_list_order)
         del self.lists[:-MAX_LISTS]
-        if slate.clicks or replaced:
+        if slate.clicks:
             self.clicks = [click for click in self.clicks if click.impression_id != key]
             newest = sorted((moment, item) for item, moment in slate.joined(window).items())[-MAX_CLICKS:]
             for moment, item in newest:

@@ -115,6 +115,8 @@ class _Person:
                 known.setdefault(id(state), (state, []))[1].append(entry.event)
         for state, events in known.values():
             if (part := merge(None, events)).items:
+                if not part.clicks:  # a login may have moved its only one
+                    state.clicks = [one for one in state.clicks if one.impression_id != part.impression_id]
                 state.put(part, self._window)
         changes = [entry.event.timestamp for entry in entries]
         changes += [entry.until - 1 for entry in entries if entry.until != FOREVER]

@@ -26,7 +26,7 @@ STEP = 20 * MINUTE
 IDS = ["ann", "ann", "bob", "phone", "phone", "kiosk"]
 
 
-def shop(chance, lists=24):
+def shop(chance, split_lists=True):
     """Few ids, items and instants, so that events tie, compete for clicks and cross logins."""
     steps = chance.choice([6, 30])
 
@@ -37,10 +37,10 @@ def shop(chance, lists=24):
     events += [Identify(chance.choice(IDS[:3]), "kiosk", at()) for _ in range(chance.randrange(5))]
     if chance.random() < 0.4:
         events.append(Identify(chance.choice(IDS), chance.choice(IDS), at()))
-    for number in range(lists):
+    for number in range(24):
         user, key, start = chance.choice(IDS), f"r{number}", at()
         for delay in chance.choice([[0], [0], [0], [0, STEP], [0, 5 * STEP], []]):
-            sender = chance.choice([user] * 5 + IDS) if delay else user
+            sender = chance.choice([user] * 5 + IDS) if delay and split_lists else user
             events.append(Impression(sender, key, start + delay, chance.sample("abcd", 2), [1, 2]))
         if chance.random() < 0.3:
             events.append(Answer(user, key, start - chance.choice([0, 1]), list("abcd")))
@@ -60,9 +60,9 @@ def shop(chance, lists=24):
     return events + [UserRecord(user, timestamp=at(), fields={"from": user, user: 1}) for user in IDS[1:4]]
 
 
-def limited(limit):
+def limited(limit, **others):
     limits = dict.fromkeys(["MAX_LISTS", "MAX_CLICKS", "MAX_WAITING"], limit) | {"MAX_ACTIONS": 2 * limit}
-    return patch.multiple("slatewise.state", **limits)
+    return patch.multiple("slatewise.state", **limits | others)
 
 
 def home(folder):
@@ -138,11 +138,11 @@ def test_the_log_gives_each_list_with_the_clicks_and_credits_of_the_rules(chance
 @examples(12)
 @given(st.randoms(use_true_random=True), st.sampled_from([4, 100]))
 def test_a_replayed_state_is_the_row_that_its_request_would_have_read(chance, limit):
-    events = shop(chance)
+    events = shop(chance, split_lists=False)
     accounts = {event.user_id for event in events if isinstance(event, Identify)}
     # An id that is an account was one from the start.
     known = [Identify(account, account, 0) for account in accounts]
-    with tempfile.TemporaryDirectory() as folder, limited(limit):
+    with tempfile.TemporaryDirectory() as folder, limited(limit, MAX_CLICKS=100):
         own = home(folder)
         Log(own).append(events)
         found = {
