@@ -7,7 +7,7 @@ import polars as pl
 
 from feature_repo import sql
 from feature_repo.folder import Change
-from feature_repo.rows import decode
+from feature_repo.rows import ARRIVAL, decode
 from feature_repo.sources import VERSIONS, Sources, as_timestamp, read_table
 from slatewise.records import item_versions
 from slatewise.slate import canonical
@@ -27,7 +27,9 @@ def stage_versions(
     db: sql.Database, change: Change, sources: Sources, old: pl.DataFrame
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Apply the item records in `touched`. Returns all versions, and from when each changed item differs."""
-    records = sql.rows(db, "SELECT id, event FROM touched WHERE kind = 'item' ORDER BY id")
+    records = sql.rows(
+        db, f"SELECT id, event FROM touched WHERE kind = 'item' ORDER BY id, {ARRIVAL}, digest"
+    )
     found = (
         (item_id, moment, available, canonical(fields).decode())
         for item_id, own in groupby(records, itemgetter(0))

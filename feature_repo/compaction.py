@@ -12,7 +12,7 @@ from feature_repo.attribution import ACCOUNT, load_periods, logins
 from feature_repo.folder import Change, Folder, parts
 from feature_repo.forgotten_devices import follow_logins
 from feature_repo.log import Log
-from feature_repo.rows import COLUMNS, IS_DATED
+from feature_repo.rows import ARRIVAL, COLUMNS, IS_DATED
 from feature_repo.tiers import holding, take_parts
 from feature_repo.tombstones import Tombstones
 from slatewise import clock
@@ -77,10 +77,10 @@ class Compaction:
             INSERT INTO touched
                 SELECT {_NAMES}, {_FOLDER} AS folder, {INCOMING}
                 FROM {fresh} WHERE NOT ({doomed}) ORDER BY folder"""
-        repeats = """
+        repeats = f"""
             DELETE FROM touched WHERE rowid IN (
                 SELECT rowid FROM touched
-                QUALIFY row_number() OVER (PARTITION BY digest, timestamp ORDER BY fate) > 1
+                QUALIFY row_number() OVER (PARTITION BY digest, timestamp ORDER BY fate, {ARRIVAL}) > 1
             )"""
         for statement in kept, incoming, repeats:
             sql.run(db, statement)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from feature_repo import sql
 from feature_repo.attribution import FOREVER, load_joins, load_periods, owned
-from feature_repo.rows import IS_ACTIVITY, before, decode
+from feature_repo.rows import ARRIVAL, IS_ACTIVITY, before, decode
 from slatewise.events import CLICK, Action, Click
 from slatewise.slate import Slate, complete, merge
 
@@ -73,14 +73,15 @@ def read_histories(
     starts = f"""
         SELECT owner, impression_id AS list_id, min(timestamp) AS start FROM {rows}
         WHERE kind IN ('impression', 'answer') GROUP BY ALL"""
+    # Of two records that tie, the later in this order wins.
+    place = f"row_number() OVER (PARTITION BY owner ORDER BY merged_at, id, {ARRIVAL}, digest)"
     query = f"""
         SELECT owner, event, list_id, merged_at, since, until, joined FROM (
             SELECT owner, event, list_id, merged_at, since, until, list_id AS joined,
-                if(list_id IS NULL, -2, coalesce(start, -1)) AS start
+                coalesce(start, -1) AS start
             FROM (
-                SELECT owner, event, nullif(impression_id, '') AS list_id, merged_at,
-                    0 AS since, {FOREVER} AS until
-                FROM {rows} WHERE kind = 'user' OR {of_lists}
+                SELECT owner, event, impression_id AS list_id, merged_at, 0 AS since, {FOREVER} AS until
+                FROM {rows} WHERE {of_lists}
                 UNION ALL SELECT owner, event, list_id, merged_at, since, until FROM joins
             ) LEFT JOIN ({starts}) USING (owner, list_id)
             UNION ALL SELECT owner, event, '', merged_at, 0, {FOREVER}, list_id, timestamp
@@ -88,6 +89,8 @@ def read_histories(
             LEFT JOIN (SELECT digest, list_id FROM joins WHERE is_click AND since = 0) USING (digest)
             UNION ALL SELECT owner, event, '', merged_at, since, until, list_id, since - 1
             FROM joins WHERE since > 0
+            UNION ALL SELECT owner, event, NULL, merged_at, 0, {FOREVER}, NULL, {place} - {FOREVER}
+            FROM {rows} WHERE kind = 'user'
         ) ORDER BY owner, start, list_id DESC, since"""
     by_person = groupby(sql.rows(db, query), itemgetter(0))
     return ((person, starmap(_entry, own)) for person, own in by_person)

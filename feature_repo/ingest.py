@@ -21,8 +21,9 @@ from feature_repo.online.store import BATCH, batches
 from feature_repo.tombstones import Tombstones
 from feature_repo.vectors import encode_rows
 from slatewise.errors import SlatewiseError
-from slatewise.events import Action, Answer, Event, Identify, ItemRecord, UserEvent
+from slatewise.events import Answer, Event, Identify, ItemRecord, UserEvent
 from slatewise.logins import affected, in_force
+from slatewise.records import without_repeats
 from slatewise.settings import Settings
 from slatewise.slate import ClickContext, merge
 from slatewise.state import UserState
@@ -191,9 +192,12 @@ class Ingest:
         state = UserState()
         for list_id, group in groupby(entries, attrgetter("list_id")):
             events = self._remembered(entry.event for entry in group if entry.until == FOREVER)
-            if not list_id:
-                for event in events:
-                    state.act(event) if isinstance(event, Action) else state.record(event)
+            if list_id is None:
+                for record in without_repeats(events):
+                    state.record(record)
+            elif not list_id:
+                for action in events:
+                    state.act(action)
             elif (slate := merge(None, events)).impression_id:
                 state.put(slate, self._window)
         return state

@@ -12,14 +12,12 @@ from feature_repo import sql
 from feature_repo.attribution import ACCOUNT, load_periods, logins, owned
 from feature_repo.folder import Folder, part_name, parts
 from feature_repo.histories import Entry, read_histories, read_slates
-from feature_repo.rows import COLUMNS, before, decode, to_frame
+from feature_repo.rows import ARRIVAL, COLUMNS, before, decode, to_frame
 from slatewise import clock
 from slatewise.disk import write_whole
 from slatewise.events import Event, Identify, UserEvent
 from slatewise.settings import Settings
 from slatewise.slate import Slate
-
-__all__ = ["Log", "decode", "to_frame"]
 
 
 class Log:
@@ -42,7 +40,7 @@ class Log:
         query = f"SELECT id, event FROM log WHERE (kind = 'user' OR kind != 'item' AND {before(until)})"
         if users is not None:
             query += " AND id IN (FROM wanted)"
-        ordered = self.query(f"{query} ORDER BY id, kind != 'user', impression_id", users)
+        ordered = self.query(f"{query} ORDER BY id, kind != 'user', impression_id, {ARRIVAL}", users)
         for user_id, rows in groupby(ordered, itemgetter(0)):
             yield user_id, map(decode, map(itemgetter(1), rows))
 

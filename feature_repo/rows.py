@@ -7,10 +7,11 @@ import mmh3
 import msgspec
 import polars as pl
 
-from slatewise.events import Event, Identify, ItemRecord
+from slatewise import clock
+from slatewise.events import Event, Identify, ItemRecord, Record
 
 # `id` is the item's in an item record, the device's in a login, and otherwise the user's as sent.
-# `digest` is a hash of `event`.
+# `digest` is a hash of the event. The JSON of a dated record also has its `arrival`, which the digest omits.
 COLUMNS = {
     "kind": "VARCHAR",
     "id": "VARCHAR",
@@ -21,6 +22,7 @@ COLUMNS = {
 }
 IS_ACTIVITY = "kind IN ('impression', 'click')"
 IS_DATED = "kind IN ('impression', 'click', 'action', 'answer')"  # kept by day, until retention ends
+ARRIVAL = "if(kind IN ('item', 'user'), coalesce(json_extract(event, 'arrival')::BIGINT, 0), 0)"
 
 decode: Callable[[str], Any] = msgspec.json.Decoder(Event).decode  # each query knows which kinds it gets
 _encode = msgspec.json.Encoder().encode
@@ -30,14 +32,19 @@ _SCHEMA = {name: pl.String if kind == "VARCHAR" else pl.Int64 for name, kind in 
 
 
 def to_frame(events: Sequence[Event]) -> pl.DataFrame:
-    """Events as rows of the log."""
+    """Events, in order of arrival, as rows of the log."""
     encoded = list(map(_encode, events))
+    digests = [mmh3.mmh3_x64_128_stupledigest(event)[0] for event in encoded]
+    now = clock.now()
+    for at, event in enumerate(events):
+        if isinstance(event, Record) and event.sequence is None:
+            encoded[at] = b'%b,"arrival":%d}' % (encoded[at][:-1], now + at)
     columns = [
         [_KINDS[type(event)] for event in events],
         [getattr(event, _IDS.get(type(event), "user_id")) for event in events],
         [getattr(event, "impression_id", "") for event in events],
         [event.timestamp for event in events],
-        [mmh3.mmh3_x64_128_stupledigest(event)[0] for event in encoded],
+        digests,
         pl.Series(encoded, dtype=pl.Binary).cast(pl.String),
     ]
     return pl.DataFrame(dict(zip(COLUMNS, columns, strict=True)), _SCHEMA)

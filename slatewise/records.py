@@ -12,11 +12,22 @@ Stamp = tuple[int, int, Value]  # timestamp, sequence, value
 R = TypeVar("R", bound=Record)
 
 
-def apply(stamps: dict[str, Stamp], record: Record) -> None:
-    """Keep the record's values where they are the newest. Order and repeats make no difference."""
+def apply(stamps: dict[str, Stamp], record: Record) -> bool:
+    """Keep the record's values where they are the newest, or as new.
+
+    Returns False if it replaced a value of its own age, which an exact repeat should not have done.
+    """
+    age, exact = (record.timestamp, record.sequence or 0), True
     for name, value in record.fields.items():
-        stamp = record.timestamp, record.sequence or 0, value
-        stamps[name] = max(stamp, stamps[name], key=_age) if name in stamps else stamp
+        if (old := stamps.get(name)) is None or old[:2] <= age:
+            exact &= old is None or old[:2] < age or canonical(old[2]) == canonical(value)
+            stamps[name] = *age, value
+    return exact
+
+
+def without_repeats(records: Iterable[R]) -> list[R]:
+    """An exact repeat keeps the place of its first arrival."""
+    return list({canonical(record): record for record in records}.values())
 
 
 def attributes(stamps: dict[str, Stamp]) -> Fields:
@@ -24,12 +35,12 @@ def attributes(stamps: dict[str, Stamp]) -> Fields:
 
 
 def in_effect_order(records: Iterable[R]) -> list[R]:
-    """One id's records, oldest first. The first undated one holds from the beginning of time.
+    """One id's records, given in order of arrival, oldest first.
 
-    Which of it and a dated record came first is not known. So a field that an older dated record sets, and
-    the availability, change on arrival.
+    The first undated one holds from the beginning of time. Which of it and a dated record came first is
+    not known. So a field that an older dated record sets, and the availability, change on arrival.
     """
-    ordered = sorted(records, key=lambda record: (record.timestamp, record.sequence or 0, canonical(record)))
+    ordered = sorted(without_repeats(records), key=lambda record: (record.timestamp, record.sequence or 0))
     at = next((at for at, record in enumerate(ordered) if record.sequence is not None), None)
     if at is None:
         return ordered
@@ -54,7 +65,3 @@ def item_versions(records: Iterable[ItemRecord]) -> Iterator[tuple[int, bool, Fi
         if state != previous:
             yield moment, *state
         previous = state
-
-
-def _age(stamp: Stamp) -> tuple[int, int, bytes]:
-    return stamp[0], stamp[1], canonical(stamp[2])

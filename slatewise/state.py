@@ -54,26 +54,25 @@ class UserState(Struct, omit_defaults=True, gc=False):
         lie more than `window` apart, which only a reader of the log can see.
         """
         by_list: dict[str, list[Activity]] = {}
-        unnamed = []
+        unnamed, exact = [], True
         for event in events:
             if isinstance(event, Impression | Click):
                 by_list.setdefault(event.impression_id, []).append(event)
             elif isinstance(event, UserRecord):
-                self.record(event)
+                exact &= self.record(event)
             elif isinstance(event, Action) and event.action == CLICK:
                 unnamed.append(_past(event))
             elif isinstance(event, Action):
                 self.act(event)
         known = self._known()
         merged = {key: merge(known.get(key), activity) for key, activity in by_list.items()}
-        exact = True
         if unnamed or self.actions:
             displayed = [
                 slate.timestamp
                 for key, slate in merged.items()
                 if slate.items and (key not in known or _display(slate) != _display(known[key]))
             ]
-            exact = self._join(unnamed, min(displayed, default=None), known, merged, window)
+            exact &= self._join(unnamed, min(displayed, default=None), known, merged, window)
         exact &= not any(self._dirty(known.get(key), slate, window) for key, slate in merged.items())
         for key, slate in merged.items():
             if slate != known.get(key):
@@ -123,11 +122,12 @@ class UserState(Struct, omit_defaults=True, gc=False):
                 insort(self.clicks, slate.context(item, moment), key=_click_order)
             del self.clicks[:-MAX_CLICKS]
 
-    def record(self, record: UserRecord) -> None:
-        records.apply(self.stamps, record)
+    def record(self, record: UserRecord) -> bool:
+        exact = records.apply(self.stamps, record)
         if len(self.stamps) > MAX_FIELDS:
             newest = sorted(self.stamps.items(), key=lambda field: (field[1][:2], field[0]))
             self.stamps = dict(newest[-MAX_FIELDS:])
+        return exact
 
     def _known(self) -> dict[str, Slate]:
         return {slate.impression_id: slate for slate in (*self.lists, *self.waiting)}

@@ -15,8 +15,9 @@ from tqdm import tqdm
 
 from feature_repo import sql
 from feature_repo.ingest import Ingest
-from feature_repo.log import Log, decode, to_frame
+from feature_repo.log import Log
 from feature_repo.materialize import materialize
+from feature_repo.rows import ARRIVAL, decode, to_frame
 from feature_repo.tombstones import Tombstones
 from slatewise import clock, records
 from slatewise.errors import InvalidEvent
@@ -43,14 +44,14 @@ COUNTS = (
 
 _Sized = tuple[Event, int]
 # The first five columns group the rows that may repeat each other. In a group, the log's come first.
-_BESIDE_THE_LOG = """
+_BESIDE_THE_LOG = f"""
     SELECT kind = 'item', id, impression_id, if(kind = 'click', 'impression', kind),
         if(kind IN ('action', 'identify', 'answer'), digest, 0), new, event
     FROM (
         SELECT kind, id, impression_id, digest, false AS new, event
         FROM log SEMI JOIN incoming USING (id, impression_id)
         UNION ALL SELECT kind, id, impression_id, digest, true, event FROM incoming)
-    ORDER BY 1, 2, 3, 4, 5, 6"""
+    ORDER BY 1, 2, 3, 4, 5, 6, {ARRIVAL}"""
 
 
 def import_rows(settings: Settings, rows: Iterable[Row], *, check: bool = False) -> dict[str, Any]:

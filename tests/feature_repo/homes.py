@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections import Counter
 
 import polars as pl
@@ -16,6 +17,7 @@ from slatewise.clock import DAY, HOUR, MINUTE, SECOND, parse_time
 from slatewise.events import Click, Impression, ItemRecord, UserRecord
 
 START = parse_time("2026-03-01")
+_ARRIVAL = re.compile(r',"arrival":\d+')
 
 
 def shown(user, key, items, at=0):
@@ -64,7 +66,9 @@ def contents(settings):
     attributes = pl.read_parquet(sources.attribute_rates_file).drop("event_timestamp")
     contexts = pl.concat(map(pl.read_parquet, sources.contexts_folder.glob("*.parquet")))
     return {
-        "log": sorted(row for (row,) in Log(settings).query("SELECT event FROM log ORDER BY 1")),
+        "log": sorted(
+            _ARRIVAL.sub("", row) for (row,) in Log(settings).query("SELECT event FROM log ORDER BY 1")
+        ),
         "states": states(settings),
         "versions": sources.item_versions().rows(),
         "counts": [row for frame in list(sources.item_counts(0))[1:] for row in frame.rows()],

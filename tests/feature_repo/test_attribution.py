@@ -57,7 +57,7 @@ def shop(chance, split_lists=True):
                     ]
                 )
             )
-    return events + [UserRecord(user, timestamp=at(), fields={"from": user, user: 1}) for user in IDS[1:4]]
+    return events + [UserRecord(user, timestamp=at(), fields={"any": 1, user: 1}) for user in IDS[1:4]]
 
 
 def limited(limit, **others):

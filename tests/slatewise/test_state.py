@@ -71,8 +71,8 @@ def traffic(draw):
         for item in draw(st.lists(st.sampled_from("abcd"), max_size=3)):
             events.append(Click("u", key, start + draw(offsets), item, draw(st.sampled_from([0.0, 1.0]))))
     for name in draw(st.lists(st.sampled_from("xyz"), max_size=4)):
-        value = draw(st.sampled_from([None, 1, "one"]))
-        events.append(UserRecord("u", timestamp=draw(st.integers(0, 2)), fields={name: value}))
+        timestamp = draw(st.integers(0, 2))
+        events.append(UserRecord("u", timestamp=timestamp, fields={name: [None, 1, "one"][timestamp]}))
     return events
 
 
