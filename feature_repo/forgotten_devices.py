@@ -22,7 +22,7 @@ def follow_logins(log: Log, tombstones: Tombstones, arriving: Sequence[Identify]
         by_device: dict[str, list[Identify]] = defaultdict(list)
         for login in sorted(logins, key=lambda login: (login.timestamp, login.user_id)):
             by_device[login.anonymous_id].append(login)
-        changed, stand_ins = {}, set()
+        changed, stand_ins = {}, set[Identify]()
         for device in {login.anonymous_id for login in named}:
             stand_ins.update(_stand_ins(tombstones, by_device[device], device in accounts, set(by_device)))
             stone = tombstones.of(device)

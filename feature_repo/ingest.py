@@ -13,7 +13,7 @@ from feature_repo.attribution import FOREVER
 from feature_repo.folder import Folder
 from feature_repo.forgotten_devices import follow_logins
 from feature_repo.histories import Entry
-from feature_repo.links import link, relink
+from feature_repo.links import link, relink, unaware_accounts
 from feature_repo.live import LiveModels
 from feature_repo.log import Log
 from feature_repo.online import Snapshot, UserRow, open_online
@@ -22,7 +22,7 @@ from feature_repo.tombstones import Tombstones
 from feature_repo.vectors import encode_rows
 from slatewise.errors import SlatewiseError
 from slatewise.events import Answer, Event, Identify, ItemRecord, UserEvent
-from slatewise.logins import affected, in_force
+from slatewise.logins import in_force
 from slatewise.records import without_repeats
 from slatewise.settings import Settings
 from slatewise.slate import ClickContext, merge
@@ -90,16 +90,7 @@ class Ingest:
         for user, entries in self._log.histories(self._window, people=users):
             rows[user].state = self._replay(entries)
         relink(rows, self._remembered(self._log.logins(users)))
-        # The log may have a login that the stream has yet to apply, and will then take for a repeat.
-        moved = [
-            user
-            for user in users
-            if rows[user].logins != snapshot.logins(user) and any(snapshot.stored[user].cells)
-        ]
-        accounts = {
-            account for user in moved for account in affected(snapshot.logins(user), rows[user].logins)
-        }
-        self.online.enqueue(accounts - rows.keys())
+        self.online.enqueue(unaware_accounts(snapshot, rows))
         refused = self._store(snapshot, rows, {}, dict.fromkeys(users, False))
         if refused and self.online.snapshot().fence == snapshot.fence:
             # A bot's row changes faster than its log can be read: it gets a tenth of the time at most.
@@ -141,42 +132,29 @@ class Ingest:
 
     def _link(self, logins: list[Identify]) -> None:
         while logins:
-            snapshot = self._with_accounts(
-                [name for login in logins for name in (login.anonymous_id, login.user_id)]
-            )
-            rows = {user: snapshot.row(user) for user in snapshot.stored}
+            named = {name for login in logins for name in (login.anonymous_id, login.user_id) if name}
+            snapshot = self._snapshot(list(named))
+            rows = {user: snapshot.row(user) for user in named}
             before = {user: row.state.clicks.copy() for user, row in rows.items()}
             changed, dirty = link(rows, self._remembered(logins), self._window)
+            self.online.enqueue(dirty - named)
             queued = dict.fromkeys(dirty, True)
             # Accounts first: until its own row is written, a device still has all that they are to get.
-            accounts = {user: rows[user] for user in changed | dirty if rows[user].is_account}
+            accounts = {user: rows[user] for user in (changed | dirty) & named if rows[user].is_account}
             refused = set(self._store(snapshot, accounts, before, queued))
-            devices = {user: rows[user] for user in changed - accounts.keys()}
-            if refused:
-                refused |= {
-                    user for user, row in devices.items() if any(name in refused for _, name in row.logins)
-                }
-            ready = {user: row for user, row in devices.items() if user not in refused}
-            refused.update(self._store(snapshot, ready, before, queued))
-            # A worker that read a device in between may have given its events to the wrong account.
-            self.online.enqueue(
-                {name for user in ready for name in dirty & {name for _, name in snapshot.logins(user)}}
-            )
-            logins = [
-                login for login in logins if not refused.isdisjoint((login.anonymous_id, login.user_id))
-            ]
+            refused |= {login.anonymous_id for login in logins if login.user_id in refused}
+            devices = {user: rows[user] for user in changed - accounts.keys() - refused}
+            refused.update(self._store(snapshot, devices, before, queued))
+            # Again, since a worker that read a device in between gave its events to the account before.
+            self.online.enqueue(dirty)
+            logins = [login for login in logins if login.anonymous_id in refused]
 
     def _fold(
         self, users: list[str], events: dict[str, list[UserEvent]], joined: dict[str, list[ClickContext]]
     ) -> None:
         """Adds to `joined` each row that was written, with its newly joined clicks."""
         while users:
-            snapshot = self._with_accounts(users)
-            owned: dict[str, list[UserEvent]] = defaultdict(list)
-            for user in users:
-                logins = snapshot.logins(user)
-                for event in self._remembered(events[user]):
-                    owned[(logins and in_force(logins, event.timestamp)) or user].append(event)
+            snapshot, owned = self._by_owner(users, events)
             rows, before, queued = {}, {}, {}
             for owner, new in owned.items():
                 row = rows[owner] = snapshot.row(owner)
@@ -205,15 +183,22 @@ class Ingest:
     def _remembered(self, events: Iterable[E]) -> Iterable[E]:
         return filterfalse(self._tombstones.covers, events) if self._tombstones.stones else events
 
-    def _with_accounts(self, users: list[str]) -> Snapshot:
-        """The rows of the users, and of all who logged in on those that are devices, at one instant."""
-        wanted = set(users) - {""}
+    def _by_owner(
+        self, users: list[str], events: dict[str, list[UserEvent]]
+    ) -> tuple[Snapshot, dict[str, list[UserEvent]]]:
+        """The users' events by whose they are, with the senders' and the owners' rows at one instant."""
+        wanted = users
         while True:
-            snapshot = self._snapshot(list(wanted))
-            accounts = {account for user in wanted for _, account in snapshot.logins(user) if account}
-            if accounts <= wanted:
-                return snapshot
-            wanted |= accounts
+            snapshot = self._snapshot(wanted)
+            owned: dict[str, list[UserEvent]] = defaultdict(list)
+            for user in users:
+                logins = snapshot.logins(user)
+                for event in self._remembered(events[user]):
+                    account = in_force(logins, event.timestamp) if logins else ""
+                    owned[account or user].append(event)
+            if owned.keys() <= snapshot.stored.keys():
+                return snapshot, owned
+            wanted = list({*users, *owned})
 
     def _snapshot(self, users: list[str]) -> Snapshot:
         """Read rows, and catch up with whatever was published before the fence that they came with."""

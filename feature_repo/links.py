@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from feature_repo.online import UserRow
+from feature_repo.online import Snapshot, UserRow
 from slatewise.events import Identify
 from slatewise.logins import Login, affected, condense
 from slatewise.state import UserState
@@ -12,7 +12,7 @@ from slatewise.state import UserState
 def link(rows: dict[str, UserRow], logins: Iterable[Identify], window: int) -> tuple[set[str], set[str]]:
     """Apply logins. Returns the ids whose rows changed, and those that are to be rebuilt.
 
-    `rows` has every id that the logins name, and every account that those rows name.
+    `rows` has every id that the logins name.
     """
     changed, dirty = set(), set()
     by_device: dict[str, list[Login]] = defaultdict(list)
@@ -53,3 +53,12 @@ def relink(rows: dict[str, UserRow], logins: Iterable[Identify]) -> None:
             device.logins.append((login.timestamp, login.user_id))
     for row in rows.values():
         row.logins = [] if row.is_account else condense(row.logins)
+
+
+def unaware_accounts(snapshot: Snapshot, rebuilt: dict[str, UserRow]) -> set[str]:
+    """Those concerned by a login that a rebuild found first, and that the stream will take for a repeat."""
+    accounts = set()
+    for user, row in rebuilt.items():
+        if any(snapshot.stored[user].cells):
+            accounts |= affected(snapshot.logins(user), row.logins)
+    return accounts - rebuilt.keys()

@@ -1,4 +1,6 @@
 import shutil
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ import redis
 from msgspec.structs import replace
 
 from feature_repo.online import StoreUnavailable, UserRow, open_online
+from feature_repo.online.sqlite_rows import sqlite_file
 from infra.ports import free_ports
 from slatewise.errors import SlatewiseError, UsageError
 from slatewise.events import UserRecord
@@ -83,6 +86,19 @@ def test_a_later_format_is_refused(each_store):
     for use in lambda: online.read(["u"]), online.fence:
         with pytest.raises(SlatewiseError, match="the online store has format 3"):
             use()
+
+
+def test_a_store_of_format_1_opens_whole_and_is_raised_by_the_first_write(each_store):
+    online = open_online(each_store)
+    put(online, "u", row("a"))
+    online.mark(format="1")
+    if not each_store.redis_url:
+        with closing(sqlite3.connect(sqlite_file(each_store))) as db:
+            db.executescript("DROP TABLE slatewise_recent_actions; DROP TABLE slatewise_user_logins")
+    online = open_online(each_store)
+    assert (online.read_owner("u").state, online.snapshot().marks["format"]) == (row("a").state, "1")
+    put(online, "phone", UserRow(logins=[(START, "u")]))
+    assert (online.read_owner("phone").state, online.snapshot().marks["format"]) == (row("a").state, "2")
 
 
 def test_reading_makes_no_file(settings):

@@ -16,7 +16,7 @@ from feature_repo.online import open_online
 from feature_repo.online.layout import FEATURES
 from slatewise import clock
 from slatewise.clock import DAY, MINUTE, SECOND
-from slatewise.events import UserRecord
+from slatewise.events import Action, Identify, UserRecord
 from tests.feature_repo.homes import START, click, item, load, shown
 from tests.feature_repo.test_online import put, wipe
 
@@ -28,6 +28,8 @@ EVENTS = [
     click(USER, "r1", "b"),
     click(USER, "r1", "a"),
     click(USER, "lost", "a"),
+    Action(USER, "cart", START, "c"),
+    Identify(USER, "phone", START),
     shown("bob", "r2", "b", 5 * MINUTE),
     UserRecord(USER, timestamp=START, fields={"city": "Lyon"}),
 ]
@@ -66,13 +68,15 @@ def test_feast_reads_streamed_and_materialized_rows(home):
     materialize(home)
     rows, store = open_online(home), store_of(home)
     [row] = rows.read([USER])
-    put(rows, USER, type(row)(row.state, np.ones((2, 70), np.float32), "3"))
+    put(rows, USER, type(row)(row.state, np.ones((2, 70), np.float32), "3", is_account=row.is_account))
     user = online(store, [f"{view}:{name}" for view, name in FEATURES], user_id=USER)
     newest = user["clicks"][-1]
     assert (newest["item_id"], newest["context"], newest["context_positions"]) == ("b", ["a", "c"], [1, 3])
     assert (user["lists"][0]["items"], user["waiting"][0]["impression_id"]) == (["a", "b", "c"], "lost")
     assert (user["vectors"], user["model_version"]) == (np.ones(140, "<f4").tobytes(), "3")
     assert user["attributes"] == {"city": "Lyon"}
+    assert (user["actions"]["cart"][0][:2], user["is_account"]) == ([START, "c"], True)
+    assert online(store, ["user_logins:logins"], user_id="phone")["logins"] == [[START, USER]]
     assert online(store, ["display_contexts:clicks"], user_id="stranger")["clicks"] is None
 
     # A late event, with an old time, reaches the online rows; those of other items are not written.
