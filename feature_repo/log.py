@@ -13,14 +13,12 @@ from feature_repo.attribution import ACCOUNT, load_periods, logins, owned
 from feature_repo.buckets import EVERYONE, Shard, in_shard
 from feature_repo.folder import Folder, part_name, parts
 from feature_repo.histories import Entry, read_histories, read_slates
-from feature_repo.rows import COLUMNS, before, decode, to_frame
+from feature_repo.rows import ARRIVAL, COLUMNS, before, decode, to_frame
 from slatewise import clock
 from slatewise.disk import write_whole
 from slatewise.events import Event, Identify, UserEvent
 from slatewise.settings import Settings
 from slatewise.slate import Slate
-
-__all__ = ["Log", "decode", "to_frame"]
 
 
 class Log:
@@ -44,7 +42,8 @@ class Log:
         if users is not None:
             query += " AND id IN (FROM wanted)"
         ordered = self.query(
-            f"{query} AND {in_shard('id', shard)} ORDER BY md5(id), kind != 'user', impression_id", users
+            f"{query} AND {in_shard('id', shard)} ORDER BY md5(id), kind != 'user', impression_id, {ARRIVAL}",
+            users,
         )
         for user_id, rows in groupby(ordered, itemgetter(0)):
             yield user_id, map(decode, map(itemgetter(1), rows))
