@@ -93,7 +93,7 @@ def test_a_click_with_no_name_joins_the_newest_list_that_holds_the_item(each_sto
     [joined] = ingest.write([act("u", "click", "a", 10), act("u", "click", "c", HOUR + 10)])
     assert (joined.impression_id, joined.item_id, joined.context) == ("q", "a", ["b"])
     assert [one.impression_id for one in states(each_store)["u"].actions["click"]] == ["q", ""]
-    assert ingest.online.unsettled_count() == 0
+    assert ingest.online.dirty_count() == 0
 
 
 def test_a_late_list_takes_a_click_and_what_was_credited_to_it(settings):
@@ -124,7 +124,7 @@ def test_a_login_merges_at_once_and_joins_clicks_across_it(each_store):
     assert (lists(each_store, "ann"), set(state.actions)) == (["before", "after"], {"view", "click"})
     assert ingest.settle() == 1 and states(each_store)["ann"] == state
     ingest.write([login("ann", "phone", 5), login("ann", "phone", 20)])
-    assert ingest.online.unsettled_count() == 0
+    assert ingest.online.dirty_count() == 0
 
 
 def test_features_see_the_merged_history_from_the_login_on_and_lists_keep_their_id(settings):
@@ -164,7 +164,7 @@ def test_an_event_that_races_a_login_reaches_the_account(each_store, raced):
 def test_a_rebuild_that_overtakes_a_login_still_gives_the_account_its_history(settings):
     worker = Ingest(settings)
     worker.write([shown("phone", "first", "a")])
-    worker.online.enqueue(["phone"])
+    worker.online.mark_dirty(["phone"])
     before_first(worker, "_link", Ingest(settings).settle)
     worker.write([login("ann", "phone", 5)])
     worker.settle()
