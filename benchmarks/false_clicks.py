@@ -56,7 +56,10 @@ class NoisyLog(Holdout):
         return torch.tensor(
             [
                 (user, slate.impression_id, item) in self.false_clicks
-                for user, _, slate in split_requests(self.settings, window, self.prepared.split, self.cut)
+                for shard in self.prepared.split.shards
+                for user, _, slate in split_requests(
+                    self.settings, window, self.prepared.split, self.cut, shard
+                )
                 for item in sorted(slate.joined(window), key=slate.items.index)
             ]
         )

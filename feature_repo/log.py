@@ -106,6 +106,12 @@ class Log:
             day for (day,) in self.query(f"{days} WHERE kind = 'impression' AND {before(until)} ORDER BY 1")
         ]
 
+    def displayed(self, since: int | None, until: int | None) -> int:
+        """About how many items were displayed in the period."""
+        lists = f"SELECT count(DISTINCT digest) FROM log WHERE kind = 'impression' AND {before(until)}"
+        [(count,)] = self.query(f"{lists} AND timestamp >= {since or 0:d}")
+        return 20 * int(count)
+
     def last_timestamp(self, until: int | None = None) -> int | None:
         """The time of the newest impression, click or action before `until`."""
         newest = "SELECT max(timestamp) FROM log WHERE kind IN ('impression', 'click', 'action')"

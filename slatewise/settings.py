@@ -67,7 +67,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     time_zone: str = "UTC"
     materialize_seconds: Positive = 60
     processes: Count | None = None
-    ray_address: str | None = None
+    ray_address: Annotated[str, Meta(pattern=r"^(auto|[^/\s]+:\d{1,5})$")] | None = None
 
     preset: Literal["default", "paper"] = "default"
     ignore_fields: tuple[str, ...] = ()
@@ -76,6 +76,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     epochs: Count | None = None
     denoiser: Literal["dcf", "tce", "none"] = "dcf"
     denoise_strength: Annotated[float, Meta(ge=0, lt=0.5)] | None = None
+    training_device: Literal["auto", "cpu"] = "auto"
     training_precision: Literal["auto", "fp32", "bf16"] = "auto"
     gate_margin: Share = 0.005
     keep_models: Count = 10

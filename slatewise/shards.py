@@ -13,6 +13,9 @@ from concurrent.futures.process import BrokenProcessPool
 from functools import lru_cache
 from typing import Any, TypeVar
 
+from tqdm import tqdm
+
+from slatewise import cluster
 from slatewise.errors import SlatewiseError
 from slatewise.settings import Settings
 
@@ -31,14 +34,22 @@ def shards_for(rows: int, rows_per_shard: int | None = None) -> list[Shard]:
     return [(index, count) for index in range(count)]
 
 
-def map_shards(settings: Settings, work: Callable[[S], T], shards: Sequence[S]) -> Iterator[T]:
+def map_shards(
+    settings: Settings, work: Callable[[S], T], shards: Sequence[S], title: str = ""
+) -> Iterator[T]:
     """`work(shard)` for each shard, in order. Only a few results wait in memory at a time.
 
     `work` is unpickled once in each process, which keeps it for all its shards. On Ray a shard runs again if
-    its node is lost, so what it writes must be safe to write twice.
+    its node is lost, so what it writes must be safe to write twice. A `title` shows progress.
     """
-    count = min(len(shards), settings.processes or _cores())
-    return _on_processes(work, shards, count) if count > 1 else map(work, shards)
+    if settings.ray_address:
+        results = _on_ray(settings, work, shards)
+    elif len(shards) > 1 and (count := min(len(shards), settings.processes or _cores())) > 1:
+        results = _on_processes(work, shards, count)
+    else:
+        results = map(work, shards)
+    hidden = None if title and len(shards) > 1 else True
+    yield from tqdm(results, title, len(shards), leave=False, unit=" shards", disable=hidden)
 
 
 def in_order(started: Iterable[S], result: Callable[[S], T], ahead: int) -> Iterator[T]:
@@ -63,7 +74,7 @@ def _on_processes(work: Callable[[S], T], shards: Sequence[S], count: int) -> It
     # A fork would inherit the locks of library threads.
     pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start)
     try:
-        started = (pool.submit(run_pickled, pickled, shard) for shard in shards)
+        started = (pool.submit(_run, None, pickled, shard) for shard in shards)
         yield from in_order(started, Future.result, AHEAD * count)
     except BrokenProcessPool:
         raise SlatewiseError(
@@ -82,13 +93,46 @@ def _start() -> None:
     threading.Thread(target=exit_with_parent, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.environ.update(OMP_NUM_THREADS="1", POLARS_MAX_THREADS="1")
-    gc.set_threshold(100_000)
 
 
-def run_pickled(work: bytes, shard: Any) -> Any:
-    return _unpickled(work)(shard)
+def _on_ray(settings: Settings, work: Callable[[S], T], shards: Sequence[S]) -> Iterator[T]:
+    ray = cluster.connect(settings)
+    task = ray.remote(num_cpus=1, max_retries=cluster.RETRIES, scheduling_strategy="SPREAD")(_run)
+    started = set()
+
+    def start(shard: S) -> Any:
+        started.add(reference := task.remote(probe, pickled, shard))
+        return reference
+
+    def result(reference: Any) -> Any:
+        found = ray.get(reference)
+        started.remove(reference)
+        return found
+
+    with cluster.probing(settings) as probe:
+        pickled = ray.put(pickle.dumps(work, pickle.HIGHEST_PROTOCOL))
+        try:
+            cores = max(1, int(ray.cluster_resources().get("CPU", 0)))
+            yield from in_order(map(start, shards), result, AHEAD * cores)
+        except ray.exceptions.RayTaskError as error:
+            if isinstance(error.cause, SlatewiseError | OSError):
+                raise error.cause from None
+            raise
+        except ray.exceptions.RayError as error:
+            raise SlatewiseError(f"a task failed on Ray: {error}") from None
+        finally:
+            for reference in started:
+                ray.cancel(reference)
+
+
+def _run(probe: cluster.Probe | None, work: bytes, shard: Any) -> Any:
+    if probe:
+        probe.check()
+    return _unpickled(work, probe and probe.path)(shard)
 
 
 @lru_cache(1)
-def _unpickled(work: bytes) -> Any:
+def _unpickled(work: bytes, _job: str | None) -> Any:
+    """A Ray worker outlives a job, and must not use what it cached for an earlier one."""
+    gc.set_threshold(100_000)
     return pickle.loads(work)

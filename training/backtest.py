@@ -1,11 +1,14 @@
 """A model's predictions for logged lists."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 import torch
 
+from feature_repo.sources import Sources
+from slatewise.bundle import Bundle
 from slatewise.events import CLICK
 from slatewise.features.batch import displays_of, make_batch
 from slatewise.features.examples import Examples
@@ -13,6 +16,8 @@ from slatewise.features.schema import Ints
 from slatewise.network import Network
 from slatewise.objective import REVENUE, worth
 from slatewise.predictor import Predictor
+from slatewise.registry import Registry
+from slatewise.settings import Settings
 from slatewise.slate import Slate
 from training.dataset import Dataset, collect
 from training.outcomes import Outcomes
@@ -20,6 +25,21 @@ from training.replay import Request
 from training.survey import Part
 
 BATCH_ROWS = 4096
+
+
+class Registered:
+    """A registered model, to score lists from `since` on. Each process that gets it reads its own counts."""
+
+    def __init__(self, settings: Settings, version: str, since: int) -> None:
+        self.settings, self._version, self._since = settings, version, since
+        self.bundle = Bundle.load(Registry(settings).folder(version))
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        sources = Sources(self.settings)
+        predictor = Predictor(self.bundle, self._version, sources.item_versions())
+        predictor.count(sources.item_counts(self._since), sources.action_counts(self._since))
+        return predictor
 
 
 def batches(examples: Examples, lists: Ints, rows: int = BATCH_ROWS) -> list[Ints]:

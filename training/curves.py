@@ -6,6 +6,7 @@ the order's merit, and so is as steep as the curve can be.
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -26,6 +27,10 @@ class _Clicks:
     def __init__(self) -> None:
         self.shown, self.clicked = Counter[int](), Counter[int]()
 
+    def merge(self, other: "_Clicks") -> None:
+        self.shown.update(other.shown)
+        self.clicked.update(other.clicked)
+
     def likelihood(self) -> np.ndarray:
         """Of the clicks' positions, given their number, for each of the exponents."""
         positions = np.log(list(self.shown))
@@ -41,12 +46,12 @@ class CurveTally:
         self._window = window
         self._all: defaultdict[str, _Clicks] = defaultdict(_Clicks)
         self._randomised: defaultdict[str, defaultdict[Hashable, _Clicks]] = defaultdict(
-            lambda: defaultdict(_Clicks)
+            partial(defaultdict, _Clicks)
         )
         self._swaps = Counter[str]()
 
     def add(self, slate: Slate) -> None:
-        surface = slate.surface if slate.surface in self._all or len(self._all) < MAX_SURFACES else ""
+        surface = self._kept(slate.surface)
         clicked, answer = slate.joined(self._window) if slate.clicks else {}, slate.answer
         self._all[surface].shown.update(slate.positions)
         self._all[surface].clicked.update(slate.positions[slate.items.index(item)] for item in clicked)
@@ -63,10 +68,20 @@ class CurveTally:
                 alike.shown[slot] += 1
                 alike.clicked[slot] += item in clicked
 
+    def merge(self, other: "CurveTally") -> None:
+        for name, clicks in other._all.items():
+            self._all[surface := self._kept(name)].merge(clicks)
+            self._swaps[surface] += other._swaps[name]
+            for key, alike in other._randomised.get(name, {}).items():
+                self._randomised[surface][key].merge(alike)
+
     def curves(self, surfaces: Sequence[str]) -> dict[str, Curve]:
         """The surface "" also takes all that are not named."""
         others = [name for name in self._all if name not in surfaces] + [""]
         return {name: self._curve([name] if name else others) for name in surfaces}
+
+    def _kept(self, surface: str) -> str:
+        return surface if surface in self._all or len(self._all) < MAX_SURFACES else ""
 
     def _curve(self, names: list[str]) -> Curve:
         decline, _, steepest = _fit(self._all[name] for name in names if name in self._all)

@@ -1,5 +1,6 @@
 """Point-in-time examples from the log, in chunks of bounded size."""
 
+import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,23 +8,25 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
-from safetensors.numpy import save_file
-from safetensors.torch import load_file
+from safetensors.numpy import save, save_file
 
 from feature_repo.log import Log
+from slatewise.errors import SlatewiseError
 from slatewise.features import kernel
-from slatewise.features.batch import displays_of
 from slatewise.features.catalog import Catalog
 from slatewise.features.examples import Collector, Examples
 from slatewise.features.rates import Rates
 from slatewise.features.schema import Ints, Schema
 from slatewise.registry import Registry
 from slatewise.settings import Settings
+from slatewise.shards import Shard
 from slatewise.slate import Slate
+from slatewise.storage import Storage
 from training.outcomes import Outcomes, outcomes_of
 from training.replay import Request, requests
 from training.survey import Part, Split
 
+FOLDER = "training"  # in the home and in the storage
 CHUNK_ROWS = 400_000
 CHUNK_FEATURES = 50_000_000
 CHUNK_LISTS = 50_000
@@ -47,12 +50,18 @@ class Collected(NamedTuple):
 
 
 def logged_requests(
-    settings: Settings, window: int, since: int | None, until: int | None, *, ordered: bool = True
+    settings: Settings,
+    window: int,
+    since: int | None,
+    until: int | None,
+    *,
+    shard: Shard = (0, 1),
+    ordered: bool = True,
 ) -> Iterator[Request]:
     """Without `ordered` no incoming rank is known. Nor does a position tell it where our model chose that."""
     newest = max((int(model.version) for model in Registry(settings).models()), default=0)
     ours = set(map(str, range(1, newest + 1)))
-    for request in requests(Log(settings), window, since, until):
+    for request in requests(Log(settings), window, since, until, shard=shard):
         slate = request.slate
         if not ordered:
             slate = replace(slate, ranks=None, answer=slate.answer and replace(slate.answer, ordered=False))
@@ -62,11 +71,11 @@ def logged_requests(
 
 
 def split_requests(
-    settings: Settings, window: int, split: Split, until: int, first: Part = Part.FIT
+    settings: Settings, window: int, split: Split, until: int, shard: Shard, first: Part = Part.FIT
 ) -> Iterator[Request]:
     """The lists that `split` uses, from its part `first` on, out of the events before `until`."""
     since = (split.since, split.validation_from[0], split.gate_from[0])[first]
-    for request in logged_requests(settings, window, since, until):
+    for request in logged_requests(settings, window, since, until, shard=shard):
         part = split.part(request.slate)
         if part is not None and part >= first and split.takes(request.user_id):
             yield request
@@ -94,38 +103,70 @@ def collect(
         yield Collected(examples, outcomes_of(catalog.schema, lists, examples.starts, window, end), lists)
 
 
+class ChunkFile(NamedTuple):
+    name: str
+    rows: list[int]  # per Part
+    clicks: int
+    newest: list[int]  # per Part, the time of the last list in it or before it
+
+
 @dataclass
 class Dataset:
-    """Chunks on disk, of which one at a time is in memory."""
+    """Chunks on disk, of which one at a time is in memory.
+
+    With `remote` they are in the storage of those settings, and `folder` keeps the ones that were fetched.
+    """
 
     schema: Schema
     folder: Path
-    rows: list[list[int]] = field(default_factory=list)  # per chunk and Part
-    clicks: int = 0
-    newest: list[int] = field(default_factory=lambda: [0] * len(Part))  # the last list's time, per Part
+    remote: Settings | None = None
+    files: list[ChunkFile] = field(default_factory=list)
 
     def add(self, examples: Examples, outcomes: Outcomes, parts: Ints) -> None:
-        click_index = np.where(outcomes.clicked, self.clicks + outcomes.clicked.cumsum() - 1, -1)
-        chunk = Chunk(examples, outcomes, parts, click_index)
-        arrays = examples._asdict() | outcomes._asdict() | {"parts": parts, "click_index": click_index}
-        save_file({name: np.ascontiguousarray(a) for name, a in arrays.items()}, self._path(len(self.rows)))
-        self.rows.append([len(displays_of(examples, chunk.lists(part))) for part in Part])
-        self.clicks += int(outcomes.clicked.sum())
-        self.newest = [
-            int(examples.timestamps[parts <= part].max(initial=self.newest[part])) for part in Part
-        ]
+        name = f"{uuid.uuid4().hex}.safetensors"  # a shard that runs twice overwrites nothing
+        tables = examples._asdict() | outcomes._asdict() | {"parts": parts}
+        arrays = {key: np.ascontiguousarray(array) for key, array in tables.items()}
+        if self.remote:
+            Storage(self.remote).put(f"{FOLDER}/{name}", save(arrays))
+        else:
+            save_file(arrays, self.folder / name)
+        rows = [int(np.diff(examples.starts)[parts == part].sum()) for part in Part]
+        newest = [int(examples.timestamps[parts <= part].max(initial=0)) for part in Part]
+        self.files.append(ChunkFile(name, rows, int(outcomes.clicked.sum()), newest))
 
     def load(self, number: int) -> Chunk:
         # The torch loader maps the file, where numpy's would copy all of it in each epoch.
-        arrays = {name: tensor.numpy() for name, tensor in load_file(self._path(number)).items()}
+        from safetensors.torch import load_file
+
+        arrays = {name: tensor.numpy() for name, tensor in load_file(self._fetch(number)).items()}
         examples, outcomes = ([arrays[name] for name in table._fields] for table in (Examples, Outcomes))
-        return Chunk(Examples(*examples), Outcomes(*outcomes), arrays["parts"], arrays["click_index"])
+        earlier, clicked = sum(file.clicks for file in self.files[:number]), arrays["clicked"]
+        click_index = np.where(clicked, earlier + clicked.cumsum() - 1, -1)
+        return Chunk(Examples(*examples), Outcomes(*outcomes), arrays["parts"], click_index)
 
     def chunks(self) -> Iterator[Chunk]:
-        return map(self.load, range(len(self.rows)))
+        return map(self.load, range(len(self.files)))
 
     def count(self, *parts: Part) -> int:
         return sum(rows[part] for rows in self.rows for part in parts)
 
-    def _path(self, number: int) -> Path:
-        return self.folder / f"{number}.safetensors"
+    @property
+    def rows(self) -> list[list[int]]:
+        """Per chunk and Part."""
+        return [file.rows for file in self.files]
+
+    @property
+    def clicks(self) -> int:
+        return sum(file.clicks for file in self.files)
+
+    @property
+    def newest(self) -> list[int]:
+        return [max((file.newest[part] for file in self.files), default=0) for part in Part]
+
+    def _fetch(self, number: int) -> Path:
+        path = self.folder / self.files[number].name
+        if self.remote and not path.exists():
+            if (content := Storage(self.remote).get(f"{FOLDER}/{path.name}")) is None:
+                raise SlatewiseError("a part of the training set has gone from the storage: train again")
+            path.write_bytes(content)
+        return path

@@ -1,30 +1,66 @@
-"""`slatewise evaluate`: backtest a registered model on the log."""
+"""`slatewise evaluate`: backtest a registered model on the log, a shard at a time."""
 
+import pickle
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryFile
+from typing import IO, Any
 
 import msgspec
 import polars as pl
 
 from feature_repo.log import Log
 from feature_repo.materialize import materialize
-from feature_repo.sources import Sources
 from slatewise import clock
-from slatewise.bundle import Bundle
 from slatewise.errors import SlatewiseError, UsageError
 from slatewise.events import CLICK
 from slatewise.features.schema import Curve, Schema
 from slatewise.objective import REVENUE, Objective, known, weights
-from slatewise.predictor import Predictor
+from slatewise.outputs import replacing, write_csv
 from slatewise.registry import Registry
 from slatewise.settings import Settings
+from slatewise.shards import Shard, map_shards, shards_for
 from slatewise.slate import Slate
-from training.backtest import join, of_goal, predict_requests, scored_for
+from training.backtest import Registered, of_goal, predict_requests, scored_for
 from training.curves import CurveTally
 from training.dataset import logged_requests
 from training.lift import lifts, moved, outcomes_in
-from training.metrics import measure, measure_baseline, measure_shown
+from training.metrics import MetricTally, as_baseline, as_shown, order_only
+
+
+@dataclass
+class _Sums:
+    """Of bounded size."""
+
+    curves: CurveTally
+    goals: defaultdict[str, MetricTally] = field(default_factory=lambda: defaultdict(MetricTally))
+    baseline: MetricTally = field(default_factory=MetricTally)
+    shown: MetricTally = field(default_factory=MetricTally)
+    learned_rows: int = 0
+    unrecorded_lists: int = 0
+
+    def merge(self, other: "_Sums") -> None:
+        self.curves.merge(other.curves)
+        for goal, tally in other.goals.items():
+            self.goals[goal].merge(tally)
+        self.baseline.merge(other.baseline)
+        self.shown.merge(other.shown)
+        self.learned_rows += other.learned_rows
+        self.unrecorded_lists += other.unrecorded_lists
+
+
+@dataclass(frozen=True)
+class _Backtest:
+    since: int | None
+    end: int  # the time up to which the log is known
+    learned_until: int
+    objective: dict[str, float]
+    ordered: bool
+    scores: bool
 
 
 def evaluate(
@@ -36,57 +72,81 @@ def evaluate(
     objective: Objective | None = None,
     ordered: bool = True,
 ) -> dict[str, Any]:
-    registry = Registry(settings)
+    registry, log = Registry(settings), Log(settings)
     if not (version := version or registry.deployment().serving):
         raise SlatewiseError("no model is serving: run `slatewise train`, or name one with --version")
     learned_until = registry.facts(version)["learned_until"]
     materialize(settings, feast=False)
     # A list is scored as of its request, which may have come before `since`.
-    predictor = load_predictor(settings, version, max(0, (since or 0) - clock.DAY))
-    wanted = weights(objective) if objective else known(weights(settings.objective), predictor.goals)
-    if unknown := wanted.keys() - predictor.goals:
-        raise UsageError(f"--objective: model {version} has no goal {min(unknown)!r}, only {predictor.goals}")
-    window, end = predictor.bundle.window, Log(settings).last_timestamp() or 0
-    tally, outcomes = CurveTally(window), list[pl.DataFrame]()
+    model = Registered(settings, version, max(0, (since or 0) - clock.DAY))
+    goals = [CLICK, *model.bundle.network.goals]
+    wanted = weights(objective) if objective else known(weights(settings.objective), goals)
+    if unknown := wanted.keys() - goals:
+        raise UsageError(f"--objective: model {version} has no goal {min(unknown)!r}, only {goals}")
+    backtest = _Backtest(since, log.last_timestamp() or 0, learned_until, wanted, ordered, bool(scores))
+    shards, sums = shards_for(log.displayed(since, None)), _Sums(CurveTally(model.bundle.window))
 
-    def frames() -> Iterator[pl.DataFrame]:
-        requests = logged_requests(settings, window, since, None, ordered=ordered)
-        for number, (rows, lists) in enumerate(predict_requests(predictor, requests, end)):
-            rows = scored_for(rows, wanted)
-            if scores:  # opened only now, so that a failure leaves an earlier file as it was
-                with scores.open("ab" if number else "wb") as out:
-                    _scores_table(rows, lists, predictor.goals).write_csv(out, include_header=not number)
-            for _, slate in lists:
-                tally.add(slate)
-            outcomes.append(moved(rows, outcomes_in(rows)))
-            learned = pl.col("timestamp") <= learned_until
-            yield rows.drop("user", "surface", "timestamp", "new_user", "new_item").with_columns(
-                rows.select(learned=learned)
-            )
-        if not outcomes:
+    with ExitStack() as files:
+        # The lift needs the curves of all the shards, so their outcomes wait on disk.
+        outcomes, out = (
+            files.enter_context(TemporaryFile()),
+            scores and files.enter_context(replacing(scores)),
+        )
+        for own, frames, tables in map_shards(settings, partial(_shard, model, backtest), shards, "Scoring"):
+            if out and tables:
+                write_csv(pl.concat(tables), out, header=not sums.goals)
+            if frames:
+                pickle.dump(pl.concat(frames), outcomes)
+            sums.merge(own)
+        if not sums.goals:
             raise SlatewiseError("no list was displayed in that period: give an earlier --since")
-
-    rows = join(frames())
-    curves = _curves(predictor.bundle.schema, tally)
+        curves = _curves(model.bundle.schema, sums.curves)
+        earned = [*(goal for goal in goals if goal != REVENUE), REVENUE]
+        lift = lifts(_read_back(outcomes), earned, wanted, list(curves.values()))
     found = {
-        "rows_learned_from": rows["learned"].sum(),
-        "lists_without_record": rows.filter(~pl.col("recorded"))["list"].n_unique(),
-        "baseline": measure_baseline(rows),
-        "order_shown": measure_shown(rows),
-        "goals": {goal: measure(of_goal(rows, goal)) for goal in predictor.goals if goal != CLICK},
+        "rows_learned_from": sums.learned_rows,
+        "lists_without_record": sums.unrecorded_lists,
+        "baseline": sums.baseline.metrics(),
+        "order_shown": order_only(sums.shown.metrics()),
+        "goals": {goal: sums.goals[goal].metrics() for goal in goals if goal != CLICK},
         "objective": wanted,
-        "lift": lifts(pl.concat(outcomes), outcomes_in(rows), wanted, list(curves.values())),
+        "lift": lift,
         "curves": curves,
     }
-    return {"model_version": version, **msgspec.structs.asdict(measure(rows)), **msgspec.to_builtins(found)}
+    clicks = msgspec.structs.asdict(sums.goals[CLICK].metrics())
+    return {"model_version": version, **clicks, **msgspec.to_builtins(found)}
 
 
-def load_predictor(settings: Settings, version: str, since: int) -> Predictor:
-    """A registered model, ready to score lists from `since` on."""
-    sources = Sources(settings)
-    predictor = Predictor(Bundle.load(Registry(settings).folder(version)), version, sources.item_versions())
-    predictor.count(sources.item_counts(since), sources.action_counts(since))
-    return predictor
+def _shard(
+    model: Registered, backtest: _Backtest, shard: Shard
+) -> tuple[_Sums, list[pl.DataFrame], list[pl.DataFrame]]:
+    """The shard's sums, its rows with an outcome, and its scores if they are wanted."""
+    predictor, window = model.predictor, model.bundle.window
+    sums, outcomes, tables = _Sums(CurveTally(window)), [], []
+    requests = logged_requests(
+        model.settings, window, backtest.since, None, shard=shard, ordered=backtest.ordered
+    )
+    for rows, lists in predict_requests(predictor, requests, backtest.end):
+        rows = scored_for(rows, backtest.objective)
+        for _, slate in lists:
+            sums.curves.add(slate)
+        for goal in predictor.goals:
+            sums.goals[goal].add(of_goal(rows, goal))
+        sums.baseline.add(as_baseline(rows))
+        sums.shown.add(as_shown(rows))
+        sums.learned_rows += int((rows["timestamp"] <= backtest.learned_until).sum())
+        sums.unrecorded_lists += sum(slate.answer is None for _, slate in lists)
+        outcomes.append(moved(rows, outcomes_in(rows)))
+        if backtest.scores:
+            tables.append(_scores_table(rows, lists, predictor.goals))
+    return sums, outcomes, tables
+
+
+def _read_back(file: IO[bytes]) -> Iterator[pl.DataFrame]:
+    end = file.tell()
+    file.seek(0)
+    while file.tell() < end:
+        yield pickle.load(file)
 
 
 def _curves(schema: Schema, tally: CurveTally) -> dict[str, Curve]:
@@ -104,8 +164,5 @@ def _scores_table(rows: pl.DataFrame, lists: list[tuple[str, Slate]], goals: lis
             "item_id": [item for _, slate in lists for item in slate.items],
         }
     )
-    # A spreadsheet would run an id that starts like a formula. An apostrophe keeps it text.
-    formula = pl.all().str.contains(r"^[=+\-@\t\r]") & ~pl.all().str.contains(r"^-\d+$")
-    safe = ids.select(pl.when(formula).then("'" + pl.all()).otherwise(pl.all()).name.keep())
     chances = {f"p_{goal}": f"p.{goal}" for goal in goals if goal not in (CLICK, REVENUE)}
-    return safe.hstack(rows.select("position", "clicked", "score", "ctr", **chances))
+    return ids.hstack(rows.select("position", "clicked", "score", "ctr", **chances))

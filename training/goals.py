@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Collection
+from functools import partial
 
 import numpy as np
 
@@ -24,7 +25,7 @@ class GoalTally:
     def __init__(self, window: int, end: int) -> None:
         self._window, self._end = window, end
         self._displays = [0, 0]  # clicked, and not
-        self._credits: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0])
+        self._credits: defaultdict[str, list[int]] = defaultdict(partial(list, (0, 0)))
         self._delays: defaultdict[str, Counter[tuple[int, int]]] = defaultdict(Counter)
 
     def add(self, slate: Slate) -> None:
@@ -35,6 +36,14 @@ class GoalTally:
             if goal in self._credits or len(self._credits) < MAX_NAMES:
                 self._credits[goal][item not in joined] += 1
                 self._delays[goal][_bin(timestamp - slate.timestamp), _bin(self._end - slate.timestamp)] += 1
+
+    def merge(self, other: "GoalTally") -> None:
+        for at in 0, 1:
+            self._displays[at] += other._displays[at]
+        for goal, credits in other._credits.items():
+            if goal in self._credits or len(self._credits) < MAX_NAMES:
+                self._credits[goal] = [a + b for a, b in zip(self._credits[goal], credits, strict=True)]
+                self._delays[goal].update(other._delays[goal])
 
     def goals(self, wanted: Collection[str]) -> list[Goal]:
         """Those that are `wanted` come first, and need only to have been credited at all."""

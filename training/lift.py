@@ -5,7 +5,7 @@ gives it. The interval covers chance, with the user as the unit, under every pla
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import polars as pl
@@ -44,36 +44,57 @@ def moved(rows: pl.DataFrame, goals: Sequence[str]) -> pl.DataFrame:
     )
 
 
-def lift(
-    outcomes: pl.DataFrame, weights: Mapping[str, float], curves: Sequence[Curve], wanted: int = 1
-) -> Lift:
-    """Of a weighted sum of the goals in `outcomes`, which `moved` gives. `wanted` is -1 if less is better."""
-    got = worth({goal: outcomes[f"got.{goal}"].to_numpy().astype(float) for goal in weights}, weights)
-    _, user = np.unique(outcomes["user"].to_numpy(), return_inverse=True)
-    before = np.bincount(user, got)
-    if not (total := abs(before.sum())):
-        return Lift(math.nan, math.nan, math.nan, "cannot tell yet")
-    flattest, steepest = np.array([(c.low, c.high) for c in curves])[outcomes["surface"].to_numpy()].T
-    step = outcomes["position"].to_numpy() / outcomes["slot"].to_numpy()
-    found = []
-    for along in _ALONG:
-        gain = np.bincount(user, got * (step ** (flattest + along * (steepest - flattest)) - 1))
-        estimate = gain.sum() / total
-        reach = _Z * math.sqrt(np.square(gain - gain.sum() / before.sum() * before).sum()) / total
-        found.append((float(estimate), float(estimate - reach), float(estimate + reach)))
-    estimates, lows, highs = zip(*found, strict=True)
-    low, high = (min(lows), max(highs)) if np.count_nonzero(before) >= FEWEST_USERS else (math.nan, math.nan)
-    sign = wanted * ((low > 0) - (high < 0))
-    return Lift(estimates[len(_ALONG) // 2], low, high, ("cannot tell yet", "better", "worse")[sign])
+class LiftTally:
+    """Sums over users, for a weighted sum of goals."""
+
+    def __init__(self, weights: Mapping[str, float], curves: Sequence[Curve]) -> None:
+        self._weights, self._curves = weights, np.array([(curve.low, curve.high) for curve in curves])
+        self._users = 0
+        # Of what users got and would gain along the curves, and of the products of those.
+        self._sums, self._products = np.zeros(1 + len(_ALONG)), np.zeros((1 + len(_ALONG),) * 2)
+
+    def add(self, outcomes: pl.DataFrame) -> "LiftTally":
+        """`outcomes` come from `moved`, and have all those of each of their users."""
+        weights = self._weights
+        got = worth({goal: outcomes[f"got.{goal}"].to_numpy().astype(float) for goal in weights}, weights)
+        _, user = np.unique(outcomes["user"].to_numpy(), return_inverse=True)
+        flattest, steepest = self._curves[outcomes["surface"].to_numpy()].T
+        step = outcomes["position"].to_numpy() / outcomes["slot"].to_numpy()
+        gains = [got * (step ** (flattest + along * (steepest - flattest)) - 1) for along in _ALONG]
+        by_user = np.array([np.bincount(user, column) for column in (got, *gains)])
+        self._users += int(np.count_nonzero(by_user[0]))
+        self._sums += by_user.sum(1)
+        self._products += by_user @ by_user.T
+        return self
+
+    def lift(self, wanted: int = 1) -> Lift:
+        """`wanted` is -1 if less is better."""
+        before, gains, products = self._sums[0], self._sums[1:], self._products
+        if not before:
+            return Lift(math.nan, math.nan, math.nan, "cannot tell yet")
+        ratios, estimates = gains / before, gains / abs(before)
+        squares = products.diagonal()[1:] - 2 * ratios * products[0, 1:] + ratios**2 * products[0, 0]
+        reach = _Z * np.sqrt(squares.clip(0)) / abs(before)
+        low, high = float((estimates - reach).min()), float((estimates + reach).max())
+        if self._users < FEWEST_USERS:
+            low = high = math.nan
+        sign = wanted * ((low > 0) - (high < 0))
+        return Lift(
+            float(estimates[len(_ALONG) // 2]), low, high, ("cannot tell yet", "better", "worse")[sign]
+        )
 
 
 def lifts(
-    outcomes: pl.DataFrame, goals: Sequence[str], objective: Mapping[str, float], curves: Sequence[Curve]
+    shards: Iterable[pl.DataFrame],
+    goals: Sequence[str],
+    objective: Mapping[str, float],
+    curves: Sequence[Curve],
 ) -> dict[str, Lift]:
     """For each goal, and under `objective` for that, unless it is just more of one goal."""
-    found = {
-        goal: lift(outcomes, {goal: 1}, curves, -1 if objective.get(goal, 0) < 0 else 1) for goal in goals
-    }
+    tallies = {goal: LiftTally({goal: 1}, curves) for goal in goals}
     if len(objective) > 1 or min(objective.values()) <= 0:
-        found["objective"] = lift(outcomes, objective, curves)
-    return found
+        tallies["objective"] = LiftTally(objective, curves)
+    for outcomes in shards:
+        for tally in tallies.values():
+            tally.add(outcomes)
+    return {name: tally.lift(-1 if objective.get(name, 0) < 0 else 1) for name, tally in tallies.items()}

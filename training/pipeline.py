@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +12,20 @@ from feature_repo.log import Log
 from feature_repo.materialize import materialize
 from slatewise import clock
 from slatewise.bundle import Bundle
-from slatewise.disk import locked
-from slatewise.errors import SlatewiseError
+from slatewise.errors import SlatewiseError, UsageError
 from slatewise.events import CLICK
+from slatewise.locks import lock
 from slatewise.registry import Registry
 from slatewise.settings import Settings
+from slatewise.storage import Storage, StorageError
 from training import processes
 from training.backtest import predict_parts
+from training.dataset import FOLDER
 from training.learn import Learned, learn
 from training.prepare import Prepared, prepare
+from training.ray_fit import learn_on_ray
 from training.recipe import Recipe, recipe_for
-from training.report import RunReport, write_report
+from training.report import RunReport, render
 from training.report.compile import compile_report
 from training.survey import Part
 from training.verdict import judge_candidate
@@ -49,15 +52,17 @@ def train(
     promote: bool = True,
     accept_change: bool = False,
 ) -> dict[str, Any] | None:
-    """Under `torchrun` the first process does all but the fitting alone, and the others return None."""
-    recipe, search = recipe_for(settings, seed), settings.denoise_strength is None
-    with processes.process_group():
+    """Under `torchrun` the first process does all but the fitting by itself, and the others return None."""
+    with processes.process_group(settings):
+        recipe, search = recipe_for(settings, seed), settings.denoise_strength is None
+        if settings.ray_address and processes.count() > 1:
+            raise UsageError("with ray_address, Ray Train starts the processes: run it without torchrun")
         if processes.rank():
             if job := processes.from_first(None):
                 learn(*job, search=search)
             return None
         run = _Run(settings, recipe, until, promote)
-        with _workspace(settings) as folder:
+        with lock(settings, "training") as held, _workspace(settings) as folder:
             prepared = None
             try:
                 prepared = run.prepare(folder, accept_change)
@@ -65,7 +70,12 @@ def train(
                 processes.from_first(prepared and (prepared.dataset, recipe))
             if prepared is None:
                 return {"model_version": None, "promoted": False, "reason": run.nothing_new}
-            return run.conclude(prepared, learn(prepared.dataset, recipe, search=search))
+            if settings.ray_address:
+                learned = learn_on_ray(settings, prepared.dataset, seed, search)
+            else:
+                learned = learn(prepared.dataset, recipe, search=search)
+            held.check()
+            return run.conclude(prepared, learned)
 
 
 class _Run:
@@ -152,27 +162,31 @@ class _Run:
             "fields_left_out": prepared.fields_left_out,
             "denoise_strength": learned.denoising.strength,
             "days_left_out": [clock.to_iso(day) for day in prepared.validation.bad_days],
-            "report": str(self._write(report)),
+            "report": self._write(report),
         }
 
-    def _write(self, report: RunReport) -> Path:
-        folder = self._settings.home / "reports"
-        path = folder / f"{clock.to_datetime(self._started):%Y-%m-%dT%H%M%S.%f}.html"
-        write_report(path, report)
-        for old in sorted(folder.glob("*.html"))[:-REPORTS_KEPT]:
-            old.unlink()
-        return path
+    def _write(self, report: RunReport) -> str:
+        storage = Storage(self._settings)
+        path = f"reports/{clock.to_datetime(self._started):%Y-%m-%dT%H%M%S.%f}.html"
+        storage.put(path, render(report).encode())
+        pages = [entry.path for entry in storage.list("reports") if entry.path.endswith(".html")]
+        storage.delete(*pages[:-REPORTS_KEPT])
+        return storage.uri(path)
 
 
 @contextmanager
 def _workspace(settings: Settings) -> Iterator[Path]:
-    """An empty folder, for one run at a time; a second waits. What a killed run left there is deleted."""
-    folder = settings.home / "training"
-    settings.home.mkdir(parents=True, exist_ok=True)
-    with locked(settings.home / ".training.lock"):
+    """An empty folder for the chunks. What a killed run left there, or in the storage, is deleted."""
+    folder, storage = settings.home / FOLDER, Storage(settings)
+
+    def clear() -> None:
         shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
-        try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+        storage.delete(*(entry.path for entry in storage.list(FOLDER)))
+
+    clear()
+    folder.mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        with suppress(StorageError):
+            clear()

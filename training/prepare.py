@@ -1,7 +1,8 @@
-"""From the log to a validated data set."""
+"""From the log to a validated data set, a shard at a time."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +12,21 @@ from feature_repo.sources import Sources
 from slatewise.errors import SlatewiseError
 from slatewise.features.catalog import Catalog
 from slatewise.features.rates import Rates
+from slatewise.features.schema import Schema
 from slatewise.registry import Registry
 from slatewise.settings import Settings
+from slatewise.shards import Shard, map_shards
 from slatewise.slate import Slate
 from slatewise.state import UserState
-from training.dataset import Dataset, collect, split_requests
+from training.dataset import ChunkFile, Dataset, collect, split_requests
 from training.replay import Request
 from training.schema import infer_schema
 from training.survey import Part, Split, cut, survey
 from training.validation import Validation, validate
 
 EXAMPLE_USERS = 3
+
+Examples = list[tuple[UserState, Slate]]  # a few held-out lists for the report
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ class Prepared:
     split: Split
     dataset: Dataset
     fields_left_out: dict[str, str]
-    examples: list[tuple[UserState, Slate]]  # a few held-out lists for the report
+    examples: Examples
 
 
 def prepare(
@@ -58,28 +63,54 @@ def prepare(
     # Requests may be asking for any goal of the serving model.
     wanted = {*settings.goals, *rival.get("goals", ())}
     schema, left_out = infer_schema(settings, split, found, versions, wanted)
-    catalog = Catalog(schema, versions)
-    rates = Rates(catalog, sources.item_counts(split.since), sources.action_counts(split.since))
-    examples: dict[str, tuple[UserState, Slate]] = {}
 
-    def noting_examples(requests: Iterator[Request]) -> Iterator[Request]:
-        for user_id, state, slate in requests:
-            if len(examples) < EXAMPLE_USERS and len(state.clicks) > 2 and split.part(slate) == Part.GATE:
-                copied = UserState(list(state.lists), list(state.clicks), stamps=dict(state.stamps))
-                copied.actions = {name: list(own) for name, own in state.actions.items()}
-                examples[user_id] = copied, slate
-            yield Request(user_id, state, slate)
-
-    source, dataset = (
-        noting_examples(split_requests(settings, settings.window, split, until)),
-        Dataset(schema, folder),
-    )
-    for chunk in collect(source, catalog, rates, settings.window, found.end):
-        dataset.add(
-            chunk.examples, chunk.outcomes, np.array([split.part(slate) for _, slate in chunk.lists], np.int8)
-        )
+    remote = settings if settings.ray_address and settings.storage_url else None
+    dataset, examples = Dataset(schema, folder, remote), Examples()
+    builder = _Builder(settings, schema, folder, remote, split, until, found.end)
+    for chunks, own in map_shards(settings, builder, split.shards, "Building the training set"):
+        dataset.files += chunks
+        examples += own[: EXAMPLE_USERS - len(examples)]
     if not all(map(dataset.count, Part)):
         raise SlatewiseError("too few users are left to both learn and test on: raise max_training_rows")
-    return Prepared(
-        validation, found.profile.last, found.end, split, dataset, left_out, list(examples.values())
-    )
+    return Prepared(validation, found.profile.last, found.end, split, dataset, left_out, examples)
+
+
+@dataclass
+class _Builder:
+    """Writes the chunks of one shard."""
+
+    settings: Settings
+    schema: Schema
+    folder: Path
+    remote: Settings | None
+    split: Split
+    until: int
+    end: int
+
+    def __call__(self, shard: Shard) -> tuple[list[ChunkFile], Examples]:
+        settings, split = self.settings, self.split
+        dataset, examples = (
+            Dataset(self.schema, self.folder, self.remote),
+            dict[str, tuple[UserState, Slate]](),
+        )
+
+        def noting_examples(requests: Iterator[Request]) -> Iterator[Request]:
+            for request in requests:
+                user_id, state, slate = request
+                if len(examples) < EXAMPLE_USERS and len(state.clicks) > 2 and split.part(slate) == Part.GATE:
+                    copied = UserState(list(state.lists), list(state.clicks), stamps=dict(state.stamps))
+                    copied.actions = {name: list(own) for name, own in state.actions.items()}
+                    examples[user_id] = copied, slate
+                yield request
+
+        source = noting_examples(split_requests(settings, settings.window, split, self.until, shard))
+        for chunk in collect(source, *self._counted, settings.window, self.end):
+            parts = np.array([split.part(slate) for _, slate in chunk.lists], np.int8)
+            dataset.add(chunk.examples, chunk.outcomes, parts)
+        return dataset.files, list(examples.values())
+
+    @cached_property
+    def _counted(self) -> tuple[Catalog, Rates]:
+        sources, since = Sources(self.settings), self.split.since
+        catalog = Catalog(self.schema, sources.item_versions())
+        return catalog, Rates(catalog, sources.item_counts(since), sources.action_counts(since))

@@ -1,4 +1,4 @@
-"""Where training runs: on a GPU if there is one, and in several processes under `torchrun`."""
+"""Where training runs: on a GPU if there is one, and in several processes under `torchrun` or Ray Train."""
 
 import os
 from collections.abc import Iterator
@@ -10,35 +10,50 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+from slatewise.settings import Settings
+
 T = TypeVar("T")
+
+_device: torch.device | None = None
 
 
 @contextmanager
-def process_group() -> Iterator[None]:
+def process_group(settings: Settings) -> Iterator[None]:
+    """Choose this process's device, and under `torchrun` join the others."""
+    gpus = 0 if settings.training_device == "cpu" else torch.cuda.is_available() * torch.cuda.device_count()
+    use(f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % gpus}" if gpus else "cpu")
     if not dist.is_torchelastic_launched():
         yield
         return
-    if torch.cuda.is_available():
-        torch.cuda.set_device(device())
     # The others wait while the first process builds the data set.
-    dist.init_process_group(
-        "cpu:gloo,cuda:nccl" if device().type == "cuda" else "gloo", timeout=timedelta(days=1)
-    )
+    dist.init_process_group(backend(gpus >= int(os.environ["LOCAL_WORLD_SIZE"])), timeout=timedelta(days=1))
     try:
         yield
     finally:
         dist.destroy_process_group()
 
 
+def backend(gpu_each: bool) -> str:
+    """NCCL refuses processes that share a GPU."""
+    return "cpu:gloo,cuda:nccl" if gpu_each else "gloo"
+
+
+def use(chosen: torch.device | str) -> None:
+    global _device
+    _device = torch.device(chosen)
+    if _device.type == "cuda":
+        torch.cuda.set_device(_device)
+
+
 def device() -> torch.device:
-    return torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else "cpu")
+    return _device or torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def has_bf16() -> bool:
     """Whether the hardware multiplies bf16 natively; emulated, it is slower than fp32."""
-    if torch.cuda.is_available():
+    if device().type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu._is_avx512_bf16_supported())
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def rank() -> int:

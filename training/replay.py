@@ -7,8 +7,6 @@ from itertools import count, groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from tqdm import tqdm
-
 from feature_repo.attribution import FOREVER
 from feature_repo.buckets import EVERYONE, Shard
 from feature_repo.histories import Entry
@@ -32,7 +30,7 @@ def requests(
 ) -> Iterator[Request]:
     """Every list from `since` on, a person at a time. Its state is valid until the next is taken."""
     people = log.histories(window, active_since=since or 0, until=until, shard=shard)
-    for user_id, entries in tqdm(people, "Replaying", unit=" users", disable=None, leave=False):
+    for user_id, entries in people:
         for state, slate in replay(entries, window):
             if slate.timestamp >= (since or 0):
                 yield Request(user_id, state, slate)

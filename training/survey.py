@@ -1,28 +1,30 @@
 """A first pass over the training window: its profile, a sample of its lists, and where to cut it."""
 
 import heapq
-from collections.abc import Collection
-from dataclasses import dataclass
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import partial
 from hashlib import blake2b
-
-from tqdm import tqdm
 
 from feature_repo.log import Log
 from slatewise.clock import DAY, to_iso
 from slatewise.errors import SlatewiseError
 from slatewise.settings import Settings
+from slatewise.shards import Shard, map_shards, shards_for
 from slatewise.slate import Slate
 from training.curves import CurveTally
 from training.goals import GoalTally
 from training.validation import Profile
 
 SAMPLED_ROWS = 250_000
+FEWEST_SAMPLED_ROWS = 5000  # of a shard
 HELD_OUT_SHARE = 0.1
 HELD_OUT_ROWS = 150_000
 HELD_OUT_CLICKS = 100  # a small log holds out up to twice the share to have these
 
-Key = tuple[int, float]  # a list's time, then a lot that parts lists of the same time
+Key = tuple[int, float]  # a list's time, then a hash that parts lists of the same time
 
 
 class Part(IntEnum):
@@ -41,6 +43,7 @@ class Survey:
     goals: GoalTally
     curves: CurveTally
     sample: list[tuple[str, Slate]]  # users and lists, drawn evenly from the window
+    shards: Sequence[Shard] = ((0, 1),)
 
 
 @dataclass(frozen=True)
@@ -50,24 +53,25 @@ class Split:
     since: int
     until: int
     bad_days: Collection[int]
-    user_share: float
+    shards: Sequence[Shard]
+    user_share: float  # of those shards
     validation_from: Key = (0, 0.0)
     gate_from: Key = (0, 0.0)
 
     def takes(self, user_id: str) -> bool:
-        return self.user_share >= 1 or lot(user_id) < self.user_share
+        return self.user_share >= 1 or unit_hash(user_id) < self.user_share
 
     def part(self, slate: Slate) -> Part | None:
-        moment = slate.timestamp
-        if not self.since <= moment < self.until or moment // DAY * DAY in self.bad_days:
+        timestamp = slate.timestamp
+        if not self.since <= timestamp < self.until or timestamp // DAY * DAY in self.bad_days:
             return None
-        if moment < self.validation_from[0]:
+        if timestamp < self.validation_from[0]:
             return Part.FIT
         key = _key(slate)
         return Part((key >= self.validation_from) + (key >= self.gate_from))
 
 
-def lot(*names: str) -> float:
+def unit_hash(*names: str) -> float:
     """A number from 0 to 1 that is the same for the same names and otherwise as good as random."""
     return int.from_bytes(blake2b("\0".join(names).encode(), digest_size=6).digest()) / 2**48
 
@@ -78,24 +82,58 @@ def survey(settings: Settings, log: Log, until: int) -> Survey:
         raise SlatewiseError(
             f"there are no impressions before {to_iso(until)}: load some with `slatewise import`"
         )
+    since, end = days[0], log.last_timestamp(until) or 0
+    shards = shards_for(log.displayed(since, until))
+    results = map_shards(settings, partial(_survey_shard, settings, since, until, end), shards, "Surveying")
+    profile, goals, curves, sample = next(results)
+    for more_profile, more_goals, more_curves, more_sample in results:
+        profile.merge(more_profile)
+        goals.merge(more_goals)
+        curves.merge(more_curves)
+        sample.merge(more_sample)
+    profile.add_users(log, lists := sample.lists())
+    return Survey(since, end, profile, goals, curves, lists, shards)
+
+
+class _Sample:
+    """The lists with the highest hashes, up to a number of displayed items."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._rows = most, 0
+        self._heap: list[tuple[float, str, str, Slate]] = []
+
+    def add(self, user_id: str, slate: Slate) -> None:
+        self._push((unit_hash(user_id, slate.impression_id), user_id, slate.impression_id, slate))
+
+    def merge(self, other: "_Sample") -> None:
+        self._most = SAMPLED_ROWS
+        for entry in other._heap:
+            self._push(entry)
+
+    def lists(self) -> list[tuple[str, Slate]]:
+        return [(user_id, slate) for _, user_id, _, slate in sorted(self._heap)]
+
+    def _push(self, entry: tuple[float, str, str, Slate]) -> None:
+        heapq.heappush(self._heap, entry)
+        self._rows += len(entry[-1].items)
+        while self._rows > self._most:
+            self._rows -= len(heapq.heappop(self._heap)[-1].items)
+
+
+def _survey_shard(
+    settings: Settings, since: int, until: int, end: int, shard: Shard
+) -> tuple[Profile, GoalTally, CurveTally, _Sample]:
     profile = Profile(settings.window, settings.ignore_fields)
-    end = log.last_timestamp(until) or 0
     goals, curves = GoalTally(settings.window, end), CurveTally(settings.window)
-    drawn: list[tuple[float, str, str, Slate]] = []
-    rows = 0
-    slates = log.slates(since=days[0], until=until)
-    for user_id, slate in tqdm(slates, "Surveying", unit=" lists", disable=None, leave=False):
+    # Twice its share, since shards differ in size.
+    sample = _Sample(min(SAMPLED_ROWS, max(FEWEST_SAMPLED_ROWS, 2 * SAMPLED_ROWS // shard[1])))
+    for user_id, slate in Log(settings).slates(since=since, until=until, shard=shard):
         profile.add(slate)
         if slate.items:
             goals.add(slate)
             curves.add(slate)
-            heapq.heappush(drawn, (lot(user_id, slate.impression_id), user_id, slate.impression_id, slate))
-            rows += len(slate.items)
-            while rows > SAMPLED_ROWS:
-                rows -= len(heapq.heappop(drawn)[3].items)
-    sample = [(user_id, slate) for _, user_id, _, slate in sorted(drawn)]
-    profile.add_users(log, sample)
-    return Survey(days[0], end, profile, goals, curves, sample)
+            sample.add(user_id, slate)
+    return profile, goals, curves, sample
 
 
 def cut(
@@ -108,7 +146,9 @@ def cut(
     """
     rows = sum(day.shown for day in found.profile.days.values() if day.start not in bad_days)
     share = min(1.0, settings.max_training_rows / max(rows, 1))
-    whole = Split(found.since, until - found.profile.click_delay, bad_days, share)
+    shards = found.shards[: math.ceil(share * len(found.shards))]  # the others need not be read
+    user_share = share * len(found.shards) / len(shards)
+    whole = Split(found.since, until - found.profile.click_delay, bad_days, shards, user_share)
     keys = sorted(_key(slate) for _, slate in found.sample if whole.part(slate) is not None)
     if len(keys) < len(Part):
         raise SlatewiseError(
@@ -121,8 +161,8 @@ def cut(
     if unseen := sum(timestamp > rival_until for timestamp, _ in keys) / len(keys):
         gate = min(gate, unseen, max(least, unseen / 2))
     in_gate, in_validation = (max(1, round(len(keys) * part)) for part in (gate, validation))
-    return Split(whole.since, whole.until, bad_days, share, keys[-in_gate - in_validation], keys[-in_gate])
+    return replace(whole, validation_from=keys[-in_gate - in_validation], gate_from=keys[-in_gate])
 
 
 def _key(slate: Slate) -> Key:
-    return slate.timestamp, lot(slate.impression_id, *slate.items[:1])
+    return slate.timestamp, unit_hash(slate.impression_id, *slate.items[:1])

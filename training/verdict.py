@@ -2,6 +2,8 @@
 
 import logging
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 
 import polars as pl
 
@@ -10,15 +12,15 @@ from slatewise.events import CLICK
 from slatewise.objective import known, weights
 from slatewise.registry import Registry
 from slatewise.settings import Settings
+from slatewise.shards import Shard, map_shards
 from training import gate
-from training.backtest import join, of_goal, predict_requests, scored_for
+from training.backtest import Registered, join, of_goal, predict_requests, scored_for
 from training.dataset import split_requests
-from training.evaluate import load_predictor
 from training.gate import Verdict, judge, likeness
 from training.lift import Lift, lifts, moved, outcomes_in
-from training.metrics import Metrics, measure, measure_baseline, measure_shown
+from training.metrics import Metrics, as_baseline, as_shown, measure, order_only
 from training.prepare import Prepared
-from training.survey import Part
+from training.survey import Part, Split
 
 logger = logging.getLogger(__name__)
 
@@ -38,12 +40,12 @@ def judge_candidate(settings: Settings, prepared: Prepared, until: int, rows: pl
     learned = [CLICK, *(goal.name for goal in schema.goals)]
     objective, outcomes = known(weights(settings.objective), learned), outcomes_in(rows)
     curves = [schema.curves[surface] for surface in schema.surfaces]
-    lift = lifts(moved(scored_for(rows, objective), outcomes), outcomes, objective, curves)
+    lift = lifts([moved(scored_for(rows, objective), outcomes)], outcomes, objective, curves)
     own = {goal: measure(of_goal(rows, goal)) for goal in learned}
     metrics = {
         "Candidate": own[CLICK],
-        "Order shown": measure_shown(rows),
-        "Click rate": measure_baseline(rows),
+        "Order shown": order_only(measure(as_shown(rows))),
+        "Click rate": measure(as_baseline(rows)),
     }
 
     if not (verdict := gate.enough_to_judge(own[CLICK])).passed:
@@ -52,7 +54,9 @@ def judge_candidate(settings: Settings, prepared: Prepared, until: int, rows: pl
     verdicts = [
         gate.about(
             goal,
-            judge(own[goal], measure_baseline(of_goal(rows, goal)), "the click rate", settings.gate_margin),
+            judge(
+                own[goal], measure(as_baseline(of_goal(rows, goal))), "the click rate", settings.gate_margin
+            ),
         )
         for goal in goals
     ]
@@ -71,23 +75,29 @@ def _against(
         reason = f"model {serving} has learned from all these lists; `slatewise promote` replaces it anyway"
         return [Verdict(False, [reason])], {}
     try:
-        rival = load_predictor(settings, serving, prepared.split.gate_from[0])
+        rival = Registered(settings, serving, prepared.split.gate_from[0])
     except SlatewiseError as error:  # a damaged model must not block its own replacement
         logger.warning("the candidate faces only the click rate: %s", error)
         return [], {}
-    requests = split_requests(settings, rival.bundle.window, prepared.split, until, Part.GATE)
-    their_rows = join(frame for frame, _ in predict_requests(rival, requests, prepared.end))
+    work = partial(_predict_shard, rival, prepared.split, until, prepared.end)
+    their_rows = join(chain.from_iterable(map_shards(settings, work, prepared.split.shards, "Backtesting")))
+    their_goals = [CLICK, *rival.bundle.network.goals]
     verdicts = [
         Verdict(
             False,
             [f"model {serving} predicts `{goal}`, which the objective needs and this log no longer has"],
         )
         for goal in settings.goals
-        if goal in rival.goals and goal not in goals
+        if goal in their_goals and goal not in goals
     ]
-    for goal in (goal for goal in goals if goal in rival.goals):
+    for goal in (goal for goal in goals if goal in their_goals):
         own, theirs = of_goal(rows, goal), of_goal(their_rows, goal)
         alike = likeness(own["ctr"], theirs["ctr"])
         verdict = judge(measure(own), measure(theirs), f"model {serving}", settings.gate_margin, alike)
         verdicts.append(gate.about(goal, verdict))
     return verdicts, {f"Model {serving}": measure(their_rows)}
+
+
+def _predict_shard(rival: Registered, split: Split, until: int, end: int, shard: Shard) -> list[pl.DataFrame]:
+    requests = split_requests(rival.settings, rival.bundle.window, split, until, shard, Part.GATE)
+    return [frame for frame, _ in predict_requests(rival.predictor, requests, end)]

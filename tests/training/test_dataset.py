@@ -19,8 +19,7 @@ from slatewise.registry import Registry
 from slatewise.state import UserState
 from tests.trained import CUT, SCENARIO
 from training import dataset
-from training.backtest import predict_requests
-from training.evaluate import load_predictor
+from training.backtest import Registered, predict_requests
 
 
 def test_a_position_is_no_incoming_rank_where_our_model_chose_it_or_ranks_are_hidden(settings):
@@ -54,13 +53,14 @@ def test_a_chunk_ends_when_its_users_histories_are_large(trained, monkeypatch):
     monkeypatch.setattr(dataset, "CHUNK_HISTORY", 5000)
     newest = dataset.requests(Log(trained), trained.window, SCENARIO.time_of(1950), None)
     sizes = [
-        len(lists) for _, lists in predict_requests(load_predictor(trained, "1", 0), newest, SCENARIO.end)
+        len(lists)
+        for _, lists in predict_requests(Registered(trained, "1", 0).predictor, newest, SCENARIO.end)
     ]
     assert sum(sizes) == 50 and max(sizes) < 20
 
 
 def scores(settings):
-    predictor = load_predictor(settings, "1", 0)
+    predictor = Registered(settings, "1", 0).predictor
     chunks = predict_requests(predictor, dataset.logged_requests(settings, settings.window, None, None), CUT)
     rows = pl.concat(frame for frame, _ in chunks)
     return rows.filter(pl.col("timestamp") <= CUT)["ctr"].to_numpy()
@@ -92,7 +92,7 @@ def test_later_events_and_the_size_of_chunks_change_no_earlier_score(trained, tm
 def test_the_trainers_inputs_equal_feasts_historical_features(trained):
     from feature_repo.store import feature_store
 
-    predictor, sample = load_predictor(trained, "1", 0), []
+    predictor, sample = Registered(trained, "1", 0).predictor, []
     for user, state, slate in islice(dataset.requests(Log(trained), trained.window, None, None), 0, None, 40):
         if state.clicks:
             collector = Collector(predictor.catalog, trained.window)

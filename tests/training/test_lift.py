@@ -5,9 +5,13 @@ import polars as pl
 import pytest
 
 from slatewise.features.schema import Curve
-from training.lift import FEWEST_USERS, lift, lifts, moved, outcomes_in
+from training.lift import FEWEST_USERS, LiftTally, lifts, moved, outcomes_in
 
 PRIOR, CLICKS, SIZE = Curve(0.5, 0.3, 1, 1), {"click": 1}, 8
+
+
+def lift(outcomes, weights, curves):
+    return LiftTally(weights, curves).add(outcomes).lift()
 
 
 def exactly(exponent):
@@ -82,6 +86,15 @@ def test_a_users_repeated_lists_are_no_new_evidence():
     assert once.high - once.low > 0.3
 
 
+def test_shards_of_users_add_up_to_the_whole():
+    outcomes, _ = shop(0.6, lists=300)
+    shards = [outcomes.filter(pl.col("user") % 3 == at) for at in range(4)]
+    whole, merged = (lifts(parts, ["click"], CLICKS, [PRIOR])["click"] for parts in ([outcomes], shards))
+    assert (merged.estimate, merged.low, merged.high) == pytest.approx(
+        (whole.estimate, whole.low, whole.high)
+    )
+
+
 def test_too_few_users_give_no_interval_and_no_outcome_no_estimate():
     few = lift(repeated(range(FEWEST_USERS - 1), click=1), CLICKS, [exactly(1)])
     assert few.estimate == 1 and math.isnan(few.low) and math.isnan(few.high)
@@ -99,6 +112,6 @@ def test_too_few_users_give_no_interval_and_no_outcome_no_estimate():
     ],
 )
 def test_more_of_what_the_objective_shuns_is_worse(objective, verdicts):
-    found = lifts(repeated(range(20), click=1, hate=1), ["click", "hate"], objective, [PRIOR])
+    found = lifts([repeated(range(20), click=1, hate=1)], ["click", "hate"], objective, [PRIOR])
     assert {goal: one.verdict for goal, one in found.items()} == verdicts
     assert (found["hate"].low, found["hate"].high) == pytest.approx((2**0.3 - 1, 1))

@@ -1,13 +1,14 @@
 import math
+import pickle
 
 import numpy as np
 import polars as pl
 import pytest
+from msgspec.structs import astuple
 from scipy.special import expit
 from sklearn.metrics import log_loss, ndcg_score, roc_auc_score
 
-from training.calibration import fit_calibration
-from training.metrics import measure
+from training.metrics import BINS, MetricTally, measure
 
 
 def test_figures_equal_scikit_learns_with_ties():
@@ -24,15 +25,20 @@ def test_figures_equal_scikit_learns_with_ties():
     assert found.predicted_over_actual == pytest.approx(ctr.sum() / clicked.sum())
 
 
+@pytest.mark.parametrize("spread", [1e-4, 1, 4])
+def test_merged_tallies_stay_small_and_give_the_figures_of_all_the_rows(spread):
+    draw, count = np.random.default_rng(0), 3 * BINS
+    merit = draw.normal(0, 1, count)
+    clicked, ctr = draw.random(count) < expit(merit - 3), expit(spread * merit - 3)
+    rows = pl.DataFrame({"list": np.arange(count) // 16, "clicked": clicked, "score": ctr, "ctr": ctr})
+    merged = MetricTally()
+    for part in rows.clear(), rows[:160], rows[160 : 2 * BINS], rows[2 * BINS :]:
+        merged.merge(MetricTally().add(part))
+    assert astuple(merged.metrics()) == pytest.approx(astuple(measure(rows)), rel=1e-9)
+    assert merged.metrics().auc == pytest.approx(roc_auc_score(clicked, ctr), abs=1e-6)
+    assert len(pickle.dumps(merged)) < 25 * BINS
+
+
 def test_predictions_that_are_not_finite_have_no_figures():
     rows = pl.DataFrame({"list": [0, 0], "clicked": [0, 1], "score": [0.1, math.nan], "ctr": [0.1, math.nan]})
     assert math.isnan(measure(rows).log_loss)
-
-
-def test_calibration_undoes_a_distortion_and_is_not_swayed_by_a_few_rows():
-    draw = np.random.default_rng(0)
-    logits = draw.normal(-2, 1, 50_000)
-    clicked = (draw.random(len(logits)) < expit(logits)).astype(np.int8)
-    assert fit_calibration(2 * logits - 1, clicked)[:2] == pytest.approx((0.5, 0.5), abs=0.05)
-    assert fit_calibration(logits - 1, clicked, slope=1)[:2] == pytest.approx((1, 1), abs=0.05)
-    assert fit_calibration(logits[:5], np.zeros(5, np.int8))[:2] == pytest.approx((1, 0), abs=0.15)

@@ -15,7 +15,7 @@ from tests.servers import program
 from training.gate import Verdict
 from training.lift import Lift
 from training.metrics import Metrics, measure
-from training.report import Denoising, Epoch, RunReport, write_report
+from training.report import Denoising, Epoch, RunReport, render
 from training.report.chart import BOTTOM, LEFT, RIGHT, TOP, chart
 from training.report.derive import cut_backtest, weigh_clicks
 from training.report.run import Example, PastClick
@@ -80,8 +80,7 @@ def test_any_line_is_drawn_inside_its_frame(points):
 def test_a_run_that_validation_stopped_has_a_report(tmp_path):
     check = Check(Measure(0, "clicks", 0, "no clicks", 47, 199), passed=False)
     run = RunReport(0, "Validation stopped the run", Validation([check], [str(check)], [0], 0, None))
-    write_report(tmp_path / "reports/run.html", run)
-    page = Page((tmp_path / "reports/run.html").read_text())
+    page = Page(render(run))
     assert "1970-01-01: no clicks (clicks: 0, expected 47 to 199)" in page.text
     assert "svg" not in page.tags
 
@@ -96,8 +95,7 @@ def test_the_lift_comes_first_with_its_interval_its_verdict_and_its_curve(tmp_pa
         "revenue": Lift(math.nan, math.nan, math.nan, "cannot tell yet"),
     }
     run.curves = {"": Curve(0.5, 0.3, 1, 1), "search": Curve(1, 0.9, 1.1, 1.5, 1234)}
-    write_report(tmp_path / "run.html", run)
-    text = " ".join(Page((tmp_path / "run.html").read_text()).text.split())
+    text = " ".join(Page(render(run)).text.split())
     lift = text[: text.index("AUC")]
     assert "click +5.0% +1.2% to +9.0% better hate -20.0% too few to bound cannot tell yet" in lift
     assert "click + -50 × hate" in lift and "revenue" not in lift
@@ -133,7 +131,7 @@ def test_in_a_browser_every_value_stays_text_and_nothing_is_fetched(tmp_path, ro
         cut_backtest(rows, measure),
         [Example(marked("item"), 0.25, 1, [PastClick(item, [(1, marked("neighbour")), (2, item)], 1.0)])],
     )
-    write_report(tmp_path / "run.html", run)
+    (tmp_path / "run.html").write_text(render(run))
     command = [program("chromium"), *BROWSER_FLAGS, f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom"]
     shown = subprocess.run(
         [*command, (tmp_path / "run.html").as_uri()], capture_output=True, text=True, check=True, timeout=120

@@ -1,6 +1,6 @@
 """The HTML report of a training run."""
 
-from training.report.page import write_report
+from training.report.page import render
 from training.report.run import Denoising, Epoch, RunReport
 
-__all__ = ["Denoising", "Epoch", "RunReport", "write_report"]
+__all__ = ["Denoising", "Epoch", "RunReport", "render"]

@@ -1,18 +1,16 @@
 """Rendering a run as one HTML file with no script and nothing to fetch."""
 
 import math
-from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from slatewise import clock
-from slatewise.disk import write_whole
 from training.report import chart as geometry
 from training.report.chart import Chart, chart
 from training.report.run import RunReport
 
 
-def write_report(path: Path, run: RunReport) -> None:
+def render(run: RunReport) -> str:
     templates = Environment(
         loader=PackageLoader("training.report"),
         autoescape=True,
@@ -21,9 +19,7 @@ def write_report(path: Path, run: RunReport) -> None:
         lstrip_blocks=True,
     )
     templates.filters |= {"figure": _figure, "iso": clock.to_iso, "change": "{:+.1%}".format}
-    page = templates.get_template("report.html").render(run=run, charts=_charts(run), frame=geometry)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(path, page.encode())
+    return templates.get_template("report.html").render(run=run, charts=_charts(run), frame=geometry)
 
 
 def _figure(value: object, digits: int = 4) -> object:

@@ -75,6 +75,21 @@ class Profile:
         if slate.item_fields:  # one item stands for the list
             self._count(day, self._types("display", slate.item_fields[0]))
 
+    def merge(self, other: "Profile") -> None:
+        """Take in the lists that another profile has counted."""
+        for start, theirs in other.days.items():
+            day = self.days.setdefault(start, Day(start))
+            day.lists += theirs.lists
+            day.shown += theirs.shown
+            day.clicks += theirs.clicks
+            day.unjoined += theirs.unjoined
+            for key, kinds in theirs.types.items():
+                for kind, times in kinds.items():
+                    self._count(day, [(key, kind)], times)
+        self.lists_by_hour = [a + b for a, b in zip(self.lists_by_hour, other.lists_by_hour, strict=True)]
+        self.last = max(self.last, other.last)
+        self._delays.update(other._delays)
+
     def add_users(self, log: Log, sample: Iterable[tuple[str, Slate]]) -> None:
         """Count the attributes of the users of some lists, drawn at random from those that were added."""
         visits: defaultdict[str, set[int]] = defaultdict(set)
