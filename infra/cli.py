@@ -12,6 +12,7 @@ import msgspec
 from infra.command import Commands, Result
 from infra.commands import demo, history, models, ranking, services, stream, traffic, training
 from slatewise.errors import SlatewiseError
+from slatewise.moving import move_home
 from slatewise.settings import load_settings
 
 
@@ -37,7 +38,10 @@ def main(argv: list[str] | None = None) -> int:
     for library in "kafka", "aiokafka":  # they log every retry; what matters comes back as an error
         logging.getLogger(library).setLevel(logging.CRITICAL)
     try:
-        result: Result | None = arguments.run(load_settings(getattr(arguments, "home", None)), arguments)
+        settings = load_settings(getattr(arguments, "home", None))
+        if arguments.run not in (demo.demo, services.down, services.status):
+            move_home(settings)
+        result: Result | None = arguments.run(settings, arguments)
     except (SlatewiseError, OSError) as error:
         print(f"slatewise: {error}", file=sys.stderr)
         return error.exit_status if isinstance(error, SlatewiseError) else 1

@@ -17,7 +17,7 @@ from infra.roster import Roster
 from infra.stopping import StopRequest
 from slatewise.disk import locked
 from slatewise.errors import SlatewiseError
-from slatewise.heartbeat import ROLES, read_heartbeats
+from slatewise.heartbeat import ROLES, home_heartbeats
 from slatewise.java import find_java
 from slatewise.settings import Settings
 
@@ -95,7 +95,7 @@ class Launcher:
         if isinstance(part, Broker):
             return part.ready()
         pids = {process.pid for process in part.family()}
-        beats = read_heartbeats(self._settings)
+        beats = home_heartbeats(self._settings)
         return any(beat.pid in pids and beat.running and not beat.problem for beat in beats)
 
     def _watch(self) -> None:

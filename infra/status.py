@@ -11,7 +11,8 @@ from msgspec import Struct
 from infra.roster import Roster
 from slatewise import clock
 from slatewise.errors import SlatewiseError
-from slatewise.heartbeat import ROLES, Beat, read_heartbeats
+from slatewise.heartbeat import ROLES, Beat, home_heartbeats, read_heartbeats
+from slatewise.moving import unmoved
 from slatewise.settings import Settings
 
 RECENT_RUNS = {"train": 3, "materialize": 2, "reencode": 1}
@@ -25,12 +26,14 @@ class Status(Struct):
     rank_url: str | None = None
     model_version: str | None = None
     lag: int | None = None
+    storage: str | None = None
+    tables: dict[str, str] = {}
     roles: list[dict[str, Any]] = []
     runs: list[dict[str, Any]] = []
 
     def text(self) -> str:
         lines = ["healthy" if self.healthy else "not healthy", *(f"  {problem}" for problem in self.problems)]
-        for name in "kafka", "rank_url", "model_version", "lag":
+        for name in "kafka", "rank_url", "model_version", "lag", "storage":
             lines.append(f"{name}: {'-' if (value := getattr(self, name)) is None else value}")
         for role in self.roles:
             state = role.get("metrics_url", "") if role["running"] else "stopped"
@@ -42,13 +45,18 @@ class Status(Struct):
         return "\n".join(lines)
 
 
+Probe = Callable[[Settings, Status], None]
+
+
 def status(settings: Settings) -> Status:
-    found = _of_roles(read_heartbeats(settings), ROLES)
+    found = Status()
     roster = Roster.read(settings.home)
     if roster.launcher and not roster.live_launcher():
         found.problems.append("up: the launcher has died, so nothing is restarted; run `slatewise up` again")
     # Opening a store would create it, and a mistyped home is not to be created by looking at it.
-    probes = {"registry": _ask_registry, "kafka": _ask_kafka} if settings.home.exists() else {}
+    probes: dict[str, Probe] = {"roles": _ask_roles}
+    if settings.storage_url or settings.home.exists():
+        probes |= {"registry": _ask_registry, "kafka": _ask_kafka, "storage": _ask_storage}
     _ask_all(probes, settings, found)
     found.healthy = not found.problems
     return found
@@ -56,16 +64,18 @@ def status(settings: Settings) -> Status:
 
 def role_status(settings: Settings, role: str) -> Status:
     """One role on this host, for a container's health check."""
-    beats = [
-        beat for beat in read_heartbeats(settings) if (beat.role, beat.host) == (role, socket.gethostname())
-    ]
-    found = _of_roles([beat for beat in beats if beat.running], [role])
+
+    def running(beats: list[Beat]) -> list[Beat]:
+        return [one for one in beats if one.running and (one.role, one.host) == (role, socket.gethostname())]
+
+    # The home comes first, so that the check of a role that still works does not fail with the database.
+    found = Status()
+    _add_roles(found, running(home_heartbeats(settings)) or running(read_heartbeats(settings)), [role])
     found.healthy = not found.problems
     return found
 
 
-def _of_roles(beats: list[Beat], roles: Sequence[str]) -> Status:
-    found = Status()
+def _add_roles(found: Status, beats: list[Beat], roles: Sequence[str]) -> None:
     for beat in beats:
         own = {"role": beat.role, "host": beat.host, "pid": beat.pid, "running": beat.running}
         found.roles.append(own | {"problem": beat.problem} | beat.facts)
@@ -74,8 +84,21 @@ def _of_roles(beats: list[Beat], roles: Sequence[str]) -> Status:
         if beat.running:
             found.rank_url = found.rank_url or beat.facts.get("rank_url")
     running = {beat.role for beat in beats if beat.running}
-    found.problems += [f"{role}: not running" for role in roles if role not in running]
-    return found
+    found.problems.extend([f"{role}: not running" for role in roles if role not in running])
+
+
+def _ask_roles(settings: Settings, found: Status) -> None:
+    _add_roles(found, read_heartbeats(settings), ROLES)
+
+
+def _ask_storage(settings: Settings, found: Status) -> None:
+    from slatewise.storage import Storage
+
+    storage = Storage(settings, PATIENCE_SECONDS // 2)
+    found.storage = storage.root
+    storage.list("models")
+    if names := unmoved(settings):
+        raise SlatewiseError(f"the home still holds {', '.join(names)}: `slatewise materialize` moves them")
 
 
 def _ask_registry(settings: Settings, found: Status) -> None:
@@ -104,9 +127,7 @@ def _ask_kafka(settings: Settings, found: Status) -> None:
         raise SlatewiseError("the lag is unknown, as Kafka or the online store does not answer")
 
 
-def _ask_all(
-    probes: Mapping[str, Callable[[Settings, Status], None]], settings: Settings, found: Status
-) -> None:
+def _ask_all(probes: Mapping[str, Probe], settings: Settings, found: Status) -> None:
     """Side by side and with a deadline, in threads that a server which hangs cannot keep alive."""
 
     def ask(name: str) -> None:

@@ -1,10 +1,13 @@
 """Files that survive a crash, and locks on them."""
 
 import fcntl
+import io
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 
 def flush(path: Path) -> None:
@@ -24,13 +27,17 @@ def make_folder(folder: Path) -> None:
         flush(folder.parent)
 
 
-def write_whole(path: Path, content: bytes) -> None:
+def write_whole(path: Path, content: bytes | IO[bytes], *, replace: bool = True) -> None:
     """Write a file that appears whole or not at all, and is on the disk on return."""
     temporary = path.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
-        temporary.write_bytes(content)
+        with temporary.open("wb") as file:
+            shutil.copyfileobj(io.BytesIO(content) if isinstance(content, bytes) else content, file)
         flush(temporary)
-        temporary.replace(path)
+        if replace:
+            temporary.replace(path)
+        else:
+            path.hardlink_to(temporary)  # raises FileExistsError
     finally:
         temporary.unlink(missing_ok=True)
     flush(path.parent)

@@ -1,12 +1,18 @@
-"""How a running role shows its health: a small file for `status`, and an endpoint for Prometheus."""
+"""How a running role shows its health: a heartbeat for `status`, and an endpoint for Prometheus.
+
+A heartbeat is a small file in the home. With `storage_url` it is also a row in the database.
+"""
 
 import atexit
 import logging
 import os
 import socket
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import psutil
@@ -15,12 +21,17 @@ from msgspec.structs import replace
 from prometheus_client import REGISTRY, CollectorRegistry, start_http_server
 
 from slatewise import clock
+from slatewise.errors import SlatewiseError
 from slatewise.settings import Settings
+
+if TYPE_CHECKING:
+    from slatewise.registry.beats import Beats
 
 ROLES = ("stream", "serve", "schedule")
 SILENT_AFTER = 30 * clock.SECOND
 LAST_WORDS_FOR = clock.MINUTE
 FORGOTTEN_AFTER = 10 * clock.MINUTE
+CLOSE_SECONDS = 3
 
 logger = logging.getLogger(__name__)
 
@@ -38,17 +49,23 @@ class Beat(Struct, frozen=True):
 
 
 class Heartbeat:
-    """A role beats every second or two once it is ready. Its file outlives it only to tell of a problem."""
+    """A role beats every second or two once it is ready. Its beat outlives it only to tell of a problem."""
 
     def __init__(self, settings: Settings, role: str) -> None:
         self._last = Beat(role, socket.gethostname(), os.getpid(), 0, None, {})
-        self._file = settings.home / "run" / f"{role}-{self._last.host}-{self._last.pid}.beat"
-        self._lock = threading.Lock()
+        self._file = settings.home / "run" / f"{role}-{self._last.host}-{self._last.pid}.heartbeat"
+        self._lock, self._changed, self._closed = threading.Lock(), threading.Event(), False
         self._file.parent.mkdir(parents=True, exist_ok=True)
-        for file in self._file.parent.glob("*.beat"):
+        for file in self._file.parent.glob("*.heartbeat"):
             with suppress(FileNotFoundError):
                 if clock.now() - file.stat().st_mtime * clock.SECOND > FORGOTTEN_AFTER:
                     file.unlink()
+        self._sharing = None
+        if settings.storage_url:
+            table = _table(settings.home, settings.database_url)
+            table.delete_before(clock.now() - FORGOTTEN_AFTER)
+            self._sharing = threading.Thread(target=self._share, args=[table], daemon=True)
+            self._sharing.start()
         atexit.register(self.close)
 
     def beat(self, problem: str | None = None, **facts: Any) -> None:
@@ -63,19 +80,60 @@ class Heartbeat:
                 draft.replace(self._file)
             except OSError as error:  # a full disk must not stop a role that can work without it
                 logger.warning("cannot write the heartbeat: %s", error)
+        self._changed.set()
 
     def close(self) -> None:
         if self._last.problem is None:
             self._file.unlink(missing_ok=True)
+        self._closed = True
+        self._changed.set()
+        if self._sharing:
+            self._sharing.join(CLOSE_SECONDS)
+
+    def _share(self, table: "Beats") -> None:
+        """In a thread, so that a database that hangs holds up no role."""
+        closed = False
+        while not closed:
+            self._changed.wait()
+            self._changed.clear()
+            closed, last = self._closed, self._last
+            ended_well = closed and last.problem is None
+            with suppress(SlatewiseError):  # `status` reports the database itself
+                table.put(self._file.stem, last.time, None if ended_well else msgspec.json.encode(last))
 
 
 def read_heartbeats(settings: Settings) -> list[Beat]:
-    """The processes of this home that are running, or that just ended with a problem."""
+    """The processes of all replicas that are running, or that just ended with a problem."""
+    shared = _table(settings.home, settings.database_url).all() if settings.storage_url else {}
+    return _judged(shared | _files(settings))
+
+
+def home_heartbeats(settings: Settings) -> list[Beat]:
+    """Only those of this home, which needs no database."""
+    return _judged(_files(settings))
+
+
+@lru_cache(maxsize=1)
+def _table(home: Path, database_url: str | None) -> "Beats":
+    from slatewise.registry.beats import Beats  # SQLAlchemy is slow to import
+
+    return Beats(Settings(home=home, database_url=database_url))
+
+
+def _files(settings: Settings) -> dict[str, bytes]:
+    found = {}
+    for file in (settings.home / "run").glob("*.heartbeat"):
+        with suppress(FileNotFoundError):
+            found[file.stem] = file.read_bytes()
+    return found
+
+
+def _judged(written: Mapping[str, bytes]) -> list[Beat]:
     beats = []
-    for file in sorted((settings.home / "run").glob("*.beat")):
+    for _, content in sorted(written.items()):
         try:
-            beat = msgspec.json.decode(file.read_bytes(), type=Beat)
-        except (FileNotFoundError, msgspec.DecodeError):  # a power cut can leave an empty file
+            beat = msgspec.json.decode(content, type=Beat)
+        except msgspec.DecodeError:  # a power cut can leave an empty file
             continue
         age = clock.now() - beat.time
         if beat.host == socket.gethostname() and not psutil.pid_exists(beat.pid):

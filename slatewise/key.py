@@ -8,12 +8,22 @@ from pathlib import Path
 from slatewise.errors import SlatewiseError
 from slatewise.settings import Settings
 
+NAME = "api-key"
+
 
 def api_key(settings: Settings) -> str:
-    """The `api_key` setting, or else the home's key: made on first use, readable by its owner alone."""
+    """The `api_key` setting, or else a key that is made on first use.
+
+    That one is in the home, readable by its owner alone. With `storage_url` it is in the database, since
+    whoever queries the tables may read the bucket.
+    """
     if settings.api_key:
         return settings.api_key
-    file = settings.home / "api-key"
+    if settings.storage_url:
+        from slatewise.registry.database import Database  # SQLAlchemy is slow to import
+
+        return Database(settings).set_default(NAME, secrets.token_hex(24))
+    file = settings.home / NAME
     if not file.exists():
         settings.home.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", dir=settings.home) as draft, suppress(FileExistsError):

@@ -14,6 +14,9 @@ from slatewise.settings import Settings
 
 
 class Lock:
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor  # a child that inherits it keeps the lock while it lives
+
     def check(self) -> None:
         """Raise if the lock was lost, as when PostgreSQL restarts. Call it before a step that needs it."""
 
@@ -40,7 +43,7 @@ def _file_lock(settings: Settings, name: str, shared: bool, wait: bool) -> Itera
     folder = settings.home / "run"
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / f"{name}.lock").open("a") as file:
-        held: Lock | None = Lock()
+        held: Lock | None = Lock(file.fileno())
         try:
             fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
         except BlockingIOError:
@@ -75,6 +78,7 @@ class _Session(Lock):
         with self._errors():
             self._connection = connect(settings)
             self._connection.execute(self._SETUP)
+        super().__init__(self._connection.fileno())
 
     def ask(self, query: str) -> Any:
         with self._errors():

@@ -149,9 +149,13 @@ def load_settings(home: str | Path | None = None) -> Settings:
             except msgspec.DecodeError as error:
                 raise UsageError(f"setting {name}: {error}") from None
     try:
-        return msgspec.convert(values | {"home": folder}, Settings, strict=False, dec_hook=_path)
+        settings = msgspec.convert(values | {"home": folder}, Settings, strict=False, dec_hook=_path)
     except msgspec.ValidationError as error:
         raise UsageError(f"setting {name_field(error, 'settings')}") from None
+    # Two homes with stores of their own would share no lock, and overwrite each other's work in the bucket.
+    if settings.storage_url and not (settings.redis_url and settings.postgresql):
+        raise UsageError("setting storage_url: it needs redis_url, and PostgreSQL as database_url")
+    return settings
 
 
 def _as_variable(value: object) -> str:

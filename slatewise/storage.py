@@ -2,12 +2,14 @@
 
 import os
 import re
+import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import obstore
 from obstore import exceptions
@@ -61,7 +63,7 @@ class Storage:
             return None
         return self._access | self._client() | {"max_retries": RETRIES}
 
-    def put(self, path: str, content: bytes) -> None:
+    def put(self, path: str, content: bytes | IO[bytes]) -> None:
         """The file appears whole or not at all, and is durable on return."""
         with self.errors():
             if self.remote:
@@ -70,13 +72,39 @@ class Storage:
                 make_folder((self._home / path).parent)
                 write_whole(self._home / path, content)
 
+    def create(self, path: str, content: bytes) -> bool:
+        """As `put`, unless the file exists. Says whether this call made it."""
+        with self.errors(), suppress(FileExistsError, exceptions.AlreadyExistsError):
+            if self.remote:
+                obstore.put(self._bucket, path, content, mode="create")
+            else:
+                make_folder((self._home / path).parent)
+                write_whole(self._home / path, content, replace=False)
+            return True
+        return False
+
     def get(self, path: str) -> bytes | None:
         """None if there is no such file."""
-        with self.errors(), suppress(FileNotFoundError):
+        with self.errors(), _unless_missing():
             if self.remote:
                 return bytes(obstore.get(self._bucket, path).bytes())
             return (self._home / path).read_bytes()
         return None
+
+    @contextmanager
+    def open(self, path: str) -> Iterator[IO[bytes] | None]:
+        """As `get`, for a file of any size: an object is read through a temporary file."""
+        with ExitStack() as stack:
+            file: IO[bytes] | None = None
+            with self.errors(), _unless_missing():
+                if self.remote:
+                    chunks = obstore.get(self._bucket, path)
+                    file = stack.enter_context(tempfile.TemporaryFile())
+                    file.writelines(chunks)
+                    file.seek(0)
+                else:
+                    file = stack.enter_context((self._home / path).open("rb"))
+            yield file
 
     def list(self, folder: str) -> list[Entry]:
         """The files in a folder and below it, sorted by path. Names that begin with a dot are left out."""
@@ -92,6 +120,14 @@ class Storage:
                     (self._home / path).unlink(missing_ok=True)
             elif paths:
                 obstore.delete(self._bucket, paths)
+
+    def delete_folder(self, folder: str) -> None:
+        with self.errors():
+            if self.remote:
+                self.delete(*(entry.path for entry in self._objects(folder)))
+            else:
+                with suppress(FileNotFoundError):
+                    shutil.rmtree(self._home / folder)
 
     @contextmanager
     def errors(self, *others: type[Exception]) -> Iterator[None]:
@@ -121,12 +157,26 @@ class Storage:
                 yield Entry(one["path"], one["size"], round(one["last_modified"].timestamp() * clock.SECOND))
 
     def _files(self, folder: str) -> Iterator[Entry]:
-        for parent, _, names in os.walk(self._home / folder):
+        for parent, _, names in os.walk(self._home / folder, onerror=_raise_unless_missing):
             prefix = Path(parent).relative_to(self._home)
             for name in names:
                 with suppress(FileNotFoundError):
                     found = Path(parent, name).stat()
                     yield Entry((prefix / name).as_posix(), found.st_size, found.st_mtime_ns // 1000)
+
+
+@contextmanager
+def _unless_missing() -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        if "NoSuchBucket" in str(error):  # a mistyped bucket must not pass for an empty one
+            raise
+
+
+def _raise_unless_missing(error: OSError) -> None:
+    with _unless_missing():
+        raise error
 
 
 def _access(settings: Settings) -> dict[str, str]:

@@ -16,6 +16,7 @@ from msgspec import Struct
 from slatewise.errors import SlatewiseError
 from slatewise.kafka import connection, explained, open_producer, topics
 from slatewise.settings import Settings
+from slatewise.storage import Storage
 from streaming.topics import MAX_LETTER_BYTES, Span, open_admin, unread
 
 
@@ -46,7 +47,7 @@ class DeadLetters:
     def put(self, letters: Sequence[Letter]) -> None:
         """Return once the broker has every letter."""
         with explained(self._settings):
-            # A broker refuses a whole batch for its size, so those letters get a second try alone.
+            # A broker refuses a whole batch for its size, so those letters get a second try, one by one.
             for refused in self._send(letters):
                 if self._send([refused]) and self._send([self._keep_in_file(refused)]):
                     raise SlatewiseError(f"Kafka refuses even short messages on {self._topic}")
@@ -71,10 +72,9 @@ class DeadLetters:
 
     def _keep_in_file(self, one: Letter) -> Letter:
         raw = one.event_base64 or (one.event or "").encode()
-        file = self._settings.home / "rejects" / f"{hashlib.sha256(raw).hexdigest()}.event"
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(raw)
-        return Letter(one.origin, one.reason, event_file=str(file))
+        path, storage = f"rejects/{hashlib.sha256(raw).hexdigest()}.event", Storage(self._settings)
+        storage.put(path, raw)
+        return Letter(one.origin, one.reason, event_file=storage.uri(path))
 
 
 class Pending:
@@ -94,8 +94,8 @@ class Pending:
                     one = msgspec.json.decode(value, type=Letter)
                 except (msgspec.DecodeError, UnicodeDecodeError):
                     continue  # another program shares the topic
-                if (mark := hash(one)) not in seen:
-                    seen.add(mark)
+                if (digest := hash(one)) not in seen:
+                    seen.add(digest)
                     yield one
 
     def mark_handled(self) -> None:

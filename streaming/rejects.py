@@ -1,25 +1,26 @@
-"""The rows that an import refused: a JSON Lines file in the home, in the form of dead letters."""
+"""The rows that an import refused: a JSON Lines file in the storage, in the form of dead letters."""
 
 import hashlib
 import json
 import re
-import shutil
 import tempfile
 from typing import Self
 
 import msgspec
 
+from slatewise.locks import lock
 from slatewise.settings import Settings
+from slatewise.storage import Storage
 from streaming.dead_letters import Letter, letter
 
 _NAMED_USER = re.compile(rb'"(?:user|user_id|anonymous_id|session)"\s*:\s*("(?:[^"\\]|\\.)*"|-?\d+)')
 
 
 class Rejects:
-    """Collects rows outside the home, where they stay unless they are kept."""
+    """Collects rows in a temporary file, which is lost unless they are kept."""
 
     def __init__(self, settings: Settings) -> None:
-        self._folder = settings.home / "rejects"
+        self._storage = Storage(settings)
         self.count = 0
         self.first: list[dict[str, str]] = []
 
@@ -38,33 +39,41 @@ class Rejects:
             self.first.append({"origin": refused.origin, "reason": refused.reason})
 
     def keep(self) -> str | None:
-        """The file's path, if it has rows. It is named for its content, so a second import adds none."""
+        """The file's URI, if it has rows. It is named for its content, so a second import adds none."""
         if not self.count:
             return None
         self._file.seek(0)
-        path = self._folder / f"{hashlib.file_digest(self._file, 'sha256').hexdigest()[:16]}.jsonl"
-        self._folder.mkdir(parents=True, exist_ok=True)
+        path = f"rejects/{hashlib.file_digest(self._file, 'sha256').hexdigest()[:16]}.jsonl"
         self._file.seek(0)
-        with path.open("wb") as kept:
-            shutil.copyfileobj(self._file, kept)
-        return str(path)
+        self._storage.put(path, self._file)
+        return self._storage.uri(path)
 
 
 def erase_rejects(settings: Settings, user_id: str) -> int:
     """Delete a user's refused rows, and their dead letters that were too large for Kafka. Counts them."""
-    erased, folder = 0, settings.home / "rejects"
-    for path in folder.glob("*.event"):
-        if _concerns(path.read_bytes(), user_id):
-            path.unlink()
+    erased, storage = 0, Storage(settings)
+    for path, _, _ in storage.list("rejects"):
+        if path.endswith(".event") and _concerns(storage.get(path) or b"", user_id):
+            storage.delete(path)
             erased += 1
-    for path in list(folder.glob("*.jsonl")):
-        with path.open("rb") as lines, (rest := path.with_suffix(".tmp")).open("wb") as kept:
-            for line in lines:
-                if _concerns(_row(line), user_id):
-                    erased += 1
-                else:
-                    kept.write(line)
-        rest.replace(path)
+        elif path.endswith(".jsonl"):
+            # Two erasures at once would each put back the rows that the other took out.
+            with lock(settings, "rejects"):
+                erased += _erase_lines(storage, path, user_id)
+    return erased
+
+
+def _erase_lines(storage: Storage, path: str, user_id: str) -> int:
+    erased = 0
+    with storage.open(path) as lines, tempfile.TemporaryFile() as kept:
+        for line in lines or ():
+            if _concerns(_row(line), user_id):
+                erased += 1
+            else:
+                kept.write(line)
+        if erased:
+            kept.seek(0)
+            storage.put(path, kept)
     return erased
 
 

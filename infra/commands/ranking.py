@@ -78,7 +78,9 @@ def export(settings: Settings, arguments: argparse.Namespace) -> Result:
     variables = write_archive(settings, arguments.out)
     needs = [
         "Slatewise installed in its Python environment",
-        f"the home {settings.home}, or SLATEWISE_HOME naming where it is mounted",
+        "the storage's keys, as SLATEWISE_STORAGE_* or AWS_* variables, or a role that may read it"
+        if settings.storage_url
+        else f"the home {settings.home}, or SLATEWISE_HOME naming where it is mounted",
         "--disable-token-auth, since the handler checks the API key",
         *(f"the variable {name}" for name in variables),
     ]

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import URL, Connection, create_engine, inspect, make_url, text
+from sqlalchemy import URL, Connection, create_engine, inspect, make_url, select, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from slatewise.errors import SlatewiseError, UsageError, check_format
+from slatewise.old_roles import refuse_if_old_roles
 from slatewise.registry import schema
 from slatewise.settings import Settings
 
@@ -61,8 +62,9 @@ class Database:
         self._engine = create_engine(url, pool_pre_ping=True, connect_args=_PATIENCE[url.get_backend_name()])
         weakref.finalize(self, self._engine.dispose)
         with self.read() as connection:
-            current = _revision(connection) == schema.REVISION
-        if not current:
+            revision = _revision(connection)
+        if revision != schema.REVISION:
+            refuse_if_old_roles(settings)
             self._migrate()
 
     @contextmanager
@@ -80,6 +82,22 @@ class Database:
         with self.read() as connection:
             connection.exec_driver_sql(_WRITE_LOCK[self._engine.name])
             yield connection
+
+    def value(self, name: str) -> str | None:
+        with self.read() as connection:
+            return connection.scalar(select(schema.values.c.value).filter_by(name=name))
+
+    def set_default(self, name: str, value: str) -> str:
+        """The value of that name, which is `value` unless another came first."""
+        with self.write() as connection:
+            if found := connection.scalar(select(schema.values.c.value).filter_by(name=name)):
+                return str(found)
+            connection.execute(schema.values.insert().values(name=name, value=value))
+        return value
+
+    def unset(self, name: str) -> None:
+        with self.write() as connection:
+            connection.execute(schema.values.delete().filter_by(name=name))
 
     def _migrate(self) -> None:
         # Importing Alembic would take much of the second that `status` has.

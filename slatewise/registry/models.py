@@ -1,6 +1,7 @@
 """Models: registering, promoting, rolling back, comparing in an experiment and pruning."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,14 @@ from sqlalchemy import Connection, Row, select
 
 from slatewise import clock
 from slatewise.errors import SlatewiseError, UsageError
+from slatewise.locks import lock
+from slatewise.registry.bundles import Bundles, Checksums
 from slatewise.registry.deployment import INCOMING, Deployment, Experiment
-from slatewise.registry.folders import Folders, checksums
 from slatewise.registry.runs import Runs
 from slatewise.registry.schema import experiments, models, promotions
 from slatewise.settings import Settings
+
+MOVING = "moving"  # while a home is being moved into the storage, this value names it
 
 
 class Model(Struct, frozen=True):
@@ -23,26 +27,32 @@ class Model(Struct, frozen=True):
 
 
 class Registry(Runs):
+    """What reads or writes bundles holds the lock `models`, so that no transaction waits for the storage."""
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._folders = Folders(settings.home / "models")
+        self._bundles = Bundles(settings)
         self._keep = settings.keep_models
+        if settings.storage_url and (home := self._database.value(MOVING)):
+            raise SlatewiseError(
+                f"the home {home} is not yet wholly in the storage: run `slatewise materialize` there"
+            )
 
     def register(self, write: Callable[[Path], None], facts: dict[str, Any]) -> str:
         """Have `write` fill a folder, and publish it as the next version. A NaN in `facts` becomes None."""
-        with self._folders.scratch() as scratch:
+        with lock(self._settings, "models") as held, self._bundles.scratch() as scratch:
             write(scratch)
+            # Bundles count too: stored vectors name their version, so none may be used twice,
+            # even after the database was replaced.
+            used = [*(model.version for model in self.models()), *self._bundles.versions()]
+            version = str(max(map(int, used), default=0) + 1)
+            held.check()
             row = {
-                "checksums": json.encode(checksums(scratch)).decode(),
+                "checksums": json.encode(self._bundles.publish(scratch, version)).decode(),
                 "facts": json.encode(facts).decode(),
             }
             with self._database.write() as connection:
-                # Folders count too: stored vectors name their version, so none may be used twice,
-                # even after the database was replaced.
-                used = [*connection.scalars(select(models.c.version)), *self._folders.versions()]
-                version = str(max(map(int, used), default=0) + 1)
                 connection.execute(models.insert().values(version=version, created=clock.now(), **row))
-                self._folders.publish(scratch, version)
         return version
 
     def models(self) -> list[Model]:
@@ -58,8 +68,7 @@ class Registry(Runs):
 
     def folder(self, version: str) -> Path:
         """The model's bundle, refused if any of its files has changed."""
-        with self._database.read() as connection:
-            return self._verified(connection, version)
+        return self._bundles.folder(version, self._checksums(version))
 
     def deployment(self) -> Deployment:
         with self._database.read() as connection:
@@ -68,8 +77,7 @@ class Registry(Runs):
     def promote(self, version: str, *, end_experiment: bool = False) -> bool:
         """Serve `version`. That would change a running experiment's control, so it is then not done,
         and False is returned, unless the experiment may be ended."""
-        with self._database.write() as connection:
-            self._verified(connection, version)
+        with lock(self._settings, "models"), self._deploying(version) as connection:
             before = _deployment(connection)
             if before.experiment and not end_experiment:
                 return False
@@ -80,12 +88,14 @@ class Registry(Runs):
 
     def rollback(self) -> str:
         """Serve the model that was serving before this one, and end any experiment."""
-        with self._database.write() as connection:
-            if not (target := _rollback_target(connection)):
+        with lock(self._settings, "models"):
+            with self._database.read() as connection:
+                target = _rollback_target(connection)
+            if not target:
                 raise SlatewiseError("there is no earlier model to roll back to: see `slatewise models`")
-            self._verified(connection, target.version)
-            _stop_experiment(connection)
-            connection.execute(promotions.delete().where(promotions.c.id > target.id))
+            with self._deploying(target.version) as connection:
+                _stop_experiment(connection)
+                connection.execute(promotions.delete().where(promotions.c.id > target.id))
         return str(target.version)
 
     def rollback_target(self) -> str | None:
@@ -95,7 +105,7 @@ class Registry(Runs):
 
     def prune(self) -> list[str]:
         """Delete all but the newest `keep_models`, the deployed ones and the rollback target."""
-        with self._folders.scratch() as scratch:
+        with lock(self._settings, "models"):
             with self._database.write() as connection:
                 deployment, target = _deployment(connection), _rollback_target(connection)
                 needed = deployment.serving, deployment.challenger, target and target.version
@@ -104,16 +114,17 @@ class Registry(Runs):
                 for table in models, promotions:
                     connection.execute(table.delete().where(table.c.version.in_(old)))
             for version in old:
-                self._folders.discard(scratch, version)
+                self._bundles.delete(version)
         return old
 
     def start_experiment(self, version: str, share: float) -> Experiment:
         """Give `share` of the users to `version`, or to INCOMING; the rest stay with the serving model."""
         if not 0 < share < 1:
             raise UsageError(f"the share must be above 0 and below 1, such as 0.1, not {share}")
-        with self._database.write() as connection:
-            if version != INCOMING:
-                self._verified(connection, version)
+        with (
+            lock(self._settings, "models"),
+            self._database.write() if version == INCOMING else self._deploying(version) as connection,
+        ):
             before = _deployment(connection)
             if before.serving is None:
                 raise SlatewiseError("no model is serving to compare with: run `slatewise promote V` first")
@@ -137,8 +148,14 @@ class Registry(Runs):
             row = connection.execute(select(experiments).order_by(experiments.c.id.desc())).first()
         return Experiment(**row._asdict()) if row else None
 
-    def _verified(self, connection: Connection, version: str) -> Path:
-        return self._folders.verified(version, json.decode(_model(connection, version).checksums))
+    def _deploying(self, version: str) -> AbstractContextManager[Connection]:
+        """A transaction, once the version is known to be sound."""
+        self._bundles.verify(version, self._checksums(version))
+        return self._database.write()
+
+    def _checksums(self, version: str) -> Checksums:
+        with self._database.read() as connection:
+            return json.decode(_model(connection, version).checksums, type=Checksums)
 
 
 def _model(connection: Connection, version: str) -> Row[Any]:

@@ -2,9 +2,9 @@
 
 from sqlalchemy import BigInteger, Column, Double, Integer, MetaData, Table, Text, UniqueConstraint
 
-REVISION = 1
+REVISION = 2
 
-# The names carry a prefix because Feast's registry, or the user's own tables, may share the database.
+# The names carry a prefix because the user's own tables may share the database.
 VERSION_TABLE = "slatewise_schema"
 metadata = MetaData()
 
@@ -47,4 +47,20 @@ runs = Table(
     Column("outcome", Text, nullable=False),
     Column("detail", Text, nullable=False),
     UniqueConstraint("job", "due", name="slatewise_runs_once"),
+)
+
+heartbeats = Table(
+    "slatewise_heartbeats",
+    metadata,
+    Column("process", Text, primary_key=True),
+    Column("time", BigInteger, nullable=False),
+    Column("beat", Text, nullable=False),
+)
+
+# Single values that replicas must agree on, such as the API key.
+values = Table(
+    "slatewise_values",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
 )

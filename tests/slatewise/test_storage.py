@@ -28,7 +28,10 @@ def test_files_are_put_listed_read_and_deleted(storage):
     assert storage.get("a/x") == b"newer"
     assert [entry[:2] for entry in storage.list("a")] == [("a/day=1/y", 3), ("a/x", 5)]
     assert abs(storage.list("ab")[0].modified - clock.now()) < clock.MINUTE
-    storage.delete("a/x", "a/never")
+    assert [storage.create("ab/z", b"second"), storage.create("ab/new", b"first")] == [False, True]
+    with storage.open("ab/z") as file, storage.open("ab/never") as missing:
+        assert (file.read(), missing) == (b"old", None)
+    storage.delete("ab/new", "a/x", "a/never")
     assert [entry.path for entry in storage.list("")] == ["a/day=1/y", "ab/z"]
 
 

@@ -1,8 +1,8 @@
-import fcntl
 import sys
 
 import pytest
 
+from slatewise.locks import lock
 from slatewise.registry import Registry, runs
 from tests.slatewise.registry.processes import spawn
 
@@ -47,7 +47,7 @@ subprocess.run([{sys.executable!r}, "-uc", "print('training'); open(0).read()"],
         scheduler.wait()
         assert registry.start_run("train", 2) is None
         scheduler.communicate()
-    with (deployed.home / "run/train.run.lock").open() as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # waits for the child's end
+    with lock(deployed, "job-train"):
+        pass  # waits for the child's end
     assert outcomes(registry) == [(1, "abandoned")]
     registry.finish_run(registry.start_run("train", 2), "done")

@@ -1,0 +1,112 @@
+"""Moves what a home holds into the storage and the database, once `storage_url` is set.
+
+It copies everything before it deletes anything, so a move that is cut short is simply done again.
+"""
+
+import logging
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from slatewise import key
+from slatewise.disk import write_whole
+from slatewise.errors import SlatewiseError, UsageError
+from slatewise.locks import lock
+from slatewise.settings import Settings
+
+if TYPE_CHECKING:  # every command comes through here, and most have nothing to move
+    from slatewise.registry.database import Database
+    from slatewise.storage import Storage
+
+FOLDERS = ("models", "rejects", "reports", "tables")  # every top folder that is written through Storage
+REGISTRY = "registry.db"
+BEGUN, ENDED = "moving-to", "moved-to"  # notes in the home that name the storage
+
+logger = logging.getLogger(__name__)
+
+
+def unmoved(settings: Settings) -> list[str]:
+    """What the home holds that other replicas cannot see."""
+    names = (*FOLDERS, REGISTRY, key.NAME, BEGUN) if settings.storage_url else ()
+    return [name for name in names if (settings.home / name).exists()]
+
+
+def move_home(settings: Settings) -> None:
+    """Costs a few `stat` calls unless there is something to move."""
+    for note in settings.home / BEGUN, settings.home / ENDED:
+        if not settings.storage_url and note.exists():
+            raise UsageError(f"the home's data went to {note.read_text()}: set storage_url, or delete {note}")
+    if unmoved(settings):
+        with lock(settings, "move"):
+            if unmoved(settings):
+                _move(settings)
+
+
+def _move(settings: Settings) -> None:
+    from slatewise.heartbeat import home_heartbeats
+    from slatewise.old_roles import refuse_if_old_roles
+    from slatewise.registry.database import Database
+    from slatewise.registry.models import MOVING
+    from slatewise.storage import Storage
+
+    home, storage = settings.home, Storage(settings)
+    refuse_if_old_roles(settings)
+    if any(beat.running for beat in home_heartbeats(settings)):
+        raise SlatewiseError(
+            f"roles are running on {home}, which must move to {storage.root}: stop them first"
+        )
+    database = Database(settings)
+    _begin(home, storage)
+    database.set_default(MOVING, str(home))
+    logger.info("moving %s to %s", home, storage.root)
+    for folder in FOLDERS:
+        for entry in Storage(Settings(home=home)).list(folder):
+            with (home / entry.path).open("rb") as file:
+                storage.put(entry.path, file)
+    if (home / key.NAME).exists():
+        database.unset(key.NAME)  # callers know the home's
+        database.set_default(key.NAME, key.api_key(Settings(home=home)))
+    if (home / REGISTRY).exists():
+        _copy_registry(Database(Settings(home=home)), database)
+        (home / REGISTRY).replace(home / f"{REGISTRY}.unused")
+    (home / key.NAME).unlink(missing_ok=True)
+    # A copy left here would be out of reach of `forget`. The online store is rebuilt in Redis.
+    for folder in *FOLDERS, "online":
+        if (home / folder).exists():
+            shutil.rmtree(home / folder)
+    database.unset(MOVING)
+    (home / BEGUN).replace(home / ENDED)
+
+
+def _begin(home: Path, storage: "Storage") -> None:
+    if (note := home / BEGUN).exists():
+        if note.read_text() != storage.root:
+            raise UsageError(
+                f"{home} is partly moved to {note.read_text()}: set that as storage_url to finish"
+            )
+    elif any(storage.list(folder) for folder in FOLDERS):
+        raise UsageError(
+            f"both {home} and {storage.root} hold data, and they cannot be merged: give an empty storage_url"
+            " to move the home's there, or an empty --home to use the storage's"
+        )
+    else:
+        write_whole(note, storage.root.encode())
+
+
+def _copy_registry(source: "Database", target: "Database") -> None:
+    """A database that has models stays as it is: it was in use already, or this is a second try."""
+    from sqlalchemy import func, select
+
+    from slatewise.registry.schema import experiments, models, promotions, runs
+
+    with source.read() as old, target.write() as new:
+        if new.scalar(select(func.count()).select_from(models)):
+            logger.warning("the database has models already, so none are taken from %s", REGISTRY)
+            return
+        for table in models, promotions, experiments, runs:
+            new.execute(table.delete())
+            if rows := [row._asdict() for row in old.execute(select(table))]:
+                new.execute(table.insert(), rows)
+                if "id" in table.c:  # an experiment's id decides its users' arms, so ids are kept
+                    sequence = func.pg_get_serial_sequence(table.name, "id")
+                    new.execute(select(func.setval(sequence, max(row["id"] for row in rows))))
