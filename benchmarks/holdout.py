@@ -13,8 +13,9 @@ import numpy as np
 import polars as pl
 
 from benchmarks.runs import Figures
+from feature_repo.counts import Counts
 from feature_repo.log import Log
-from feature_repo.sources import Sources
+from feature_repo.versions import Versions
 from infra.cli import main
 from slatewise.features.catalog import Catalog
 from slatewise.features.examples import Collector
@@ -26,6 +27,7 @@ from training.dataset import Collected, logged_requests
 from training.metrics import measure
 from training.outcomes import outcomes_of
 from training.prepare import Prepared, prepare
+from training.weights import Cap
 
 COLUMNS = {"AUC": "auc", "NDCG@10": "ndcg", "Log loss": "log_loss", "Pred/actual": "predicted_over_actual"}
 
@@ -76,15 +78,15 @@ class Holdout:
 
     def examples(self, since: int | None) -> Collected:
         """The trainer's inputs and labels for every list from `since` on."""
-        sources, window, schema = Sources(self.settings), self.settings.window, self.prepared.dataset.schema
-        catalog, lists = Catalog(schema, sources.item_versions()), []
-        rates = Rates(catalog, sources.item_counts(since or 0), sources.action_counts(since or 0))
+        window, schema = self.settings.window, self.prepared.dataset.schema
+        catalog, lists = Catalog(schema, Versions(self.settings).history()), []
+        rates = Rates(catalog, Counts(self.settings).timeline(since or 0))
         collector = Collector(catalog, window)
         for user_id, state, slate in logged_requests(self.settings, window, since, None):
             collector.add(state, slate)
             lists.append((user_id, slate))
         examples, end = collector.finish(rates), Log(self.settings).last_timestamp() or 0
-        return Collected(examples, outcomes_of(schema, lists, examples.starts, window, end), lists)
+        return Collected(examples, outcomes_of(schema, lists, examples.starts, window, end, Cap()), lists)
 
     @cached_property
     def later(self) -> Collected:

@@ -12,7 +12,7 @@ import torch
 
 from benchmarks.holdout import Holdout
 from feature_repo.log import Log
-from feature_repo.sources import Sources
+from feature_repo.versions import Versions
 from slatewise import records
 from slatewise.features.batch import make_batch
 from slatewise.features.schema import request_fields
@@ -86,7 +86,9 @@ def _displays(holdout: Holdout) -> pl.DataFrame:
 
 def _catalog(holdout: Holdout) -> pl.DataFrame:
     """Each item's first record, without the text fields that nearly every item has its own value of."""
-    first = Sources(holdout.settings).item_versions().unique("item_id", keep="first", maintain_order=True)
+    first = pl.concat(Versions(holdout.settings).history()).unique(
+        "item_id", keep="first", maintain_order=True
+    )
     fields = pl.DataFrame([json.loads(text) for text in first["fields"]], infer_schema_length=None)
     unique = [one.name for one in fields.select(cs.string()) if one.n_unique() > 0.9 * len(one)]
     return first.select(item="item_id").hstack(fields.drop(unique))

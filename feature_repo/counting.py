@@ -5,20 +5,20 @@ from hashlib import sha256
 import polars as pl
 
 from slatewise.clock import DAY, MINUTE
-from slatewise.events import CLICK
+from slatewise.events import CLICK, DISPLAY
 
 DAILY_CAP = 5  # one user's displays of one item that count in a UTC day, each with its outcomes
-DISPLAY = ""  # in the column `action`, beside `click` and the actions' names
 HEAVIEST = 20  # users are noted for each day
 
 # An event counts from its `minute` on. `origin` is the minute of a click's display, and otherwise `minute`:
 # it ages by that, and is ruled out by that, so that a click never counts without its display.
 _TIMES = dict.fromkeys(["minute", "origin"], pl.Int64())
 _COUNTS = pl.Schema({"item_id": pl.String(), **_TIMES, "action": pl.String(), "count": pl.Int64()})
+_KEYS = ["minute", "origin", "item_id", "action"]
 TABLES = {
     "minute_counts": _COUNTS,
     "day_counts": _COUNTS,  # the same, with both times cut to the day
-    "traffic": pl.Schema({"minute": pl.Int64(), "shown": pl.Int64(), "clicks": pl.Int64()}),
+    "traffic": pl.Schema(dict.fromkeys(["minute", "shown", "clicks", "events"], pl.Int64())),
     "capped_users": pl.Schema({"fingerprint": pl.String(), "displays": pl.Int64(), "actions": pl.Int64()}),
 }
 
@@ -50,15 +50,18 @@ def count_day(displays: pl.LazyFrame, actions: pl.LazyFrame) -> dict[str, pl.Dat
             _by_minute(acted.lazy().filter("counted"), *map(pl.col, ["action", "timestamp", "timestamp"])),
         ]
     ).collect()
-    keys = ["minute", "origin", "item_id", "action"]
-    days = minutes.with_columns(pl.col("minute", "origin") // DAY * DAY)
-    tables = {
-        "minute_counts": minutes.sort(keys),
-        "day_counts": days.group_by(keys).sum().sort(keys),
-        "traffic": minutes.group_by("minute").agg(shown=total(DISPLAY), clicks=total(CLICK)).sort("minute"),
-        "capped_users": _heaviest(shown, acted),
+    minutes = minutes.select(*_COUNTS).cast(_COUNTS).sort(_KEYS)
+    return {"minute_counts": minutes, **roll_up(minutes.lazy()), "capped_users": _heaviest(shown, acted)}
+
+
+def roll_up(minute_counts: pl.LazyFrame) -> dict[str, pl.DataFrame]:
+    """The two tables that follow from `minute_counts`."""
+    days = minute_counts.with_columns(pl.col("minute", "origin") // DAY * DAY).group_by(_KEYS)
+    sums = {"shown": total(DISPLAY), "clicks": total(CLICK), "events": pl.sum("count")}
+    return {
+        "day_counts": days.agg(pl.sum("count")).sort(_KEYS).select(*_COUNTS).collect(engine="streaming"),
+        "traffic": minute_counts.group_by("minute").agg(**sums).sort("minute").collect(engine="streaming"),
     }
-    return {name: tables[name].select(*schema).cast(schema) for name, schema in TABLES.items()}
 
 
 def total(action: str) -> pl.Expr:
@@ -88,4 +91,5 @@ def _heaviest(shown: pl.DataFrame, acted: pl.DataFrame) -> pl.DataFrame:
     )
     excess = pl.col("displays") + pl.col("actions")
     top = over.group_by("user_id").sum().sort(excess, "user_id", descending=True).head(HEAVIEST)
-    return top.with_columns(fingerprint=pl.Series(map(fingerprint, top["user_id"]), dtype=pl.String))
+    names = pl.Series("fingerprint", map(fingerprint, top["user_id"]), pl.String)
+    return top.select(names, "displays", "actions").cast(TABLES["capped_users"])

@@ -1,89 +1,131 @@
-"""Displays, clicks and actions of each item, by minute and in total."""
+"""Everyone's counts as they stood at any time: decayed with age, and without what is ruled out."""
 
-from pathlib import Path
+from bisect import bisect_right
+from collections.abc import Collection, Iterable, Iterator
+from itertools import pairwise
 
+import msgspec
 import polars as pl
 
-from feature_repo import sql
-from feature_repo.attribution import IS_CLICK
-from feature_repo.compaction import INCOMING, KEPT
-from feature_repo.folder import Change
-from feature_repo.sources import ACTION_COUNTS, ACTION_TOTALS, COUNTS, Sources, read_table, sums
-from feature_repo.tiers import holding, keep_readable, take_parts
-from slatewise import clock
+from feature_repo.outages import NEVER, find_outages
+from feature_repo.sources import Sources
+from slatewise.clock import DAY, HOUR, MINUTE
+from slatewise.features.rates import Period, Timeline
+from slatewise.settings import Settings
+from slatewise.storage import Storage
 
-_CHANGES = f"""(
-    SELECT unnest(items) AS item_id, moment - moment % {clock.MINUTE} AS minute, shown, clicks, listed
-    FROM count_changes)"""
+HALF_LIFE = 30 * DAY
+HORIZON = 8 * HALF_LIFE
+RENEWAL = 0.1  # counts age when the displays since they last did are this share of them
+FRAME_EVENTS = 500_000
+BAD_DAYS = "validation/bad-days.json"
 
-
-def stage_counts(
-    db: sql.Database, change: Change, sources: Sources, totals: pl.DataFrame
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Apply `count_changes`. Returns the new totals, and the ids of the items that it concerns."""
-    folder = sources.item_rates_folder
-    keep_readable(db, change, folder, COUNTS)
-    summed = db.sql(f"""
-        SELECT item_id, {sums(["shown", "clicks"])}, min(listed) AS first_listed,
-            count(*) AS n, min(least(shown, clicks)) AS least
-        FROM {_CHANGES} GROUP BY item_id""").pl()
-    if summed.is_empty():
-        return totals, summed.select("item_id")
-    _add(db, change, folder, _CHANGES, COUNTS, ["shown", "clicks"], summed)
-    totals = (
-        pl.concat([totals, summed.select(totals.columns)])
-        .group_by("item_id")
-        .agg(pl.col("shown", "clicks").sum(), pl.col("first_listed").min())
-        .filter(pl.col("shown") > 0)
-    )
-    totals.write_parquet(change.put(sources.totals_file))
-    return totals, summed.select("item_id")
+Span = tuple[int, int]  # from a time up to another
 
 
-def stage_action_counts(db: sql.Database, change: Change, sources: Sources) -> None:
-    """Count the actions that come and go in `touched`."""
-    changes = f"""
-        CREATE TABLE action_changes AS SELECT json_extract_string(event, 'item_id') AS item_id,
-            timestamp - timestamp % {clock.MINUTE} AS minute, json_extract_string(event, 'action') AS action,
-            if(fate = {INCOMING}, 1, -1) AS count
-        FROM touched WHERE kind = 'action' AND fate != {KEPT} AND NOT {IS_CLICK}"""
-    if sql.column(db, changes) == [0]:
-        return
-    summed = db.sql(f"""
-        SELECT item_id, action, {sums(["count"])}, count(*) AS n, min(count) AS least
-        FROM action_changes GROUP BY ALL""").pl()
-    _add(db, change, sources.action_counts_folder, "action_changes", ACTION_COUNTS, ["count"], summed)
-    totals = read_table(sources.action_totals_file, ACTION_TOTALS, change)
-    totals = pl.concat([totals, summed.select(totals.columns)]).group_by("item_id", "action").sum()
-    totals.filter(pl.col("count") > 0).write_parquet(change.put(sources.action_totals_file))
+def bad_days(settings: Settings) -> list[Span]:
+    """What validation has ruled out."""
+    return msgspec.json.decode(Storage(settings).get(BAD_DAYS) or b"[]", type=list[Span])
 
 
-def _add(
-    db: sql.Database,
-    change: Change,
-    folder: Path,
-    changes: str,
-    columns: dict[str, str],
-    counts: list[str],
-    summed: pl.DataFrame,
-) -> None:
-    """The parts hold increments, so a late event adds a row and changes none.
+def rule_out(settings: Settings, days: Collection[int], since: int, until: int) -> None:
+    """Take validation's word on the days of a period. What it said of other days stands."""
+    before = bad_days(settings)
+    spans = [span for span in before if span[0] < since or span[1] > until]
+    spans = sorted({*spans, *((day, min(day + DAY, until)) for day in days)})
+    if spans != before:
+        Storage(settings).put(BAD_DAYS, msgspec.json.encode(spans))
 
-    A negative one is merged with the rows that it cancels, and leaves no trace. `summed` has the number `n`
-    of the changes, and the `least` of them.
-    """
-    keys = ", ".join(name for name in columns if name not in counts)
-    net = [f"sum({name})" for name in counts]
-    cancels, losing = (summed["least"] < 0).any(), set()
-    if cancels:
-        negative = f"SELECT {keys} FROM {changes} GROUP BY ALL HAVING least({', '.join(net)}) < 0"
-        losing = holding(db, change.parts(folder), columns, f"({negative}) USING ({keys})")
-    taken = take_parts(db, change, folder, int(summed["n"].sum()), losing)
-    names = ", ".join(f"{name}::{kind} AS {name}" for name, kind in columns.items())
-    rows = f"SELECT {names} FROM {changes}"
-    if taken or cancels:  # else readers do the summing, which spares a first import that cost
-        # DuckDB sizes an aggregation for the first branch of a union, and runs out of memory on the second.
-        rows += f" UNION ALL SELECT {names} FROM {sql.scan(taken, columns)}"
-        db.execute(f"CREATE OR REPLACE TABLE merged AS {rows}")
-        rows = f"SELECT {keys}, {sums(counts)} FROM merged GROUP BY ALL HAVING {' != 0 OR '.join(net)} != 0"
-    sql.save(db, rows, change.add(folder))
+
+class Counts:
+    """Reads one version of the tables. An event counts once its minute is over."""
+
+    def __init__(self, settings: Settings) -> None:
+        sources = Sources(settings)
+        self._minutes, self._days = sources.scan("minute_counts"), sources.scan("day_counts")
+        spans = [*sources.discarded(), *bad_days(settings)]
+        self._ruled_out = [(since - since % MINUTE, until + -until % MINUTE) for since, until in spans]
+        traffic = sources.scan("traffic").group_by("minute").agg(pl.sum("shown", "clicks", "events"))
+        self._traffic = traffic.sort("minute").collect(engine="streaming")
+        counted = self._traffic.filter(~_within("minute", self._ruled_out))
+        self._outages, self._renewals = find_outages(counted, settings.window), _renewals(counted)
+
+    def timeline(self, since: int) -> Timeline:
+        """For lists that were displayed from `since` on."""
+        return Timeline(max(0, since - HOUR), self.periods)
+
+    def periods(self, since: int) -> Iterator[Period]:
+        """A period ends where earlier events change their weight."""
+        since -= since % MINUTE
+        changes = {time for one in self._outages for time in (one.noticed, one.cleared)} | {*self._renewals}
+        for start, end in pairwise([since, *sorted(time for time in changes if since < time < NEVER), NEVER]):
+            weighed = self._before(start).with_columns(self._decayed(start))
+            yield Period(start, _summed(weighed.filter(pl.col("count") > 0)), self._steps(start, end))
+
+    def between(self, since: int, until: int) -> pl.DataFrame:
+        """The `count` of each `item_id` and `action` from the day of `since` on, without decay."""
+        return _summed(self._before(until - until % MINUTE).filter(pl.col("origin") >= since - since % DAY))
+
+    def _before(self, timestamp: int) -> pl.LazyFrame:
+        """The rows that count at a whole minute: by day, but for its own and those that count in part."""
+        oldest, today = self._present(timestamp) - HORIZON, timestamp - timestamp % DAY
+        hidden = [span for span in self._hidden(timestamp) if span[1] > oldest]
+        edges = {time - time % DAY for span in hidden for time in span if time % DAY and time < timestamp}
+        in_part, minute = _within("origin", [(day, day + DAY) for day in edges]), pl.col("minute")
+        rows = [
+            self._days.filter(~in_part, minute < today),
+            self._minutes.filter(minute >= today, minute < timestamp),
+            *[self._minutes.filter(in_part, minute < today)] * bool(edges),
+        ]
+        columns = "item_id", "origin", "action", "count"
+        counted = pl.col("origin") >= oldest, ~_within("origin", hidden)
+        return pl.concat(some.filter(counted).select(columns) for some in rows)
+
+    def _steps(self, start: int, end: int) -> Iterator[pl.DataFrame]:
+        inside = pl.col("minute").is_between(start, end, "left")
+        traffic = self._traffic.filter(inside)
+        cuts = traffic.filter((pl.col("events").cum_sum() // FRAME_EVENTS).is_first_distinct())["minute"]
+        rows = self._minutes.filter(~_within("origin", self._hidden(start)))
+        for span in pairwise([*cuts, end]):
+            found = rows.filter(_within("minute", [span]))
+            found = found.select("minute", "item_id", "action", self._decayed(start))
+            yield found.collect(engine="streaming").sort("minute", "item_id", "action")
+
+    def _hidden(self, timestamp: int) -> list[Span]:
+        outages = [(one.start, one.end) for one in self._outages if one.noticed <= timestamp < one.cleared]
+        return self._ruled_out + outages
+
+    def _present(self, timestamp: int) -> int:
+        """The day from which ages are measured."""
+        at = bisect_right(self._renewals, timestamp)
+        return (self._renewals[at - 1] - MINUTE) // DAY * DAY if at else 0
+
+    def _decayed(self, timestamp: int) -> pl.Expr:
+        age = (self._present(timestamp) - pl.col("origin") // DAY * DAY).clip(0)
+        # Sums of these fractions are exact, so the order of adding them changes no bit of a score.
+        weight = (2.0 ** (14 - age / HALF_LIFE)).round() / 2**14
+        return pl.col("count") * weight * (age <= HORIZON)
+
+
+def _renewals(traffic: pl.DataFrame) -> list[int]:
+    """The times at which counts age, at most one a day. A trickle after a long pause leaves them alone."""
+    days = traffic.group_by(day=pl.col("minute") // DAY * DAY, maintain_order=True)
+    times, held, fresh, present, previous = [], 0.0, 0.0, 0, 0
+    for day, minutes, shown in days.agg("minute", pl.col("shown").cum_sum()).iter_rows():
+        fresh *= 0.5 ** ((day - previous) / HALF_LIFE)
+        at = bisect_right(shown, RENEWAL * held - fresh)
+        fresh, previous = fresh + shown[-1], day
+        if at < len(minutes):
+            times.append(minutes[at] + MINUTE)
+            held, fresh, present = held * 0.5 ** ((day - present) / HALF_LIFE) + fresh, 0.0, day
+    return times
+
+
+def _within(column: str, spans: Iterable[Span]) -> pl.Expr:
+    tests = [(pl.col(column) >= since) & (pl.col(column) < until) for since, until in spans]
+    return pl.any_horizontal(tests) if tests else pl.lit(False)
+
+
+def _summed(rows: pl.LazyFrame) -> pl.DataFrame:
+    keys = "item_id", "action"
+    return rows.group_by(keys).agg(pl.sum("count")).collect(engine="streaming").sort(keys)

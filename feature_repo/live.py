@@ -1,10 +1,12 @@
 """The deployed models, kept in step with the registry and the catalogue."""
 
+import copy
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from feature_repo.sources import Sources
+from feature_repo.versions import Versions
 from slatewise.errors import SlatewiseError
 from slatewise.registry import Deployment, Registry
 from slatewise.settings import Settings
@@ -21,7 +23,7 @@ class LiveModels:
         self._registry, self._sources, self._prepare = Registry(settings), Sources(settings), prepare
         self._refreshing = threading.Lock()
         self._bundles: dict[str, Bundle] = {}
-        self._catalog = ""
+        self._settings, self._catalog, self._written = settings, "", 0
         self.current: tuple[Deployment, dict[str, Predictor]] = Deployment(), {}
 
     @property
@@ -55,10 +57,17 @@ class LiveModels:
             return False
         versions = deployment.models
         bundles = {version: self._bundles.get(version) or self._load(version) for version in versions}
-        kept = self.predictors if catalog == self._catalog else {}
-        predictors = {
-            version: kept.get(version) or self._start(version, bundles[version]) for version in versions
-        }
+        predictors = {version: self.predictors[version] for version in versions if version in self.predictors}
+        if versions:
+            items = Versions(self._settings)
+            count, written = items.extent()
+            if written != self._written:
+                predictors = {version: self._updated(old, items) for version, old in predictors.items()}
+            for version in versions:
+                # The count tells of versions that were taken back, as by `imports undo`.
+                if version not in predictors or len(predictors[version].catalog.versions) != count:
+                    predictors[version] = self._start(version, bundles[version], items)
+            self._written = written
         self._bundles, self._catalog, self.current = bundles, catalog, (deployment, predictors)
         return True
 
@@ -67,9 +76,14 @@ class LiveModels:
 
         return Bundle.load(self._registry.folder(version))
 
-    def _start(self, version: str, bundle: "Bundle") -> "Predictor":
+    def _updated(self, old: "Predictor", items: Versions) -> "Predictor":
+        predictor = copy.copy(old)
+        predictor.catalog = old.catalog.updated(items.history(self._written))
+        return predictor
+
+    def _start(self, version: str, bundle: "Bundle", items: Versions) -> "Predictor":
         from slatewise.predictor import Predictor
 
-        predictor = Predictor(bundle, version, self._sources.item_versions())
+        predictor = Predictor(bundle, version, items.history())
         self._prepare(predictor)
         return predictor

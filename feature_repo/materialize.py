@@ -11,10 +11,10 @@ from feature_repo.attribution import logins
 from feature_repo.catalog import newest, stage_attribute_rates, stage_versions
 from feature_repo.compaction import KEPT, LEAVING, Compaction
 from feature_repo.contexts import stage_contexts
-from feature_repo.counts import stage_action_counts, stage_counts
 from feature_repo.differences import load_differences, load_list_rows
 from feature_repo.folder import Change, Folder
 from feature_repo.follow_up import FollowUp, owe
+from feature_repo.increments import stage_action_counts, stage_counts
 from feature_repo.sources import TOTALS, Manifest, Sources, read_table
 from slatewise import clock
 from slatewise.settings import Settings

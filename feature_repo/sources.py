@@ -8,8 +8,10 @@ import msgspec
 import polars as pl
 
 from feature_repo import sql
+from feature_repo.counting import TABLES, total
 from feature_repo.folder import Change, Folder, parts
 from slatewise import clock
+from slatewise.events import CLICK, DISPLAY
 from slatewise.settings import Settings
 
 VERSIONS = pl.Schema(
@@ -55,6 +57,31 @@ class Sources:
         """Every state of every item, by item and time. `fields` is JSON."""
         with self._folder.reading():
             return read_table(self.versions_file, VERSIONS)
+
+    def discarded(self) -> list[tuple[int, int]]:
+        return []
+
+    def scan(self, name: str) -> pl.LazyFrame:
+        """A table that is derived from the log."""
+        if name == "item_versions":
+            written = self.versions_file.stat().st_mtime_ns if self.versions_file.exists() else 0
+            return self.item_versions().lazy().with_columns(written_at=pl.lit(written, pl.Int64))
+        with self._folder.reading():
+            found = [TABLES["minute_counts"].to_frame().drop("origin")]
+            for part in parts(self.item_rates_folder):
+                wide = pl.read_parquet(part, glob=False).rename({"shown": DISPLAY, "clicks": CLICK})
+                found.append(
+                    wide.unpivot(index=["item_id", "minute"], variable_name="action", value_name="count")
+                )
+            found += [pl.read_parquet(part, glob=False) for part in parts(self.action_counts_folder)]
+        rows = pl.concat(found).lazy().with_columns(origin="minute")
+        if name == "traffic":
+            return rows.group_by("minute").agg(
+                shown=total(DISPLAY), clicks=total(CLICK), events=pl.sum("count")
+            )
+        if name == "day_counts":
+            return rows.with_columns(pl.col("minute", "origin") // clock.DAY * clock.DAY)
+        return rows if name == "minute_counts" else TABLES[name].to_frame().lazy()
 
     def item_counts(self, since: int) -> Iterator[pl.DataFrame]:
         """Each item's sums before the whole minute `since`, as minute 0, then its counts minute by minute."""

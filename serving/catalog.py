@@ -1,6 +1,5 @@
-"""The items that can be recommended: those with a record, and those that were ever shown."""
+"""The items that a request may name or be given: those with a record, and those that were shown."""
 
-import math
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import repeat
@@ -8,9 +7,11 @@ from itertools import repeat
 import numpy as np
 import polars as pl
 
+from feature_repo.counting import total
 from serving.filter import FieldIndex, Mask
 from slatewise import clock
 from slatewise.api import Filter
+from slatewise.events import CLICK, DISPLAY
 from slatewise.features.rates import smoothed_rate
 from slatewise.features.schema import Floats, Ints
 
@@ -21,11 +22,9 @@ FIRST_GUESS = 0.05  # the click rate before anything was shown
 class Records:
     """Each item's record at one time. All hold from `since` until `expires`, when one dated ahead begins."""
 
-    def __init__(self, versions: pl.DataFrame, now: int) -> None:
-        begun = pl.col("valid_from") <= now
-        self.expires: float = versions.filter(~begun).select(pl.min("valid_from")).item() or math.inf
-        self.frame = versions.filter(begun).filter(pl.col("item_id").is_last_distinct())
-        self.since: int = self.frame.select(pl.max("valid_from")).item() or 0
+    def __init__(self, frame: pl.DataFrame, expires: float) -> None:
+        self.frame, self.expires = frame, expires
+        self.since: int = frame.select(pl.max("valid_from")).item() or 0
 
     @cached_property
     def fields(self) -> FieldIndex:
@@ -35,14 +34,16 @@ class Records:
 class Catalog:
     """A row per item, those with a record first. Arrays end with one more row, -1, for any unknown item."""
 
-    def __init__(self, records: Records, counts: Sequence[pl.DataFrame], now: int) -> None:
+    def __init__(self, records: Records, counts: pl.DataFrame, now: int) -> None:
+        """`counts` has the columns `item_id`, `action` and `count`."""
         self.records = records
-        counted = pl.concat(counts).filter(pl.col("minute") <= now)
-        self.totals = (
-            counted.group_by("item_id").agg(pl.max("minute"), pl.sum("shown", "clicks")).sort("item_id")
-        )
+        totals = counts.group_by("item_id").agg(shown=total(DISPLAY), clicks=total(CLICK))
         items = records.frame.select("item_id", "available").join(
-            self.totals, "item_id", "full", coalesce=True, maintain_order="left_right"
+            totals.filter(pl.col("shown") > 0).sort("item_id"),
+            "item_id",
+            "full",
+            coalesce=True,
+            maintain_order="left_right",
         )
         self.ids: list[str] = []
         self._rows: dict[str, int] = {}
@@ -51,7 +52,9 @@ class Catalog:
             self._rows.update(zip(ids, range(len(self.ids), len(self.ids) + len(ids)), strict=True))
             self.ids += ids
         self.available: Mask = np.append(items["available"].fill_null(True).to_numpy(), True)
-        self.shown: Ints = np.append(items["shown"].fill_null(0).to_numpy(), 0)
+        # Records that only withdraw items are no catalogue.
+        self.recommendable: Mask = items["available"].fill_null(not items["available"].any()).to_numpy()
+        self.shown: Floats = np.append(items["shown"].fill_null(0).to_numpy(), 0)
         clicks = np.append(items["clicks"].fill_null(0).to_numpy(), 0)
         overall = smoothed_rate(clicks.sum(), self.shown.sum(), FIRST_GUESS)
         self.click_rate: Floats = smoothed_rate(clicks, self.shown, overall).astype(np.float32)

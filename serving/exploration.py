@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slatewise.features.schema import Ints
+from slatewise.features.schema import Floats
 
 CHANCE = 0.02  # that an answer explores, unless a share is given
 FIRST_SLOTS = 10
 FEW_DISPLAYS = 20
 
-Pool = tuple[list[str], NDArray[np.floating[Any]], Ints]  # items, their scores and their displays
+Pool = tuple[list[str], NDArray[np.floating[Any]], Floats]  # items, their scores and their displays
 
 
 @dataclass
@@ -60,7 +60,7 @@ def share_of_slots(k: int, share: float, random: np.random.Generator) -> int:
 
 
 def explore_slots(
-    ranked: list[str], k: int, slots: int, shown: Ints, random: np.random.Generator
+    ranked: list[str], k: int, slots: int, shown: Floats, random: np.random.Generator
 ) -> Selection:
     """Draw the last `slots` of `k` from the items that missed the cut, in proportion to 1 / (1 + shown)².
 

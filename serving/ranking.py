@@ -20,7 +20,7 @@ from serving.selector import best_first, best_rows
 from serving.snapshot import Model
 from serving.visit import Scored, Visit, click_rates
 from slatewise.api import RankedItem
-from slatewise.features.schema import Ints
+from slatewise.features.schema import Floats, Ints
 from slatewise.objective import REVENUE
 
 POOL = 250  # before any model, a little-shown item is drawn from this many
@@ -102,7 +102,7 @@ class Ranking:
             return self._model.retriever.shortlist(self._visit, allowed, k)
         return best_rows(self._catalog.click_rate, allowed, k)
 
-    def _shown(self, ids: list[str]) -> Ints:
+    def _shown(self, ids: list[str]) -> Floats:
         return self._catalog.shown[self._catalog.rows(ids)]
 
     def _slots(self, share: float | None) -> int:

@@ -4,15 +4,18 @@ import copy
 import logging
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
+from feature_repo.counts import Counts, Span, bad_days
 from feature_repo.live import LiveModels
-from feature_repo.sources import Manifest, Sources
+from feature_repo.sources import Sources
+from feature_repo.versions import Versions
 from serving.catalog import Catalog, Records
 from slatewise import clock
 from slatewise.errors import SlatewiseError
+from slatewise.features.rates import Period, Timeline
 from slatewise.registry import Deployment
 from slatewise.settings import Settings
 
@@ -36,9 +39,15 @@ class Model:
         return Retriever(self.predictor, self._catalog, self._now)
 
 
+class Revision(NamedTuple):
+    catalog: str
+    counts: str
+    bad_days: list[Span]
+
+
 @dataclass(frozen=True)
 class Snapshot:
-    manifest: Manifest
+    revision: Revision
     catalog: Catalog
     deployment: Deployment
     models: dict[str, Model]
@@ -58,21 +67,18 @@ class Snapshot:
 class Replay:
     """Moves a snapshot forward in time. Its predictors already hold the later counts."""
 
-    def __init__(self, snapshot: Snapshot, versions: pl.DataFrame, counts: pl.DataFrame) -> None:
-        self.snapshot, self._versions, self._counts = snapshot, versions, counts
-        self._minutes = counts["minute"].to_numpy() // clock.MINUTE
+    def __init__(self, snapshot: Snapshot, versions: Versions, periods: list[Period]) -> None:
+        self.snapshot, self._versions, self._periods = snapshot, versions, periods
 
     def reaches(self, now: int) -> bool:
         return now >= max(self.snapshot.minute * clock.MINUTE, self.snapshot.catalog.records.since)
 
     def move_to(self, now: int) -> Snapshot:
         old, minute = self.snapshot, now // clock.MINUTE
-        catalog, expired = old.catalog, now >= old.catalog.records.expires
+        expired = now >= old.catalog.records.expires
         if expired or minute != old.minute:
-            start, end = self._minutes.searchsorted([old.minute, minute], "right").tolist()
-            if expired or start < end:
-                records = Records(self._versions, now) if expired else catalog.records
-                catalog = Catalog(records, [catalog.totals, self._counts[start:end]], now)
+            records = _records(self._versions, now) if expired else old.catalog.records
+            catalog = Catalog(records, _counted(self._periods, now), now)
             models = {version: Model(model.predictor, catalog, now) for version, model in old.models.items()}
             self.snapshot = replace(old, catalog=catalog, models=models, minute=minute)
         return self.snapshot
@@ -83,7 +89,7 @@ class Snapshots:
 
     def __init__(self, settings: Settings, warm: bool) -> None:
         self._live = LiveModels(settings, lambda new: new.set_precision(settings.serving_precision))
-        self._sources, self._warm = Sources(settings), warm
+        self._settings, self._warm = settings, warm
         try:
             self._live.refresh()
         except SlatewiseError as error:
@@ -92,42 +98,54 @@ class Snapshots:
             logging.getLogger(__name__).warning("every user gets the serving model: %s", error)
         self._loaded = self._live.current
         self._replay: Replay | None = None
-        self.current, _ = self._take(clock.now(), None, self._sources.manifest())
+        self.current, _ = self._take(clock.now(), None, self._revision())
 
     def refresh(self) -> None:
-        """If the registry is down or a bundle is damaged this raises, and the models in use stay."""
+        """With the registry or the storage down, or a bundle damaged, this raises. What is in use stays."""
         try:
             self._live.refresh()
         finally:
             old, now, loaded = self.current, clock.now(), self._live.current
-            manifest, records = self._sources.manifest(), old.catalog.records
-            same = manifest.catalog_revision == old.manifest.catalog_revision and now < records.expires
-            if not (same and manifest.revision == old.manifest.revision and loaded is self._loaded):
-                self.current, _ = self._take(now, records if same else None, manifest)
+            revision, records = self._revision(), old.catalog.records
+            same = revision.catalog == old.revision.catalog and now < records.expires
+            if not (same and revision == old.revision and loaded is self._loaded):
+                self.current, _ = self._take(now, records if same else None, revision)
                 self._loaded, self._replay = loaded, None
 
     def at(self, now: int) -> Snapshot:
-        """The catalogue and the counts as they stood at another time. Going forward reads no table again."""
-        manifest, replay = self._sources.manifest(), self._replay
-        if not (replay and replay.snapshot.manifest == manifest and replay.reaches(now)):
-            versions = self._sources.item_versions()
-            snapshot, counts = self._take(now, Records(versions, now), manifest)
-            replay = self._replay = Replay(snapshot, versions, pl.concat(counts))
+        """The catalogue and the counts as they stood at another time. Going forward reads no counts again."""
+        revision, replay = self._revision(), self._replay
+        if not (replay and replay.snapshot.revision == revision and replay.reaches(now)):
+            versions = Versions(self._settings)
+            snapshot, periods = self._take(now, _records(versions, now), revision)
+            replay = self._replay = Replay(snapshot, versions, periods)
         return replay.move_to(now)
 
-    def _take(
-        self, now: int, records: Records | None, manifest: Manifest
-    ) -> tuple[Snapshot, list[pl.DataFrame]]:
-        """Read `manifest` before calling, so that a change during the call is noticed later."""
-        counts = list(self._sources.item_counts(now))
-        catalog = Catalog(records or Records(self._sources.item_versions(), now), counts, now)
+    def _revision(self) -> Revision:
+        manifest = Sources(self._settings).manifest()
+        return Revision(manifest.catalog_revision, manifest.revision, bad_days(self._settings))
+
+    def _take(self, now: int, records: Records | None, revision: Revision) -> tuple[Snapshot, list[Period]]:
+        """Read `revision` before calling, so that a change during the call is noticed later."""
+        periods = [one._replace(steps=list(one.steps)) for one in Counts(self._settings).periods(now)]
+        catalog = Catalog(records or _records(Versions(self._settings), now), _counted(periods, now), now)
         deployment, predictors = self._live.current
         models = {}
         for version, live in predictors.items():
             predictor = copy.copy(live)
-            predictor.count(counts, self._sources.action_counts(now))
+            predictor.count(Timeline(now, lambda _: periods))  # no request reads the storage
             models[version] = Model(predictor, catalog, now)
-        snapshot = Snapshot(manifest, catalog, deployment, models, now // clock.MINUTE)
+        snapshot = Snapshot(revision, catalog, deployment, models, now // clock.MINUTE)
         if self._warm:
             snapshot.warm()
-        return snapshot, counts
+        return snapshot, periods
+
+
+def _records(versions: Versions, now: int) -> Records:
+    return Records(versions.at(now), versions.next_change(now))
+
+
+def _counted(periods: list[Period], now: int) -> pl.DataFrame:
+    """Without a model there is no backtest to agree with, so the minute under way counts too."""
+    *_, (_, opening, steps) = (period for period in periods if period.start <= now + clock.MINUTE)
+    return pl.concat([opening, *(frame.filter(pl.col("minute") <= now).drop("minute") for frame in steps)])

@@ -47,7 +47,7 @@ def qualifying(request: RankRequest, catalog: Catalog) -> Mask:
     """The rows of the catalogue that a request without items may be given."""
     allowed = catalog.qualifying(request.filter)
     allowed[catalog.rows(request_ids(request.exclude or [], "exclude"))] = False
-    return allowed[:-1]
+    return allowed[:-1] & catalog.recommendable
 
 
 def sample(catalog: Catalog, allowed: Mask) -> list[str]:

@@ -10,6 +10,7 @@ Fields = dict[str, Value]
 MAX_ITEMS = 1000
 MAX_CANDIDATES = 5000
 CLICK = "click"
+DISPLAY = ""  # stands among the names of actions where displays are counted too
 
 
 class _Event(Struct, frozen=True, omit_defaults=True, tag_field="type", gc=False):

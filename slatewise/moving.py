@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # every command comes through here, and most have nothing to 
     from slatewise.registry.database import Database
     from slatewise.storage import Storage
 
-FOLDERS = ("models", "rejects", "reports", "tables")  # every top folder that is written through Storage
+FOLDERS = ("models", "rejects", "reports", "tables", "validation")  # every top folder that is written through Storage
 REGISTRY = "registry.db"
 BEGUN, ENDED = "moving-to", "moved-to"  # notes in the home that name the storage
 

@@ -13,7 +13,7 @@ from slatewise.factors import Blinds
 from slatewise.features.batch import Batch, make_batch
 from slatewise.features.catalog import Catalog
 from slatewise.features.examples import Collector, click_table
-from slatewise.features.rates import Rates
+from slatewise.features.rates import Rates, Timeline
 from slatewise.features.schema import Floats
 from slatewise.objective import worth
 from slatewise.slate import ClickContext, Slate
@@ -29,16 +29,16 @@ class Scores(NamedTuple):
 
 
 class Predictor:
-    def __init__(self, bundle: Bundle, version: str, versions: pl.DataFrame) -> None:
+    def __init__(self, bundle: Bundle, version: str, history: Iterable[pl.DataFrame]) -> None:
         self.bundle, self.version = bundle, version
-        self.catalog = Catalog(bundle.schema, versions)
+        self.catalog = Catalog(bundle.schema, history)
         self.goals = [CLICK, *bundle.network.goals]
         self.rates: Rates
         self._no_vectors = self._encode([])  # every new user's
 
-    def count(self, clicks: Iterable[pl.DataFrame], actions: Iterable[pl.DataFrame] = ()) -> None:
+    def count(self, timeline: Timeline) -> None:
         """Take new counts. Scoring needs them; encoding does not."""
-        self.rates = Rates(self.catalog, clicks, actions)
+        self.rates = Rates(self.catalog, timeline)
 
     def set_precision(self, precision: Literal["fp32", "bf16"]) -> None:
         """Of the tower's products. Encoding stays in fp32, so stored vectors suit either."""

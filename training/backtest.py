@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 import torch
 
-from feature_repo.sources import Sources
+from feature_repo.counts import Counts
+from feature_repo.versions import Versions
 from slatewise.bundle import Bundle
 from slatewise.events import CLICK
 from slatewise.features.batch import displays_of, make_batch
@@ -36,9 +37,8 @@ class Registered:
 
     @cached_property
     def predictor(self) -> Predictor:
-        sources = Sources(self.settings)
-        predictor = Predictor(self.bundle, self._version, sources.item_versions())
-        predictor.count(sources.item_counts(self._since), sources.action_counts(self._since))
+        predictor = Predictor(self.bundle, self._version, Versions(self.settings).history())
+        predictor.count(Counts(self.settings).timeline(self._since))
         return predictor
 
 
@@ -85,6 +85,7 @@ def predict(network: Network, examples: Examples, outcomes: Outcomes, lists: Int
             "timestamp": examples.timestamps[list_of],
             "position": examples.positions[displays],
             "baseline": np.exp(item_lift) * examples.click_rate[list_of],
+            "counted": outcomes.weight[displays] > 0,
             "new_user": examples.earlier_lists[list_of] == 0,
             "new_item": item_evidence == 0,
             "recorded": outcomes.recorded[list_of] > 0,

@@ -25,6 +25,7 @@ from slatewise.storage import Storage
 from training.outcomes import Outcomes, outcomes_of
 from training.replay import Request, requests
 from training.survey import Part, Split
+from training.weights import Cap
 
 FOLDER = "training"  # in the home and in the storage
 CHUNK_ROWS = 400_000
@@ -86,6 +87,7 @@ def collect(
 ) -> Iterator[Collected]:
     """`end` is the time up to which the log is known."""
     rows = min(CHUNK_ROWS, CHUNK_FEATURES // len(kernel.features(catalog.schema)))
+    cap = Cap()
     while True:
         collector, lists = Collector(catalog, window), []
         for user_id, state, slate in source:
@@ -100,7 +102,9 @@ def collect(
         if not lists:
             return
         examples = collector.finish(rates)
-        yield Collected(examples, outcomes_of(catalog.schema, lists, examples.starts, window, end), lists)
+        yield Collected(
+            examples, outcomes_of(catalog.schema, lists, examples.starts, window, end, cap), lists
+        )
 
 
 class ChunkFile(NamedTuple):

@@ -1,6 +1,7 @@
 """What came of displayed items: the labels that training fits and that backtests are judged on."""
 
 from collections.abc import Sequence
+from itertools import chain, starmap
 from typing import NamedTuple
 
 import mmh3
@@ -11,6 +12,7 @@ from slatewise.features.examples import clicked
 from slatewise.features.schema import Floats, Ints, Schema
 from slatewise.objective import REVENUE
 from slatewise.slate import Slate
+from training.weights import Cap
 
 
 class Outcomes(NamedTuple):
@@ -18,6 +20,7 @@ class Outcomes(NamedTuple):
     clicked: Ints
     reached: Ints  # a column for each of the schema's goals
     revenue: Floats
+    weight: Ints  # in the loss: 0 past the user's daily cap on the item
     # A row per list:
     matured: Floats  # for each goal, the share of the list's outcomes that have had time to come
     users: Ints  # a hash of the id
@@ -37,7 +40,7 @@ def goals_reached(slate: Slate) -> dict[tuple[str, str], int]:
 
 
 def outcomes_of(
-    schema: Schema, lists: Sequence[tuple[str, Slate]], starts: Ints, window: int, end: int
+    schema: Schema, lists: Sequence[tuple[str, Slate]], starts: Ints, window: int, end: int, cap: Cap
 ) -> Outcomes:
     """`end` is the time up to which the log is known."""
     slates = [slate for _, slate in lists]
@@ -58,4 +61,5 @@ def outcomes_of(
         matured[:, at] = one.matured(ages)
     users = np.array([mmh3.hash(user_id) for user_id, _ in lists], np.int32)
     recorded = np.array([slate.answer is not None for slate in slates], np.int8)
-    return Outcomes(clicked(slates, starts, window), reached, revenue, matured, users, recorded)
+    weight = np.fromiter(chain.from_iterable(starmap(cap.weights, lists)), np.int8)
+    return Outcomes(clicked(slates, starts, window), reached, revenue, weight, matured, users, recorded)

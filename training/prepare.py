@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from feature_repo.counts import Counts, rule_out
 from feature_repo.log import Log
-from feature_repo.sources import Sources
+from feature_repo.versions import Versions
 from slatewise.errors import SlatewiseError
 from slatewise.features.catalog import Catalog
 from slatewise.features.rates import Rates
@@ -49,11 +50,12 @@ def prepare(
     accepted_day: int | None = None,
 ) -> Prepared | Validation:
     """Build the data set in `folder`, or return the validation that forbids it."""
-    log, sources = Log(settings), Sources(settings)
-    found, versions = survey(settings, log, until), sources.item_versions()
+    found = survey(settings, Log(settings), until)
+    versions = Versions(settings).daily_sample(10_000, found.since, until)
     validation = validate(
         found.profile, versions, until=until, accept_change=accept_change, accepted_day=accepted_day
     )
+    rule_out(settings, validation.bad_days, found.since, until)
     if not validation.passed:
         return validation
     registry = Registry(settings)
@@ -62,7 +64,7 @@ def prepare(
     split = cut(settings, found, until, validation.bad_days, rival.get("learned_until", 0))
     # Requests may be asking for any goal of the serving model.
     wanted = {*settings.goals, *rival.get("goals", ())}
-    schema, left_out = infer_schema(settings, split, found, versions, wanted)
+    schema, left_out = infer_schema(settings, split, found, wanted)
 
     remote = settings if settings.ray_address and settings.storage_url else None
     dataset, examples = Dataset(schema, folder, remote), Examples()
@@ -111,6 +113,5 @@ class _Builder:
 
     @cached_property
     def _counted(self) -> tuple[Catalog, Rates]:
-        sources, since = Sources(self.settings), self.split.since
-        catalog = Catalog(self.schema, sources.item_versions())
-        return catalog, Rates(catalog, sources.item_counts(since), sources.action_counts(since))
+        catalog = Catalog(self.schema, Versions(self.settings).history())
+        return catalog, Rates(catalog, Counts(self.settings).timeline(self.split.since))

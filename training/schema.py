@@ -7,11 +7,11 @@ from itertools import chain, islice
 import msgspec
 import polars as pl
 
+from feature_repo.counts import Counts
 from feature_repo.log import Log
-from feature_repo.sources import Sources
+from feature_repo.versions import Versions
 from slatewise import records
-from slatewise.clock import MINUTE
-from slatewise.events import Fields, UserRecord, Value
+from slatewise.events import CLICK, DISPLAY, Fields, UserRecord, Value
 from slatewise.features.kernel import with_blocks
 from slatewise.features.schema import Schema, request_fields
 from slatewise.settings import Settings
@@ -31,7 +31,7 @@ _Displays = list[tuple[str, Fields, bool]]  # the item, its own fields, and whet
 
 
 def infer_schema(
-    settings: Settings, split: Split, found: Survey, versions: pl.DataFrame, wanted: Collection[str]
+    settings: Settings, split: Split, found: Survey, wanted: Collection[str]
 ) -> tuple[Schema, dict[str, str]]:
     """`wanted` are goals to learn however rare. Also returns the reason for each field that is left out."""
     sample = [(user_id, slate) for user_id, slate in found.sample if split.part(slate) == Part.FIT]
@@ -45,7 +45,7 @@ def infer_schema(
     shown, hits = [fields for _, fields, _ in displays], [hit for _, _, hit in displays]
     # The second test holds where the log lacks some of the clicks that the field knows of.
     leaks = find_leaks(shown, hits, share=0.1) | find_leaks(shown, hits, share=0.5, purity=0.85)
-    item_rows, listed = _item_rows(versions.filter(pl.col("valid_from") < split.until), displays)
+    item_rows, listed = _item_rows(Versions(settings).at(split.until - 1), displays)
     item, left_out = choose_columns(item_rows, settings.ignore_fields, leaks, _other_values(displays))
 
     users = _user_attributes(settings, split, list(dict.fromkeys(user for user, _ in sample))[:SAMPLED_USERS])
@@ -58,7 +58,8 @@ def infer_schema(
     surfaces = Counter(slate.surface for slate in slates if slate.surface).most_common(MAX_SURFACES)
     click_rate = (sum(map(len, joined)) + 1) / (len(displays) + 2)
     names = ["", *(name for name, _ in surfaces)]
-    item_ids = ["", *_item_ids(settings, split)]
+    counts = Counts(settings)
+    item_ids = ["", *_item_ids(counts.between(split.since, split.until))]
     schema = Schema(
         item,
         request,
@@ -66,25 +67,22 @@ def infer_schema(
         names,
         click_rate,
         sorted(item.names - listed),
-        actions=_actions(settings, split, wanted),
+        actions=_actions(counts.between(0, split.until), wanted),
         goals=found.goals.goals(wanted),
         curves=found.curves.curves(names),
     )
     return with_blocks(schema), left_out | more
 
 
-def _actions(settings: Settings, split: Split, wanted: Collection[str]) -> list[str]:
+def _actions(counted: pl.DataFrame, wanted: Collection[str]) -> list[str]:
     """Those that get features of their own: the wanted goals, then the most frequent."""
-    counts = Counter[str]()
-    for frame in Sources(settings).action_counts(split.since):
-        counts.update(
-            dict(frame.filter(pl.col("minute") < split.until).group_by("action").agg(pl.sum("count")).rows())
-        )
+    actions = counted.filter(~pl.col("action").is_in([DISPLAY, CLICK]))
+    counts = dict(actions.group_by("action").agg(pl.sum("count")).rows())
     often = [name for name, count in counts.items() if count >= MIN_ACTIONS]
     return sorted(often, key=lambda name: (name not in wanted, -counts[name], name))[:MAX_ACTIONS]
 
 
-def _item_rows(versions: pl.DataFrame, displays: _Displays) -> tuple[list[Fields], set[str]]:
+def _item_rows(newest: pl.DataFrame, displays: _Displays) -> tuple[list[Fields], set[str]]:
     """A row for each item: its newest attributes, under the fields that it was first displayed with.
 
     Also returns the names of the fields that come from the catalogue.
@@ -93,7 +91,6 @@ def _item_rows(versions: pl.DataFrame, displays: _Displays) -> tuple[list[Fields
     for item, fields, _ in displays:
         if fields:
             shown_with[item] = fields | shown_with.get(item, {})
-    newest = versions.unique("item_id", keep="last", maintain_order=True)
     rows, listed = [], set[str]()
     for item, text in newest.gather_every(1 + len(newest) // SAMPLED_ITEMS)["item_id", "fields"].iter_rows():
         listed.update(fields := msgspec.json.decode(text))
@@ -121,11 +118,7 @@ def _user_attributes(settings: Settings, split: Split, users: list[str]) -> Iter
         yield request_fields(records.attributes(state.stamps), {}, "")
 
 
-def _item_ids(settings: Settings, split: Split) -> list[str]:
+def _item_ids(counted: pl.DataFrame) -> list[str]:
     """The items shown often enough in the window to learn an embedding, most shown first."""
-    shown = pl.DataFrame(schema={"item_id": pl.String, "shown": pl.Int64})
-    for frame in Sources(settings).item_counts(split.since):
-        inside = frame.filter(pl.col("minute").is_between(split.since, split.until - MINUTE))
-        shown = pl.concat([shown, inside["item_id", "shown"]]).group_by("item_id").sum()
-    often = shown.filter(pl.col("shown") >= MIN_DISPLAYS).sort("shown", "item_id", descending=True)
-    return often["item_id"].head(MAX_ITEM_IDS).to_list()
+    often = counted.filter(pl.col("count") >= MIN_DISPLAYS, action=DISPLAY)
+    return often.sort("count", "item_id", descending=True)["item_id"].head(MAX_ITEM_IDS).to_list()

@@ -35,8 +35,9 @@ class Judged:
 
 
 def judge_candidate(settings: Settings, prepared: Prepared, until: int, rows: pl.DataFrame) -> Judged:
-    """`rows` are the candidate's predictions for the GATE part."""
-    schema = prepared.dataset.schema
+    """`rows` are the candidate's predictions for the GATE part. Those past a user's cap have no say."""
+    schema, counted = prepared.dataset.schema, rows["counted"] | (not rows["counted"].any())
+    rows = rows.filter(counted)
     learned = [CLICK, *(goal.name for goal in schema.goals)]
     objective, outcomes = known(weights(settings.objective), learned), outcomes_in(rows)
     curves = [schema.curves[surface] for surface in schema.surfaces]
@@ -62,13 +63,19 @@ def judge_candidate(settings: Settings, prepared: Prepared, until: int, rows: pl
     ]
     verdicts.append(gate.keeps_up(lift.get("objective") or lift[min(objective)], settings.gate_margin))
     if serving := Registry(settings).deployment().serving:
-        against, theirs = _against(settings, serving, prepared, until, rows, goals)
+        against, theirs = _against(settings, serving, prepared, until, rows, counted, goals)
         verdicts, metrics = verdicts + against, {"Candidate": own[CLICK]} | theirs | metrics
     return Judged(gate.together(verdicts), metrics, own, objective, lift)
 
 
 def _against(
-    settings: Settings, serving: str, prepared: Prepared, until: int, rows: pl.DataFrame, goals: list[str]
+    settings: Settings,
+    serving: str,
+    prepared: Prepared,
+    until: int,
+    rows: pl.DataFrame,
+    counted: pl.Series,
+    goals: list[str],
 ) -> tuple[list[Verdict], dict[str, Metrics]]:
     """The verdicts against the serving model, and its figures for clicks."""
     if (rows["timestamp"] <= Registry(settings).facts(serving)["learned_until"]).all():
@@ -81,6 +88,7 @@ def _against(
         return [], {}
     work = partial(_predict_shard, rival, prepared.split, until, prepared.end)
     their_rows = join(chain.from_iterable(map_shards(settings, work, prepared.split.shards, "Backtesting")))
+    their_rows = their_rows.filter(counted)
     their_goals = [CLICK, *rival.bundle.network.goals]
     verdicts = [
         Verdict(

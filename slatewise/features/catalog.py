@@ -1,5 +1,6 @@
-"""Every version of every item's attributes, encoded for one model."""
+"""The items' attributes at any time, encoded for one model."""
 
+import copy
 from collections.abc import Iterable, Sequence
 from itertools import repeat
 from typing import NamedTuple
@@ -7,10 +8,10 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 import polars as pl
-from numba import njit
 
 from slatewise.events import Fields
 from slatewise.features.schema import Floats, Ints, Schema
+from slatewise.features.versions import EncodedVersions
 
 _decode = msgspec.json.Decoder(Fields).decode
 
@@ -26,21 +27,28 @@ class Rows(NamedTuple):
 class Catalog:
     """Numbers the items, the model's own first, and finds their attributes at any time.
 
-    Versions are sorted by item and time. Version 0 is blank, for an item without a record so far.
+    `history` has the columns `item_id`, `valid_from` and `fields`, with each item's rows in order of time.
     """
 
-    def __init__(self, schema: Schema, versions: pl.DataFrame) -> None:
+    def __init__(self, schema: Schema, history: Iterable[pl.DataFrame]) -> None:
         self.schema = schema
         self.index = {item_id: number for number, item_id in enumerate(schema.item_ids)}
-        versions = versions.with_columns(item=self.admit(versions["item_id"].to_list()))
-        versions = versions.sort("item", "valid_from")
-        self.version_item = np.append(0, versions["item"])
-        self.valid_from = np.append(0, versions["valid_from"])
-        self._first_version = np.searchsorted(self.version_item, np.arange(len(self.index) + 1))
-        parts = [schema.item.encode([{}])]
-        for part in versions.iter_slices(20_000):
-            parts.append(schema.item.encode([_decode(fields) for fields in part["fields"]]))
-        self.tokens, self.numbers = map(np.concatenate, zip(*parts, strict=True))
+        self.versions = EncodedVersions(schema.item)
+        self._add(history)
+
+    def updated(self, history: Iterable[pl.DataFrame]) -> "Catalog":
+        """A catalogue in which each of these versions replaces its item's from that time on."""
+        other = copy.copy(self)
+        other.versions = self.versions.copy()
+        other._add(history)
+        return other
+
+    def _add(self, history: Iterable[pl.DataFrame]) -> None:
+        for frame in history:
+            for part in frame.iter_slices(20_000):
+                encoded = self.schema.item.encode([_decode(fields) for fields in part["fields"].to_list()])
+                items = self.admit(part["item_id"].to_list())
+                self.versions.add(items, part["valid_from"].to_numpy(), *encoded)
 
     def admit(self, item_ids: Iterable[str]) -> Ints:
         """The items' numbers, given for good to those that have none."""
@@ -48,9 +56,9 @@ class Catalog:
         return np.array([index.setdefault(item_id, len(index)) for item_id in item_ids], np.int64)
 
     def rows(
-        self, item_ids: Sequence[str], moments: Ints, shown_with: Iterable[tuple[int, Fields]]
+        self, item_ids: Sequence[str], timestamps: Ints, shown_with: Iterable[tuple[int, Fields]]
     ) -> tuple[Rows, Ints]:
-        """The distinct rows for items displayed at `moments`, and each display's row.
+        """The distinct rows for items displayed at `timestamps`, and each display's row.
 
         `shown_with` gives the displays that have fields of their own, which replace the catalogue's.
         """
@@ -58,7 +66,7 @@ class Catalog:
         strangers: dict[str, int] = {}
         for at in np.flatnonzero(items < 0).tolist():
             items[at] = strangers.setdefault(item_ids[at], 2**30 + len(strangers))
-        versions = _versions_at(items, moments, self._first_version, self.valid_from)
+        versions = self.versions.before(items, timestamps)
 
         # A list, and the contexts cut from it, hold the very same dictionaries: encode each of them once.
         keys, names = items << 32 | versions, self.schema.item.names
@@ -68,21 +76,9 @@ class Catalog:
                 place, _ = own.setdefault((int(keys[at]), id(fields)), (len(own), fields))
                 keys[at] = items[at] << 32 | 2**31 + place
         keys, first, row_of = np.unique(keys, return_index=True, return_inverse=True)
-        rows = Rows(items[first], self.tokens[versions[first]], self.numbers[versions[first]])
+        rows = Rows(items[first], *self.versions.read(items[first], versions[first]))
         if own:
             changed, every = np.flatnonzero(keys & 2**31), list(own.values())
             own_fields = [every[place][1] for place in (keys[changed] & 2**31 - 1).tolist()]
             self.schema.item.overwrite(rows.tokens, rows.numbers, changed, own_fields)
         return rows, row_of.astype(np.int32)
-
-
-@njit(cache=True)
-def _versions_at(items: Ints, moments: Ints, first_version: Ints, valid_from: Ints) -> Ints:
-    versions = np.zeros(len(items), np.int64)
-    for at, item in enumerate(items):
-        if item + 1 < len(first_version):
-            first, end = first_version[item], first_version[item + 1]
-            earlier = np.searchsorted(valid_from[first:end], max(moments[at], 1))
-            if earlier:
-                versions[at] = first + earlier - 1
-    return versions

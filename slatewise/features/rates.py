@@ -1,17 +1,21 @@
 """Everyone's rates of clicks and actions per item and attribute, as they stood at the last whole minute."""
 
-from collections.abc import Iterable
-from typing import Any
+from bisect import bisect_right
+from collections.abc import Callable, Iterable
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from numba import njit
 from numpy.typing import NDArray
 
-from slatewise.clock import MINUTE
+from slatewise.clock import DAY, MINUTE
+from slatewise.events import CLICK, DISPLAY
 from slatewise.features.arrays import Factor, Feature
 from slatewise.features.catalog import Catalog, Rows
 from slatewise.features.schema import Floats, Ints, Schema
+from slatewise.features.tape import Tape
 
 PRIOR_CLICKS = 3.0
 POPULARITY = Factor("context", "how others respond to the item")
@@ -38,6 +42,19 @@ def names(schema: Schema) -> list[Feature]:
     ]
 
 
+class Period(NamedTuple):
+    """Everyone's counts from a whole minute until the next period, as `item_id`, `action` and `count`."""
+
+    start: int
+    opening: pl.DataFrame  # what counts of all that came before
+    steps: Iterable[pl.DataFrame]  # what is added, in order of its `minute`
+
+
+class Timeline(NamedTuple):
+    since: int  # probably no earlier time will be asked for
+    periods: Callable[[int], Iterable[Period]]  # from a given time on
+
+
 class Rates:
     """Running counts that move through time; going back starts over.
 
@@ -46,38 +63,31 @@ class Rates:
     catalogue has never met.
     """
 
-    _minute: np.int32
-
-    def __init__(
-        self, catalog: Catalog, clicks: Iterable[pl.DataFrame], actions: Iterable[pl.DataFrame] = ()
-    ) -> None:
-        self._catalog, kinds = catalog, catalog.schema.actions
-        kind = pl.col("action").replace_strict(kinds, range(2, 2 + len(kinds)), return_dtype=pl.Int64)
-        known = (frame.filter(pl.col("action").is_in(kinds)) for frame in (actions if kinds else ()))
-        self._clicks, self._actions = (
-            self._steps(clicks, "shown", "clicks"),
-            self._steps(known, kind, "count"),
-        )
-        self._changes = np.argsort(catalog.valid_from, kind="stable")
-        self._change_minutes = (catalog.valid_from[self._changes] // MINUTE).astype(np.int32)
-        self._item_count = len(catalog.index)
+    def __init__(self, catalog: Catalog, timeline: Timeline) -> None:
+        self._catalog, self._periods = catalog, timeline.periods
+        self._kinds = [DISPLAY, CLICK, *catalog.schema.actions]
         self.width = len(names(catalog.schema))
-        self._start_over()
+        self._load(timeline.since // MINUTE)
 
-    def move_to(self, moment: int) -> None:
-        minute = np.int32(max(moment // MINUTE, 1))
+    def move_to(self, timestamp: int) -> None:
+        minute = timestamp // MINUTE
         if minute == self._minute:
             return
-        if minute < self._minute:
+        if minute < self._since:  # a list may have been requested long before it was displayed
+            self._load(minute - minute % (DAY // MINUTE))
+        elif minute < self._minute:
             self._start_over()
-        span, catalog = np.array([self._minute, minute]), self._catalog
-        clicks, actions = (
-            steps[slice(*minutes.searchsorted(span))] for minutes, steps in (self._clicks, self._actions)
-        )
-        changes = self._changes[slice(*self._change_minutes.searchsorted(span))]
-        _change(changes, catalog.version_item, self._version, catalog.tokens, self.items, self.tokens)
-        _add(clicks, actions, self._version, catalog.tokens, self.items, self.tokens, self._total)
-        self._minute = minute
+        catalog, state = self._catalog, (self._item_tokens, self.items, self.tokens)
+        start = self._starts[max(bisect_right(self._starts, minute) - 1, 0)]
+        if start != self._start:
+            for counts in self.items, self.tokens, self._total:
+                counts.fill(0)
+        for rows in self._changes.between(self._minute, minute):
+            _change(rows["item"], rows["tokens"], *state)
+        opening = self._openings.between(start, start + 1) if start != self._start else ()
+        for rows in chain(opening, self._steps.between(max(start, self._minute), minute)):
+            _add(rows["item"], rows["kind"], rows["count"], *state, self._total)
+        self._minute, self._start = minute, start
         # The same smoothing keeps the first minutes of a log from having a rate of zero or one.
         self.overall = float(smoothed_rate(self._total[1], self._total[0], catalog.schema.click_rate))
         self.per_display = np.append(self.overall, (self._total[2:] + 1) / (self._total[0] + 10))
@@ -93,58 +103,64 @@ class Rates:
             [found, _read_actions(shown, rows.item, rows.tokens, bounds, self.items, self.tokens, per_click)]
         )
 
-    def _steps(self, frames: Iterable[pl.DataFrame], *values: str | pl.Expr) -> tuple[Ints, Ints]:
-        """The minute of each increment, and its item with the two `values`."""
-        minutes, steps = [np.zeros(0, np.int32)], [np.zeros((0, 3), np.int32)]
-        for frame in frames:
+    def _load(self, since: int) -> None:
+        """Put the counts and the changes of attributes on tapes, from the minute `since` on."""
+        catalog, columns = self._catalog, (("item", "i4"), ("kind", "i4"), ("count", "f8"))
+        self._since, self._starts = since, list[int]()
+        self._openings, self._steps = Tape(*columns), Tape(*columns)
+        for start, opening, steps in self._periods(since * MINUTE):
+            self._starts.append(start // MINUTE)
+            self._record(self._openings, opening.with_columns(minute=pl.lit(start, pl.Int64)))
+            for frame in steps:
+                self._record(self._steps, frame)
+        items = np.arange(len(catalog.index))
+        versions = catalog.versions.before(items, np.full(len(items), since * MINUTE))
+        self._first_tokens, _ = catalog.versions.read(items, versions)
+        self._changes = Tape(("item", "i4"), ("tokens", "i4", self._first_tokens.shape[1:]))
+        for timestamps, items, tokens in catalog.versions.changes(since * MINUTE):
+            self._changes.append(timestamps // MINUTE, items, tokens)
+        self._start_over()
+
+    def _record(self, tape: Tape, frame: pl.DataFrame) -> None:
+        frame = frame.filter(pl.col("action").is_in(self._kinds))
+        if frame.height:
             ids = frame["item_id"].unique(maintain_order=True)
-            item = pl.col("item_id").replace_strict(
-                ids, self._catalog.admit(ids.to_list()), return_dtype=pl.Int64
+            items = frame["item_id"].replace_strict(ids, self._catalog.admit(ids.to_list()))
+            kinds = frame["action"].replace_strict(self._kinds, range(len(self._kinds)))
+            tape.append(
+                *(one.to_numpy() for one in (frame["minute"] // MINUTE, items, kinds, frame["count"]))
             )
-            minutes.append((frame["minute"] // MINUTE).cast(pl.Int32).to_numpy())
-            rows = frame.select(item, *values).cast(pl.Int64).to_numpy(order="c")
-            steps.append(rows.astype(np.int32) if rows.max(initial=0) < 2**31 else rows)
-        return np.concatenate(minutes), np.concatenate(steps)
 
     def _start_over(self) -> None:
-        kinds = 2 + len(self._catalog.schema.actions)
-        self.items = np.zeros((self._item_count + 1, kinds), np.int64)
-        self.tokens = np.zeros((self._catalog.schema.item.token_count, kinds), np.int64)
-        self._total = np.zeros(kinds, np.int64)
-        self._version = np.zeros(self._item_count, np.int64)
-        self._minute = np.int32(0)
+        self._item_tokens = self._first_tokens.copy()
+        self.items = np.zeros((len(self._item_tokens) + 1, len(self._kinds)))
+        self.tokens = np.zeros((self._catalog.schema.item.token_count, len(self._kinds)))
+        self._total = np.zeros(len(self._kinds))
+        self._minute = self._start = -1
 
 
-Counts = NDArray[np.int64]
+Counts = NDArray[np.float64]
 
 
 @njit(cache=True)
-def _change(changes: Ints, item_of: Ints, version: Ints, tokens: Ints, items: Counts, out: Counts) -> None:
-    for new in changes:
-        item = item_of[new]
+def _change(changed: Ints, new: Ints, tokens: Ints, items: Counts, out: Counts) -> None:
+    for at, item in enumerate(changed):
         for slot in range(tokens.shape[1]):
             for kind in range(items.shape[1]):
-                out[tokens[version[item], slot], kind] -= items[item, kind]
-                out[tokens[new, slot], kind] += items[item, kind]
-        version[item] = new
+                out[tokens[item, slot], kind] -= items[item, kind]
+                out[new[at, slot], kind] += items[item, kind]
+            tokens[item, slot] = new[at, slot]
 
 
 @njit(cache=True)
 def _add(
-    clicks: Ints, actions: Ints, version: Ints, tokens: Ints, items: Counts, out: Counts, total: Counts
+    counted: Ints, kinds: Ints, counts: Counts, tokens: Ints, items: Counts, out: Counts, total: Counts
 ) -> None:
-    def add(item: int, kind: int, count: int) -> None:
-        if count:
-            items[item, kind] += count
-            total[kind] += count
-            for slot in range(tokens.shape[1]):
-                out[tokens[version[item], slot], kind] += count
-
-    for step in range(len(clicks)):
-        add(clicks[step, 0], 0, clicks[step, 1])
-        add(clicks[step, 0], 1, clicks[step, 2])
-    for step in range(len(actions)):
-        add(actions[step, 0], actions[step, 1], actions[step, 2])
+    for at, item in enumerate(counted):
+        items[item, kinds[at]] += counts[at]
+        total[kinds[at]] += counts[at]
+        for slot in range(tokens.shape[1]):
+            out[tokens[item, slot], kinds[at]] += counts[at]
 
 
 @njit(cache=True)
@@ -197,5 +213,5 @@ def _read_actions(
 
 @njit(cache=True)
 def _evidence(expected_clicks: float) -> float:
-    """Levels off, so that counts which grow for ever do not carry the model out of the range it learned."""
+    """Levels off, so that ever larger counts do not carry the model out of the range it learned."""
     return expected_clicks / (expected_clicks + PRIOR_CLICKS)

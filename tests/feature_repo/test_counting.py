@@ -60,4 +60,4 @@ def test_a_click_counts_from_its_own_minute_and_keeps_that_of_its_display():
     tables = counted([("u", "r", "a", DAY - 1, DAY + MINUTE)])
     assert tables["minute_counts"].row(1) == ("a", DAY + MINUTE, DAY - MINUTE, "click", 1)
     assert tables["day_counts"].row(1) == ("a", DAY, 0, "click", 1)
-    assert tables["traffic"].rows() == [(DAY - MINUTE, 1, 0), (DAY + MINUTE, 0, 1)]
+    assert tables["traffic"].rows() == [(DAY - MINUTE, 1, 0, 1), (DAY + MINUTE, 0, 1, 1)]

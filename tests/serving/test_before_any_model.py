@@ -49,9 +49,9 @@ def test_items_are_ranked_by_smoothed_click_rate(scorer):
     assert scores(response)["hit"] == pytest.approx((40 + 3) / (40 + 3 / overall))
 
 
-def test_the_catalogue_is_what_has_a_record_or_was_shown(scorer):
+def test_the_catalogue_is_what_has_a_record(scorer):
     assert len(ask(scorer).items) == 10
-    assert set(ids(ask(scorer, k=100))) == {"hit", "fair", "flop", "unlisted", *map(str, range(30))}
+    assert set(ids(ask(scorer, k=100))) == {"hit", "fair", "flop", *map(str, range(30))}
     assert ask(scorer, items=[]).items == []
 
 

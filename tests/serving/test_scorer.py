@@ -91,8 +91,8 @@ def test_a_lean_impression_and_its_record_give_the_served_score(home, tmp_path):
     assert served == pytest.approx(backtest_scores(home, LATER + 2 * clock.MINUTE, tmp_path), abs=1e-5)
 
 
-def test_moving_forward_in_time_reads_no_table_again_and_changes_no_answer(home, monkeypatch):
-    from feature_repo.sources import Sources
+def test_moving_forward_in_time_reads_no_counts_again_and_changes_no_answer(home, monkeypatch):
+    from feature_repo.counts import Counts
 
     start = SCENARIO.end - clock.DAY
     feed(home, *(item(f"new-{n}", price=n) | {"timestamp": start + n * clock.MINUTE} for n in range(300)))
@@ -103,7 +103,7 @@ def test_moving_forward_in_time_reads_no_table_again_and_changes_no_answer(home,
 
     expected, scorer, reads = [answers(Scorer(home), now) for now in times], Scorer(home), []
     monkeypatch.setattr(
-        Sources, "item_counts", lambda *given, read=Sources.item_counts: reads.append(1) or read(*given)
+        Counts, "periods", lambda *given, read=Counts.periods: reads.append(1) or read(*given)
     )
     assert [answers(scorer, now) for now in times] == expected and len(reads) == 1
     assert answers(scorer, times[0]) == expected[0] != expected[-1]

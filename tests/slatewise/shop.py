@@ -7,9 +7,10 @@ import torch
 
 from slatewise.bundle import Bundle
 from slatewise.clock import HOUR, MINUTE
-from slatewise.events import Click, Impression
+from slatewise.events import CLICK, DISPLAY, Click, Impression
 from slatewise.features import kernel
 from slatewise.features.examples import Collector
+from slatewise.features.rates import Period, Timeline
 from slatewise.features.schema import Columns, Curve, Field, Goal, Schema
 from slatewise.network import Network, Sizes
 from slatewise.predictor import Predictor
@@ -46,11 +47,10 @@ def make_predictor(schema=SCHEMA, versions=VERSIONS, actions=ACTIONS):
     network = Network(schema, Sizes()).eval()
     versions = [(item, timestamp, json.dumps(fields)) for item, timestamp, fields in versions]
     frame = pl.DataFrame(versions, ["item_id", "valid_from", "fields"], orient="row")
-    predictor = Predictor(Bundle(schema, Sizes(), HOUR, network), "1", frame)
-    predictor.count(
-        [pl.DataFrame(COUNTS, ["item_id", "minute", "shown", "clicks"], orient="row")],
-        [pl.DataFrame(actions, ["item_id", "minute", "action", "count"], orient="row")],
-    )
+    predictor = Predictor(Bundle(schema, Sizes(), HOUR, network), "1", [frame])
+    clicks = [(*key, *kind) for *key, shown, hits in COUNTS for kind in ((DISPLAY, shown), (CLICK, hits))]
+    steps = pl.DataFrame(clicks + actions, ["item_id", "minute", "action", "count"], orient="row")
+    predictor.count(Timeline(0, lambda _: [Period(0, steps.clear(), [steps.sort("minute")])]))
     return predictor
 
 

@@ -6,6 +6,7 @@ from slatewise.clock import DAY, HOUR
 from tests.slatewise.shop import T, collected
 from training.dataset import Dataset
 from training.outcomes import outcomes_of
+from training.weights import Cap
 
 
 def dataset_of(predictor, folder, *chunks):
@@ -14,7 +15,7 @@ def dataset_of(predictor, folder, *chunks):
     dataset = Dataset(predictor.bundle.schema, folder)
     for chunk in chunks:
         examples = collected(predictor, *((state, slate) for state, slate, _ in chunk))
-        lists = [("u", slate) for _, slate, _ in chunk]
-        outcomes = outcomes_of(dataset.schema, lists, examples.starts, HOUR, T + DAY)
+        lists = [(f"u{at}", slate) for at, (_, slate, _) in enumerate(chunk)]
+        outcomes = outcomes_of(dataset.schema, lists, examples.starts, HOUR, T + DAY, Cap())
         dataset.add(examples, outcomes, np.array([part for *_, part in chunk], np.int8))
     return dataset

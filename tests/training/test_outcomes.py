@@ -10,6 +10,7 @@ from tests.slatewise.shop import SCHEMA, T, collected, make_predictor, slate
 from training.dataset import Chunk
 from training.heads import heads
 from training.outcomes import goals_reached, outcomes_of
+from training.weights import Cap
 
 ACTIONS = [
     Action("", "click", T + 1, "a", revenue=0.5),
@@ -20,7 +21,9 @@ ACTIONS = [
 ]
 OLD = slate("abc", T, clicks={"a": (T + 1, 0.5), "c": (T + 2 * HOUR, 0)}, actions=ACTIONS, surface="home")
 YOUNG = slate("ab", T + 3 * HOUR, clicks={"b": (T + 3 * HOUR, 0)}, answer=Answer("v", "now", T, ["a", "b"]))
-OUTCOMES = outcomes_of(SCHEMA, [("u", OLD), ("v", YOUNG)], np.array([0, 3, 5]), HOUR, T + 3 * HOUR + SECOND)
+OUTCOMES = outcomes_of(
+    SCHEMA, [("u", OLD), ("v", YOUNG)], np.array([0, 3, 5]), HOUR, T + 3 * HOUR + SECOND, Cap()
+)
 
 
 def test_a_goal_is_reached_once_and_revenue_only_if_some_is_kept():

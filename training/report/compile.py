@@ -2,7 +2,8 @@
 
 import polars as pl
 
-from feature_repo.sources import Sources
+from feature_repo.counts import Counts
+from feature_repo.versions import Versions
 from slatewise import clock
 from slatewise.bundle import Bundle
 from slatewise.predictor import Predictor
@@ -24,7 +25,7 @@ def compile_report(
     rows: pl.DataFrame,
 ) -> None:
     """`rows` are the candidate's predictions for the GATE part."""
-    dataset, schema, sources = prepared.dataset, bundle.schema, Sources(settings)
+    dataset, schema = prepared.dataset, bundle.schema
     recorded = rows.unique("list")["recorded"]
     report.facts = {
         "Lists from": clock.to_iso(prepared.split.since),
@@ -44,8 +45,8 @@ def compile_report(
     )
     report.fields_left_out = prepared.fields_left_out
     if rows["ctr"].is_finite().all():
-        predictor, since = Predictor(bundle, "", sources.item_versions()), prepared.split.gate_from[0]
-        predictor.count(sources.item_counts(since), sources.action_counts(since))
+        predictor, since = Predictor(bundle, "", Versions(settings).history()), prepared.split.gate_from[0]
+        predictor.count(Counts(settings).timeline(since))
         report.backtest = cut_backtest(rows, measure)
         report.factors = weigh_factors(bundle, dataset, judged.objective)
         report.examples = weigh_clicks(predictor, prepared.examples)
