@@ -62,7 +62,7 @@ class Heartbeat:
                     file.unlink()
         self._sharing = None
         if settings.storage_url:
-            table = _table(settings.home, settings.database_url)
+            table = _table(settings.home, settings.database_url, settings.storage_url)
             table.delete_before(clock.now() - FORGOTTEN_AFTER)
             self._sharing = threading.Thread(target=self._share, args=[table], daemon=True)
             self._sharing.start()
@@ -104,8 +104,11 @@ class Heartbeat:
 
 def read_heartbeats(settings: Settings) -> list[Beat]:
     """The processes of all replicas that are running, or that just ended with a problem."""
-    shared = _table(settings.home, settings.database_url).all() if settings.storage_url else {}
-    return _judged(shared | _files(settings))
+    if not settings.storage_url:
+        return home_heartbeats(settings)
+    return _judged(
+        _table(settings.home, settings.database_url, settings.storage_url).all() | _files(settings)
+    )
 
 
 def home_heartbeats(settings: Settings) -> list[Beat]:
@@ -114,10 +117,10 @@ def home_heartbeats(settings: Settings) -> list[Beat]:
 
 
 @lru_cache(maxsize=1)
-def _table(home: Path, database_url: str | None) -> "Beats":
+def _table(home: Path, database_url: str | None, storage_url: str) -> "Beats":
     from slatewise.registry.beats import Beats  # SQLAlchemy is slow to import
 
-    return Beats(Settings(home=home, database_url=database_url))
+    return Beats(Settings(home=home, database_url=database_url, storage_url=storage_url))
 
 
 def _files(settings: Settings) -> dict[str, bytes]:

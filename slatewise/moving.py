@@ -18,7 +18,8 @@ if TYPE_CHECKING:  # every command comes through here, and most have nothing to 
     from slatewise.registry.database import Database
     from slatewise.storage import Storage
 
-FOLDERS = ("models", "rejects", "reports", "tables", "validation")  # every top folder that is written through Storage
+# Every top folder that is written through Storage and cannot be made again.
+FOLDERS = ("models", "offline", "rejects", "reports", "tables", "validation")
 REGISTRY = "registry.db"
 BEGUN, ENDED = "moving-to", "moved-to"  # notes in the home that name the storage
 
@@ -27,8 +28,10 @@ logger = logging.getLogger(__name__)
 
 def unmoved(settings: Settings) -> list[str]:
     """What the home holds that other replicas cannot see."""
-    names = (*FOLDERS, REGISTRY, key.NAME, BEGUN) if settings.storage_url else ()
-    return [name for name in names if (settings.home / name).exists()]
+    if not settings.storage_url:
+        return []
+    folders = _folders(settings.home) if (settings.home / ENDED).exists() else FOLDERS
+    return [name for name in (*folders, REGISTRY, key.NAME, BEGUN) if (settings.home / name).exists()]
 
 
 def move_home(settings: Settings) -> None:
@@ -45,8 +48,7 @@ def move_home(settings: Settings) -> None:
 def _move(settings: Settings) -> None:
     from slatewise.heartbeat import home_heartbeats
     from slatewise.old_roles import refuse_if_old_roles
-    from slatewise.registry.database import Database
-    from slatewise.registry.models import MOVING
+    from slatewise.registry.database import MOVING, Database
     from slatewise.storage import Storage
 
     home, storage = settings.home, Storage(settings)
@@ -59,7 +61,7 @@ def _move(settings: Settings) -> None:
     _begin(home, storage)
     database.set_default(MOVING, str(home))
     logger.info("moving %s to %s", home, storage.root)
-    for folder in FOLDERS:
+    for folder in (folders := _folders(home)):
         for entry in Storage(Settings(home=home)).list(folder):
             with (home / entry.path).open("rb") as file:
                 storage.put(entry.path, file)
@@ -71,11 +73,17 @@ def _move(settings: Settings) -> None:
         (home / REGISTRY).replace(home / f"{REGISTRY}.unused")
     (home / key.NAME).unlink(missing_ok=True)
     # A copy left here would be out of reach of `forget`. The online store is rebuilt in Redis.
-    for folder in *FOLDERS, "online":
+    for folder in *folders, "online":
         if (home / folder).exists():
             shutil.rmtree(home / folder)
     database.unset(MOVING)
     (home / BEGUN).replace(home / ENDED)
+
+
+def _folders(home: Path) -> tuple[str, ...]:
+    """The log of release 0.1.0 stays for the migration, which writes it to the storage as tables."""
+    released = (home / "offline" / "log").exists()
+    return tuple(folder for folder in FOLDERS if not (released and folder == "offline"))
 
 
 def _begin(home: Path, storage: "Storage") -> None:

@@ -1,6 +1,5 @@
 """Real servers for tests, on loopback. Each has start(), kill(), restart() and stop(), and keeps its port."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -173,33 +172,30 @@ class Postgres(Server):
 class S3(Server):
     """SeaweedFS with one bucket. Its clients always get keys, so none looks for them elsewhere."""
 
-    KEY, SECRET = "slatewise", "only-for-tests"
+    KEY = "slatewise"
 
-    def __init__(self, folder):
+    def __init__(self, folder, *options, secret="only-for-tests"):
         weed = program("weed", Path(__file__).parents[1] / ".venv/seaweedfs/bin")
-        data = Path(folder) / "data"
-        data.mkdir(parents=True)
-        keys = [{"accessKey": self.KEY, "secretKey": self.SECRET}]
-        identities = {"identities": [{"name": "tests", "credentials": keys, "actions": ["Admin"]}]}
-        (data / "s3.json").write_text(json.dumps(identities))
-        names = [
-            f"{part}.port{grpc}" for part in ("master", "volume", "filer", "s3") for grpc in ("", ".grpc")
-        ]
-        self._ports = dict(zip(names, free_ports(*[0] * len(names)), strict=True))
-        self.port = self._ports["s3.port"]
-        self.endpoint = f"http://127.0.0.1:{self.port}"
-        command = [weed, "server", "-s3", "-dir=data", "-s3.config=data/s3.json", "-s3.port.iceberg=0"]
-        command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-volume.max=100"]
-        command += ["-master.electionTimeout=100ms", "-master.heartbeatInterval=30ms"]
+        (Path(folder) / "data").mkdir(parents=True)
+        parts = "master", "volume", "filer", "s3"
+        names = [f"{part}.port{grpc}" for part in parts for grpc in ("", ".grpc")]
+        self.ports = dict(zip(names, free_ports(*[0] * len(names)), strict=True))
+        self.endpoint, self.secret = f"http://127.0.0.1:{self.ports['s3.port']}", secret
+        # Of two options with one name, the later counts.
+        command = [weed, "server", "-volume.max=100", *options, "-s3", "-dir=data", "-s3.port.iceberg=0"]
+        command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.ip.bind=127.0.0.1", "-master.telemetry=false"]
         command += ["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]
-        command += [f"-{name}={port}" for name, port in self._ports.items()]
-        self.child = Child("seaweedfs", command, Path(folder) / "logs" / "seaweedfs.log")
+        command += [f"-{name}={port}" for name, port in self.ports.items()]
+        keys = {"AWS_ACCESS_KEY_ID": self.KEY, "AWS_SECRET_ACCESS_KEY": secret}
+        self.child = Child("seaweedfs", command, Path(folder) / "logs" / "seaweedfs.log", keys)
 
     def ready(self):
         try:
-            bucket = f"http://127.0.0.1:{self._ports['filer.port']}/buckets/slatewise/.keep"
+            bucket = f"http://127.0.0.1:{self.ports['filer.port']}/buckets/slatewise/.keep"
             urllib.request.urlopen(urllib.request.Request(bucket, b"", method="PUT"), timeout=5).close()
-            Storage(Settings(home=self.child.folder, **self.new_prefix()), seconds=5).put("ready", b"yes")
+            storage = Storage(Settings(home=self.child.folder, **self.new_prefix()), seconds=1)
+            for name in "first", "second":  # a new server takes one write at once, and the next after 15 s
+                storage.put(name, b"ready")
         except (OSError, StorageError):
             return False
         return True
@@ -211,7 +207,7 @@ class S3(Server):
             "storage_endpoint": self.endpoint,
             "storage_region": "us-east-1",
             "storage_access_key": self.KEY,
-            "storage_secret_key": self.SECRET,
+            "storage_secret_key": self.secret,
         }
 
 

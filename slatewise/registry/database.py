@@ -13,6 +13,8 @@ from slatewise.old_roles import refuse_if_old_roles
 from slatewise.registry import schema
 from slatewise.settings import Settings
 
+MOVING = "moving"  # this value names a home until all of it is in the storage
+
 _WRITE_LOCK = {
     "sqlite": "BEGIN IMMEDIATE",
     "postgresql": "SELECT pg_advisory_xact_lock(hashtext('slatewise registry'))",
@@ -65,7 +67,7 @@ class Database:
             revision = _revision(connection)
         if revision != schema.REVISION:
             refuse_if_old_roles(settings)
-            self._migrate()
+            self._migrate(settings)
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -99,14 +101,17 @@ class Database:
         with self.write() as connection:
             connection.execute(schema.values.delete().filter_by(name=name))
 
-    def _migrate(self) -> None:
+    def _migrate(self, settings: Settings) -> None:
         # Importing Alembic would take much of the second that `status` has.
         from alembic import command, config
 
         with self.write() as connection:
+            released = _revision(connection) == 1
             alembic = config.Config(attributes={"connection": connection})
             alembic.set_main_option("script_location", "slatewise.registry:migrations")
             command.upgrade(alembic, "head")
+            if released and settings.storage_url:  # that release kept the log and the models in its home
+                connection.execute(schema.values.insert().values(name=MOVING, value="of release 0.1.0"))
 
 
 def _revision(connection: Connection) -> int:

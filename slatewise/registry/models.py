@@ -12,12 +12,11 @@ from slatewise import clock
 from slatewise.errors import SlatewiseError, UsageError
 from slatewise.locks import lock
 from slatewise.registry.bundles import Bundles, Checksums
+from slatewise.registry.database import MOVING
 from slatewise.registry.deployment import INCOMING, Deployment, Experiment
 from slatewise.registry.runs import Runs
 from slatewise.registry.schema import experiments, models, promotions
 from slatewise.settings import Settings
-
-MOVING = "moving"  # while a home is being moved into the storage, this value names it
 
 
 class Model(Struct, frozen=True):
@@ -35,7 +34,7 @@ class Registry(Runs):
         self._keep = settings.keep_models
         if settings.storage_url and (home := self._database.value(MOVING)):
             raise SlatewiseError(
-                f"the home {home} is not yet wholly in the storage: run `slatewise materialize` there"
+                f"the home {home} is not yet wholly in the storage: run `slatewise materialize` on it"
             )
 
     def register(self, write: Callable[[Path], None], facts: dict[str, Any]) -> str:

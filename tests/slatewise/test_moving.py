@@ -10,11 +10,12 @@ from msgspec.structs import replace
 from slatewise import clock
 from slatewise.disk import locked
 from slatewise.errors import SlatewiseError, UsageError
-from slatewise.heartbeat import Beat, Heartbeat
+from slatewise.heartbeat import Beat, Heartbeat, read_heartbeats
 from slatewise.key import api_key
 from slatewise.moving import move_home, unmoved
 from slatewise.old_roles import refuse_if_old_roles
 from slatewise.registry import Registry
+from slatewise.registry.database import Database
 from slatewise.storage import Storage, StorageError
 from tests.slatewise.registry.test_models import add
 
@@ -97,3 +98,18 @@ def test_an_old_role_or_trainer_holds_the_migration_back_only_while_it_lives(set
     with locked(settings.home / ".training.lock"), pytest.raises(SlatewiseError, match="training"):
         refuse_if_old_roles(settings)
     refuse_if_old_roles(settings)
+
+
+@pytest.mark.slow
+def test_a_database_of_the_first_release_holds_replicas_back_until_its_home_has_moved(s3_settings, tmp_path):
+    local = replace(s3_settings, storage_url=None)
+    add(Registry(local))
+    with Database(local).write() as connection:
+        connection.exec_driver_sql("DROP TABLE slatewise_values, slatewise_heartbeats")
+        connection.exec_driver_sql("UPDATE slatewise_schema SET version_num = '1'")
+    replica = replace(s3_settings, home=tmp_path / "empty")
+    assert read_heartbeats(replica) == []
+    with pytest.raises(SlatewiseError, match=r"home of release 0\.1\.0 is not yet"):
+        Registry(replica)
+    move_home(s3_settings)
+    assert Registry(replica).promote("1")
