@@ -1,14 +1,14 @@
-"""Users' rows in Feast's online store, read and written without Feast.
+"""The online store, on SQLite or Redis: users' rows under compare-and-set, and the rows that Feast writes.
 
-Feast has no compare-and-set and writes one view at a time, so two writers would lose each other's events,
-and a reader could see new contexts beside old vectors.
-It is also slow: reading and writing small rows on Redis, 500 at a time, one core did 4,200 users a second
-through Feast's provider and 66,000 this way. `layout` holds what is assumed of Feast's bytes.
+Nothing here imports Feast, which takes seconds. `feature_repo.adapters.online` presents the store to it.
+docs/online-store.md explains the protocol.
 """
 
-from feature_repo.online.layout import StoreUnavailable, UserRow
+from feature_repo.online.backend import StoreUnavailable
+from feature_repo.online.layout import UserRow
 from feature_repo.online.store import OnlineStore, Snapshot
 from slatewise.settings import Settings
+from slatewise.storage import Storage
 
 __all__ = ["OnlineStore", "Snapshot", "StoreUnavailable", "UserRow", "open_online"]
 
@@ -18,7 +18,7 @@ def open_online(settings: Settings, timeout: float | None = None) -> OnlineStore
     if settings.redis_url:
         from feature_repo.online.redis_rows import RedisRows
 
-        return OnlineStore(RedisRows(settings.redis_url, timeout or 10))
+        return OnlineStore(RedisRows(settings, timeout or 10), Storage(settings))
     from feature_repo.online.sqlite_rows import SqliteRows, sqlite_file
 
-    return OnlineStore(SqliteRows(sqlite_file(settings), timeout or 60))
+    return OnlineStore(SqliteRows(sqlite_file(settings), timeout or 60), Storage(settings))

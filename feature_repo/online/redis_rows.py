@@ -1,69 +1,96 @@
-"""Rows in Redis: one hash for each user, as Feast keeps it, changed by a script."""
+"""The online store in Redis. Scripts make each change atomic.
 
+Under the home's prefix: the hash `header`, the sorted set `dirty`, a string `user:ID` of revision and value,
+and for each view that Feast writes, the hash `view:NAME` and the sorted set `changes:NAME`.
+"""
+
+import hashlib
 import os
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
-import mmh3
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from feature_repo.online.layout import (
-    FEATURES,
-    KEY_PREFIX,
-    NO_CELLS,
-    PROJECT,
-    VIEWS,
+from feature_repo.online.backend import (
+    REVISION_BYTES,
+    Header,
     Stored,
     StoreUnavailable,
+    ViewRow,
     Write,
-    entity_key,
-    varint,
+    new_revision,
 )
+from slatewise import clock
 from slatewise.errors import UsageError
+from slatewise.locks import lock
+from slatewise.settings import Settings
+from slatewise.storage import Storage
 
-_MARKS, _QUEUE = f"{PROJECT}:marks", f"{PROJECT}:unsettled"
-_SUFFIX = PROJECT.encode()
-_FIELDS = [mmh3.hash(f"{view}:{name}", signed=False).to_bytes(4, "little") for view, name in FEATURES]
-_STRANGER = Stored(b"", NO_CELLS)
+HOME_ID = "home-id"
 
-# KEYS: the marks, then the rows. ARGV: the fields.
+# KEYS: the header, then the rows.
 _READ = """
 local found = {redis.call('HGETALL', KEYS[1])}
-for i = 2, #KEYS do found[i] = redis.call('HMGET', KEYS[i], '_revision', unpack(ARGV)) end
+for i = 2, #KEYS do found[i] = redis.call('GET', KEYS[i]) or '' end
 return found
 """
-# KEYS: the marks, the queue, then the rows. ARGV: the fence, the new revision, the time and the fields;
-# then for each row its user, its old revision, an action and its cells ('=' keeps one, '' deletes it).
+# KEYS: the header, the dirty set, then the rows. ARGV: the epoch and the new revision; then for each row its
+# user, the revision that was read, an action and the value.
 _WRITE = f"""
-local width, refused = {len(FEATURES) + 3}, {{}}
-local fenced = (redis.call('HGET', KEYS[1], 'fence') or '') ~= ARGV[1]
+local refused, same_epoch = {{}}, (redis.call('HGET', KEYS[1], 'epoch') or '') == ARGV[1]
 for i = 3, #KEYS do
-  local at = (i - 2) * width
-  local user, action = ARGV[at + 1], ARGV[at + 3]
-  if fenced or (redis.call('HGET', KEYS[i], '_revision') or '') ~= ARGV[at + 2] then
-    refused[#refused + 1] = user
-  elseif action == 'delete' then
-    redis.call('DEL', KEYS[i])
-    redis.call('ZREM', KEYS[2], user)
+  local user, revision, action, value = unpack(ARGV, 4 * i - 9, 4 * i - 6)
+  if same_epoch and redis.call('GETRANGE', KEYS[i], 0, {REVISION_BYTES - 1}) == revision then
+    if action == 'delete' then redis.call('DEL', KEYS[i]) else redis.call('SET', KEYS[i], ARGV[2] .. value) end
+    if action == 'dirty' then redis.call('ZADD', KEYS[2], 0, user)
+    elseif action ~= 'keep' then redis.call('ZREM', KEYS[2], user) end
   else
-    local set = {{'_revision', ARGV[2], {", ".join(f"'_ts:{view}', ARGV[3]" for view in VIEWS)}}}
-    for cell = 4, width do
-      local value = ARGV[at + cell]
-      if value == '' then redis.call('HDEL', KEYS[i], ARGV[cell])
-      elseif value ~= '=' then set[#set + 1] = ARGV[cell]; set[#set + 1] = value end
-    end
-    redis.call('HSET', KEYS[i], unpack(set))
-    if action == 'queue' then redis.call('ZADD', KEYS[2], 0, user)
-    elseif action == 'settle' then redis.call('ZREM', KEYS[2], user) end
+    refused[#refused + 1] = user
   end
 end
 return refused
 """
-_ACTIONS = {True: b"queue", False: b"settle", None: b""}
+_ACTIONS = {True: "dirty", False: "clean", None: "keep"}
+# KEYS: the dirty set, then the rows. ARGV: the new revision, then the users.
+_MARK_DIRTY = """
+for i = 2, #KEYS do
+  redis.call('SETRANGE', KEYS[i], 0, ARGV[1])
+  redis.call('ZADD', KEYS[1], 0, ARGV[i])
+end
+"""
+# KEYS: the header. ARGV: the number of conditions, then names and values: those expected, and the new ones.
+_UPDATE_HEADER = """
+for i = 2, 2 * ARGV[1], 2 do
+  if (redis.call('HGET', KEYS[1], ARGV[i]) or '') ~= ARGV[i + 1] then return 0 end
+end
+redis.call('HSET', KEYS[1], unpack(ARGV, 2 * ARGV[1] + 2))
+return 1
+"""
+# KEYS: the view and its changes. ARGV: the time, then each row's key, timestamp and value.
+_WRITE_VIEW = """
+local sequence = math.max(ARGV[1], redis.call('ZRANGE', KEYS[2], -1, -1, 'WITHSCORES')[2] or 0)
+for i = 2, #ARGV, 3 do
+  local old = redis.call('HGET', KEYS[1], ARGV[i])
+  if not old or struct.unpack('>i8', old) <= struct.unpack('>i8', ARGV[i + 1]) then
+    redis.call('HSET', KEYS[1], ARGV[i], ARGV[i + 1] .. ARGV[i + 2])
+    if not old or old:sub(9) ~= ARGV[i + 2] then
+      sequence = sequence + 1
+      redis.call('ZADD', KEYS[2], string.format('%.0f', sequence), ARGV[i])
+    end
+  end
+end
+"""
+# KEYS: the view and its changes. ARGV: the sequence number to start from, and the limit.
+_VIEW_CHANGES = """
+local keys, values = redis.call('ZRANGEBYSCORE', KEYS[2], ARGV[1], '+inf', 'LIMIT', 0, ARGV[2]), {}
+for i, key in ipairs(keys) do values[i] = redis.call('HGET', KEYS[1], key):sub(9) end
+return {values, #keys > 0 and redis.call('ZSCORE', KEYS[2], keys[#keys])}
+"""
 
 
 def connect(url: str, timeout: float) -> Any:
@@ -85,50 +112,92 @@ def available() -> Iterator[None]:
         raise StoreUnavailable(f"the online store (Redis) failed: {error}") from None
 
 
+def key_prefix(settings: Settings) -> str:
+    """From an id kept with the tables, and from their place: a copy of a home is another home."""
+    storage = Storage(settings)
+    if (home_id := storage.get(HOME_ID)) is None:
+        with lock(settings, HOME_ID):
+            if (home_id := storage.get(HOME_ID)) is None:
+                storage.put(HOME_ID, home_id := os.urandom(16).hex().encode())
+    return f"slatewise:{hashlib.sha256(home_id + os.fsencode(storage.root)).hexdigest()[:12]}:"
+
+
 class RedisRows:
-    def __init__(self, url: str, timeout: float) -> None:
-        self._redis = connect(url, timeout)
-        self._read, self._write = self._redis.register_script(_READ), self._redis.register_script(_WRITE)
+    def __init__(self, settings: Settings, timeout: float) -> None:
+        self._settings, self._redis = settings, connect(settings.redis_url or "", timeout)
+        script = self._redis.register_script
+        self._read, self._write, self._mark_dirty = script(_READ), script(_WRITE), script(_MARK_DIRTY)
+        self._update_header = script(_UPDATE_HEADER)
+        self._write_view, self._view_changes = script(_WRITE_VIEW), script(_VIEW_CHANGES)
+
+    @cached_property
+    def _prefix(self) -> str:
+        return key_prefix(self._settings)
 
     @available()
-    def read(self, user_ids: Sequence[str]) -> tuple[dict[str, str], list[Stored]]:
-        marks, *rows = self._read([_MARKS, *(entity_key(user) + _SUFFIX for user in user_ids)], _FIELDS)
-        named = {name.decode(): value.decode() for name, value in zip(marks[::2], marks[1::2], strict=True)}
-        return named, [Stored(row[0], row[1:]) if row[0] else _STRANGER for row in rows]
+    def read(self, user_ids: Sequence[str]) -> tuple[Header, list[Stored]]:
+        header, *rows = self._read([self._prefix + "header", *self._user_keys(user_ids)])
+        named = {name.decode(): value.decode() for name, value in zip(header[::2], header[1::2], strict=True)}
+        return named, [Stored(row[:REVISION_BYTES], row[REVISION_BYTES:]) for row in rows]
 
     @available()
-    def write(self, fence: str, writes: Sequence[Write]) -> list[str]:
-        seconds, nanoseconds = divmod(time.time_ns(), 10**9)
-        timestamp = b"\x08" + varint(seconds) + b"\x10" + varint(nanoseconds)  # a protobuf `Timestamp`
-        arguments = [fence.encode(), os.urandom(8), timestamp, *_FIELDS]
+    def write(self, epoch: str, writes: Sequence[Write]) -> list[str]:
+        arguments = [epoch, new_revision()]
         for write in writes:
-            action = b"delete" if write.deletes else _ACTIONS[write.queued]
-            arguments += write.user_id.encode(), write.before.revision, action
-            cells = zip(write.before.cells, write.cells, strict=True)
-            arguments += [b"=" if new == old else new or b"" for old, new in cells]
-        keys = [_MARKS, _QUEUE, *(entity_key(write.user_id) + _SUFFIX for write in writes)]
-        return [user.decode() for user in self._write(keys, arguments)]
+            action = "delete" if write.deletes else _ACTIONS[write.dirty]
+            arguments += write.user_id, write.revision, action, write.value
+        rows = self._user_keys([write.user_id for write in writes])
+        refused = self._write([self._prefix + "header", self._prefix + "dirty", *rows], arguments)
+        return [user.decode() for user in refused]
 
     @available()
-    def mark(self, marks: dict[str, str]) -> None:
-        self._redis.hset(_MARKS, mapping=marks)
+    def update_header(self, values: Header, only_if: Header) -> bool:
+        pairs = chain(*only_if.items(), *values.items())
+        return bool(self._update_header([self._prefix + "header"], [len(only_if), *pairs]))
 
     @available()
-    def queued(self, after: str, limit: int) -> list[str]:
-        return [user.decode() for user in self._redis.zrangebylex(_QUEUE, f"({after}", "+", 0, limit)]
+    def mark_dirty(self, user_ids: Sequence[str]) -> None:
+        self._mark_dirty([self._prefix + "dirty", *self._user_keys(user_ids)], [new_revision(), *user_ids])
 
     @available()
-    def queued_count(self) -> int:
-        return int(self._redis.zcard(_QUEUE))
+    def dirty(self, after: str, limit: int) -> list[str]:
+        found = self._redis.zrangebylex(self._prefix + "dirty", f"({after}", "+", 0, limit)
+        return [user.decode() for user in found]
+
+    @available()
+    def dirty_count(self) -> int:
+        return int(self._redis.zcard(self._prefix + "dirty"))
 
     def users(self) -> Iterator[str]:
+        [start] = self._user_keys([""])
         with available():
-            for key in self._redis.scan_iter(KEY_PREFIX + b"*" + _SUFFIX, count=2000):
-                length, rest = key[len(KEY_PREFIX) :][:4], key[len(KEY_PREFIX) + 4 : -len(_SUFFIX)]
-                if int.from_bytes(length, "little") == len(
-                    rest
-                ):  # else another project's name ends like ours
-                    yield rest.decode()
+            for key in self._redis.scan_iter(start + "*", count=2000):
+                yield key.decode().removeprefix(start)
+
+    @available()
+    def read_view(self, view: str, keys: Sequence[bytes]) -> list[ViewRow | None]:
+        found = zip(keys, self._redis.hmget(self._view_keys(view)[0], keys), strict=True)
+        return [row and ViewRow(key, int.from_bytes(row[:8], signed=True), row[8:]) for key, row in found]
+
+    @available()
+    def write_view(self, view: str, rows: Sequence[ViewRow]) -> None:
+        parts = ((key, timestamp.to_bytes(8, signed=True), value) for key, timestamp, value in rows)
+        self._write_view(self._view_keys(view), [clock.now(), *chain(*parts)])
+
+    @available()
+    def view_changes(self, view: str, after: int, limit: int) -> tuple[list[bytes], int]:
+        values, last = self._view_changes(self._view_keys(view), [after + 1, limit])
+        return values, int(float(last)) if values else after
+
+    @available()
+    def drop_view(self, view: str) -> None:
+        self._redis.unlink(*self._view_keys(view))
 
     def scrub(self) -> None:
         """Redis rewrites its files on its operator's schedule."""
+
+    def _user_keys(self, user_ids: Sequence[str]) -> list[str]:
+        return [f"{self._prefix}user:{user}" for user in user_ids]
+
+    def _view_keys(self, view: str) -> list[str]:
+        return [f"{self._prefix}view:{view}", f"{self._prefix}changes:{view}"]

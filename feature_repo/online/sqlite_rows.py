@@ -1,27 +1,29 @@
-"""Rows in SQLite: a table for each view, as Feast keeps it, changed in one transaction."""
+"""The online store in one SQLite file. Each change is a transaction."""
 
-import os
 import sqlite3
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from feature_repo.online.layout import FEATURES, PROJECT, VIEWS, Stored, StoreUnavailable, Write, entity_key
+from feature_repo.online.backend import Header, Stored, StoreUnavailable, ViewRow, Write, new_revision
+from slatewise import clock
 from slatewise.disk import locked
 from slatewise.settings import Settings
 
-_VIEW = """CREATE TABLE IF NOT EXISTS {} (
-    entity_key BLOB, feature_name TEXT, value BLOB, value_text TEXT, vector_value BLOB,
-    event_ts timestamp, created_ts timestamp, PRIMARY KEY (entity_key, feature_name));"""
 _SET_UP = """
     PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
-    CREATE TABLE IF NOT EXISTS marks (name TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID;
-    CREATE TABLE IF NOT EXISTS revisions (user_id TEXT PRIMARY KEY, revision BLOB) WITHOUT ROWID;
-    CREATE TABLE IF NOT EXISTS unsettled (user_id TEXT PRIMARY KEY) WITHOUT ROWID;
-""" + "".join(_VIEW.format(f"{PROJECT}_{view}") for view in VIEWS)
-_PLACE = {name: place for place, (_, name) in enumerate(FEATURES)}
+    CREATE TABLE IF NOT EXISTS header (name TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS users (user_id TEXT PRIMARY KEY, revision BLOB, value BLOB);
+    CREATE TABLE IF NOT EXISTS dirty (user_id TEXT PRIMARY KEY) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS views (
+        view TEXT, key BLOB, timestamp INTEGER, value BLOB, sequence INTEGER,
+        PRIMARY KEY (view, key), UNIQUE (view, sequence));"""
+_WRITE_VIEW = """
+    INSERT INTO views VALUES (?, ?, ?, ?, ?) ON CONFLICT (view, key) DO UPDATE SET
+        timestamp = excluded.timestamp, value = excluded.value,
+        sequence = iif(value = excluded.value, sequence, excluded.sequence)
+    WHERE timestamp <= excluded.timestamp"""
 
 
 def sqlite_file(settings: Settings) -> Path:
@@ -33,45 +35,82 @@ class SqliteRows:
         self._file, self._timeout = file, timeout
         self._thread = threading.local()
 
-    def read(self, user_ids: Sequence[str]) -> tuple[dict[str, str], list[Stored]]:
+    def read(self, user_ids: Sequence[str]) -> tuple[Header, list[Stored]]:
         with self._transaction() as db:
-            marks = dict(db.execute("SELECT name, value FROM marks"))
-            revisions = _revisions(db, user_ids)
-            found: dict[bytes, list[bytes | None]] = {entity_key(u): [None] * len(FEATURES) for u in user_ids}
-            keys = [entity_key(user) for user in revisions]
-            for view in VIEWS if keys else ():
-                query = f"SELECT entity_key, feature_name, value FROM {PROJECT}_{view} WHERE entity_key IN"
-                for key, name, value in db.execute(f"{query} ({_slots(keys)})", keys):
-                    found[key][_PLACE[name]] = value
-        return marks, [Stored(revisions.get(user, b""), found[entity_key(user)]) for user in user_ids]
+            header = _header(db)
+            query = f"SELECT user_id, revision, value FROM users WHERE user_id IN ({_slots(user_ids)})"
+            found = {user: Stored(*row) for user, *row in db.execute(query, user_ids)}
+        return header, [found.get(user) or Stored(b"", b"") for user in user_ids]
 
-    def write(self, fence: str, writes: Sequence[Write]) -> list[str]:
-        users = [write.user_id for write in writes]
+    def write(self, epoch: str, writes: Sequence[Write]) -> list[str]:
+        users, revision = [write.user_id for write in writes], new_revision()
         with self._transaction(writing=True) as db:
-            if dict(db.execute("SELECT name, value FROM marks")).get("fence", "") != fence:
+            if _header(db).get("epoch", "") != epoch:
                 return users
-            revisions = _revisions(db, users)
-            current = [
-                write for write in writes if revisions.get(write.user_id, b"") == write.before.revision
-            ]
-            _apply(db, current)
-        return sorted(set(users) - {write.user_id for write in current})
+            query = f"SELECT user_id, revision FROM users WHERE user_id IN ({_slots(users)})"
+            revisions = dict(db.execute(query, users))
+            taken = [write for write in writes if revisions.get(write.user_id, b"") == write.revision]
+            db.executemany(
+                "INSERT INTO users VALUES (?, ?, ?)"
+                " ON CONFLICT DO UPDATE SET revision = excluded.revision, value = excluded.value",
+                [(w.user_id, revision, w.value) for w in taken if not w.deletes],
+            )
+            db.executemany("DELETE FROM users WHERE user_id = ?", [(w.user_id,) for w in taken if w.deletes])
+            db.executemany("REPLACE INTO dirty VALUES (?)", [(w.user_id,) for w in taken if w.dirty])
+            db.executemany(
+                "DELETE FROM dirty WHERE user_id = ?", [(w.user_id,) for w in taken if w.dirty is False]
+            )
+        return sorted(set(users) - {write.user_id for write in taken})
 
-    def mark(self, marks: dict[str, str]) -> None:
+    def update_header(self, values: Header, only_if: Header) -> bool:
         with self._transaction(writing=True) as db:
-            db.executemany("REPLACE INTO marks VALUES (?, ?)", marks.items())
+            header = _header(db)
+            if expected := all(header.get(name, "") == value for name, value in only_if.items()):
+                db.executemany("REPLACE INTO header VALUES (?, ?)", values.items())
+        return expected
 
-    def queued(self, after: str, limit: int) -> list[str]:
-        return self._page("unsettled", after, limit)
+    def mark_dirty(self, user_ids: Sequence[str]) -> None:
+        revision = new_revision()
+        with self._transaction(writing=True) as db:
+            db.executemany(
+                "INSERT INTO users VALUES (?, ?, x'') ON CONFLICT DO UPDATE SET revision = excluded.revision",
+                [(user, revision) for user in user_ids],
+            )
+            db.executemany("REPLACE INTO dirty VALUES (?)", [(user,) for user in user_ids])
 
-    def queued_count(self) -> int:
+    def dirty(self, after: str, limit: int) -> list[str]:
+        return self._page("dirty", after, limit)
+
+    def dirty_count(self) -> int:
         with self._transaction() as db:
-            return int(db.execute("SELECT count(*) FROM unsettled").fetchone()[0])
+            return int(db.execute("SELECT count(*) FROM dirty").fetchone()[0])
 
     def users(self) -> Iterator[str]:
         page = [""]
-        while page := self._page("revisions", page[-1], 2000):
+        while page := self._page("users", page[-1], 2000):
             yield from page
+
+    def read_view(self, view: str, keys: Sequence[bytes]) -> list[ViewRow | None]:
+        with self._transaction() as db:
+            query = f"SELECT key, timestamp, value FROM views WHERE view = ? AND key IN ({_slots(keys)})"
+            found = {row[0]: ViewRow(*row) for row in db.execute(query, (view, *keys))}
+        return list(map(found.get, keys))
+
+    def write_view(self, view: str, rows: Sequence[ViewRow]) -> None:
+        with self._transaction(writing=True) as db:
+            [last] = db.execute("SELECT max(sequence) FROM views WHERE view = ?", [view]).fetchone()
+            numbered = enumerate(rows, max(last or 0, clock.now()) + 1)
+            db.executemany(_WRITE_VIEW, [(view, *row, sequence) for sequence, row in numbered])
+
+    def view_changes(self, view: str, after: int, limit: int) -> tuple[list[bytes], int]:
+        with self._transaction() as db:
+            query = "SELECT value, sequence FROM views WHERE view = ? AND sequence > ? ORDER BY 2 LIMIT ?"
+            rows = db.execute(query, (view, after, limit)).fetchall()
+        return [value for value, _ in rows], rows[-1][1] if rows else after
+
+    def drop_view(self, view: str) -> None:
+        with self._transaction(writing=True) as db:
+            db.execute("DELETE FROM views WHERE view = ?", [view])
 
     def scrub(self) -> None:
         with self._transaction() as db:
@@ -120,30 +159,5 @@ def _slots(values: Sequence[object]) -> str:
     return ",".join("?" * len(values))
 
 
-def _revisions(db: sqlite3.Connection, users: Sequence[str]) -> dict[str, bytes]:
-    return dict(
-        db.execute(f"SELECT user_id, revision FROM revisions WHERE user_id IN ({_slots(users)})", users)
-    )
-
-
-def _apply(db: sqlite3.Connection, writes: list[Write]) -> None:
-    now, revision = int(time.time()), os.urandom(8)
-    for place, (view, name) in enumerate(FEATURES):
-        changed = [
-            (entity_key(w.user_id), w.cells[place]) for w in writes if w.cells[place] != w.before.cells[place]
-        ]
-        db.executemany(
-            f"INSERT INTO {PROJECT}_{view} (entity_key, feature_name, value, event_ts) VALUES (?, ?, ?, ?)"
-            " ON CONFLICT DO UPDATE SET value = excluded.value, event_ts = excluded.event_ts",
-            [(key, name, cell, now) for key, cell in changed if cell],
-        )
-        db.executemany(
-            f"DELETE FROM {PROJECT}_{view} WHERE entity_key = ? AND feature_name = ?",
-            [(key, name) for key, cell in changed if not cell],
-        )
-    db.executemany("REPLACE INTO revisions VALUES (?, ?)", [(w.user_id, revision) for w in writes])
-    db.executemany("DELETE FROM revisions WHERE user_id = ?", [(w.user_id,) for w in writes if w.deletes])
-    db.executemany("REPLACE INTO unsettled VALUES (?)", [(w.user_id,) for w in writes if w.queued])
-    db.executemany(
-        "DELETE FROM unsettled WHERE user_id = ?", [(w.user_id,) for w in writes if w.queued is False]
-    )
+def _header(db: sqlite3.Connection) -> Header:
+    return dict(db.execute("SELECT name, value FROM header"))

@@ -1,43 +1,58 @@
 """Compare-and-set on users' rows, so that any process may update any user.
 
-A write is refused if the row changed after it was read, or if the store was fenced in between. Whoever
-publishes something that writers must heed (a model, item versions, a tombstone) fences next, and then
-repairs the rows: an earlier write is there to be repaired, and a later writer has seen the new fence.
+A write is refused if the row changed after it was read, or if a new epoch began in between. Whoever publishes
+something that writers must heed (a model, item versions, a tombstone) begins an epoch next, and then repairs
+the rows: an earlier write is there to be repaired, and a later writer has seen the new epoch.
 """
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
+from typing import TYPE_CHECKING
 
-from feature_repo.online.layout import Rows, Stored, UserRow, Write, from_cells, logins_in, to_cells
+from msgspec import msgpack
+
+from feature_repo.online.backend import Backend, Header, Stored, StoreUnavailable, Write
+from feature_repo.online.layout import UserRow, decode, encode, logins_in
 from slatewise.errors import check_format
 from slatewise.logins import Login
+from slatewise.storage import Storage
 
-FORMAT = 2  # 1 had no actions or logins
-BATCH = 500  # users in one call: Redis runs nothing else meanwhile
+if TYPE_CHECKING:
+    import polars as pl
+
+FORMAT = 2  # 1 kept users' rows in the layout of Feast's own stores
+BATCH = 500  # rows in one call: Redis runs nothing else meanwhile
+# A file beside the tables. It names the one store that has all their events, as that store's header does.
+GENERATION = "online-generation"
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    marks: dict[str, str]
+    """Some rows and the header, at one instant."""
+
+    header: Header
     stored: dict[str, Stored]
 
     @property
-    def fence(self) -> str:
-        return self.marks.get("fence", "")
+    def epoch(self) -> str:
+        return self.header.get("epoch", "")
 
     def row(self, user_id: str) -> UserRow:
-        return from_cells(self.stored[user_id].cells)
+        return decode(self.stored[user_id].value)
 
     def logins(self, user_id: str) -> list[Login]:
-        return logins_in(self.stored[user_id].cells)
+        return logins_in(self.stored[user_id].value)
 
 
 class OnlineStore:
-    def __init__(self, rows: Rows) -> None:
-        self._rows = rows
-        self.users, self.dirty, self.scrub = rows.users, rows.queued, rows.scrub
+    def __init__(self, backend: Backend, storage: Storage) -> None:
+        self._backend, self._storage, self._generation = backend, storage, ""
+        self.users, self.scrub = backend.users, backend.scrub
+        self.dirty, self.dirty_count = backend.dirty, backend.dirty_count
+        self.read_view, self.write_view, self.drop_view = backend.read_view, backend.write_view, backend.drop_view
 
     def read(self, user_ids: Sequence[str]) -> list[UserRow]:
         """One round trip. A stranger's row is empty."""
@@ -46,48 +61,89 @@ class OnlineStore:
 
     def read_owner(self, user_id: str) -> UserRow:
         """The row of the account that is logged in on a device, or else the id's own in one round trip."""
-        [row] = self.read([user_id])
-        return self.read([row.account])[0] if row.account else row
+        return self.read_for_request(user_id)[0]
 
-    def dirty_count(self) -> int:
-        """How many users wait to be rebuilt from the log."""
-        return self._rows.queued_count()
+    def read_for_request(self, user_id: str) -> tuple[UserRow, bool]:
+        """As `read_owner`, and whether the store is lost, by what the last call of `lost` found in the storage."""
+        snapshot = self.snapshot([user_id])
+        row = snapshot.row(user_id)
+        return self.read([row.account])[0] if row.account else row, self._is_lost(snapshot.header)
+
+    def changes(self, view: str, schema: "pl.Schema", cursor: int = 0) -> tuple["pl.DataFrame", int]:
+        """The rows of a view that Feast has changed since the cursor, and the cursor for the next call."""
+        import polars as pl
+
+        frames = [schema.to_frame()]
+        while True:
+            values, cursor = self._backend.view_changes(view, cursor, 4 * BATCH)
+            if not values:
+                return pl.concat(frames, rechunk=True), cursor
+            rows = list(map(msgpack.decode, values))
+            frames.append(pl.DataFrame({name: [row.get(name) for row in rows] for name in schema}, schema))
 
     def snapshot(self, user_ids: Sequence[str] = ()) -> Snapshot:
-        marks, stored = self._rows.read(user_ids)
-        check_format("the online store", int(marks.get("format", FORMAT)), FORMAT)
-        return Snapshot(marks, dict(zip(user_ids, stored, strict=True)))
+        header, stored = self._backend.read(user_ids)
+        check_format("the online store", int(header.get("format", FORMAT)), FORMAT)
+        return Snapshot(header, dict(zip(user_ids, stored, strict=True)))
 
-    def write(self, snapshot: Snapshot, rows: dict[str, UserRow], queued: dict[str, bool]) -> list[str]:
-        """Replace rows of the snapshot, and put users in or out of the queue. Returns the users refused."""
+    def write(self, snapshot: Snapshot, rows: dict[str, UserRow], dirty: dict[str, bool]) -> list[str]:
+        """Replace rows of the snapshot, and mark users as dirty or clean. Returns the users refused."""
+        if "format" not in snapshot.header:
+            self.update_header()
         stored = snapshot.stored
-        return self._write(
-            snapshot,
-            [Write(user, stored[user], to_cells(row), queued.get(user)) for user, row in rows.items()],
-        )
+        writes = [Write(user, stored[user].revision, encode(row), dirty.get(user)) for user, row in rows.items()]
+        return self._backend.write(snapshot.epoch, writes) if writes else []
 
     def mark_dirty(self, user_ids: Iterable[str]) -> None:
         """Have users rebuilt. Their revisions change, so a rebuild that has already read the log fails."""
         for batch in batches(user_ids):
-            while batch:
-                snapshot = self.snapshot(batch)
-                writes = [Write(user, stored, stored.cells, True) for user, stored in snapshot.stored.items()]
-                batch = self._write(snapshot, writes)
+            self.update_header()
+            self._backend.mark_dirty(batch)
 
-    def mark(self, **marks: str) -> None:
-        self.snapshot()  # refuses a later format, which must not be overwritten
-        self._rows.mark({"format": str(FORMAT)} | marks)
+    def update_header(self, **values: str) -> None:
+        header = self.snapshot().header  # refuses a later format, which must not be overwritten
+        if "format" not in header:
+            self._first_write()
+        if values or "format" not in header:
+            self._backend.update_header({"format": str(FORMAT)} | values, {})
 
-    def new_epoch(self, **marks: str) -> None:
+    def new_epoch(self, **values: str) -> None:
         """Refuse every write that is based on an earlier read."""
-        self.mark(fence=os.urandom(8).hex(), **marks)
+        self.update_header(epoch=_token(), **values)
 
-    def _write(self, snapshot: Snapshot, writes: list[Write]) -> list[str]:
-        if snapshot.marks.get("format") != str(FORMAT):
-            self.mark()
-        return self._rows.write(snapshot.fence, writes) if writes else []
+    def lost(self) -> bool:
+        """Whether the store lacks events that the tables have: it was emptied, or another has been in use."""
+        self._generation = (self._storage.get(GENERATION) or b"").decode()
+        return self._is_lost(self.snapshot().header)
+
+    def abandon(self) -> None:
+        """Have whichever store is in use count as lost."""
+        self._storage.put(GENERATION, _token().encode())
+
+    @contextmanager
+    def recovering(self) -> Iterator[None]:
+        """The caller writes every row again. The store then counts as whole, unless it was emptied meanwhile."""
+        self.new_epoch(recovery=(generation := _token()), encoded="")
+        yield
+        if not self._backend.update_header({"generation": generation}, {"recovery": generation}):
+            raise StoreUnavailable("the online store was emptied while it was being rebuilt")
+        self._storage.put(GENERATION, generation.encode())
+
+    def _first_write(self) -> None:
+        if self._storage.get(GENERATION) is None:  # a new home: this store has missed nothing
+            self._backend.update_header({"generation": _token()}, {"generation": ""})
+            self._storage.put(GENERATION, self.snapshot().header.get("generation", "emptied").encode())
+        elif self.lost():
+            self.abandon()  # the store that was in use misses this write
+
+    def _is_lost(self, header: Header) -> bool:
+        return self._generation not in ("", header.get("generation"))
 
 
 def batches(user_ids: Iterable[str]) -> Iterator[list[str]]:
     remaining = iter(user_ids)
     return iter(lambda: list(islice(remaining, BATCH)), [])
+
+
+def _token() -> str:
+    return os.urandom(8).hex()
