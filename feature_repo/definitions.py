@@ -1,72 +1,53 @@
-"""The entities and feature views that Feast knows."""
+"""The entities, feature views and feature service that Feast knows."""
 
-import glob
 from datetime import timedelta
-from pathlib import Path
 from typing import Any
 
-from feast import Entity, FeatureView, Field, FileSource, ValueType
-from feast.types import Array, Bool, Bytes, Int64, Json, String
+import polars as pl
+from feast import Entity, FeatureService, FeatureView, Field, FileSource, ValueType
+from feast.data_format import DeltaFormat
+from feast.types import Array, Bool, Bytes, Float64, Int64, Json, String
 
-from feature_repo.sources import Sources
+from feature_repo import item_views, user_views
 from slatewise.settings import Settings
+from slatewise.storage import Storage
 
-_HISTORY = "display_context_history"
+SERVICE = "ranking"
+_TYPES: dict[Any, Any] = {pl.String: String, pl.Boolean: Bool, pl.Binary: Bytes, pl.Int64: Int64, pl.Float64: Float64}
+_JSON = {"fields", "item_fields", "lists", "waiting", "clicks", "attributes", "stamps", "actions", "logins"}
+_NOT_RANKED_BY = user_views.CONTEXT_HISTORY, "attribute_click_rates"
 
 
-def define(home: Path, other_paths: dict[str, Path] | None = None) -> dict[str, Any]:
-    """A home's definitions, by name. `other_paths` gives some views another source."""
-    sources = Sources(Settings(home=home))
-    paths = {
-        "item_attributes": sources.versions_file,
-        "item_click_rates": sources.item_rates_folder / "*.parquet",
-        "attribute_click_rates": sources.attribute_rates_file,
-        _HISTORY: sources.contexts_folder / "*.parquet",
-    } | (other_paths or {})
-    user, item, field, value = entities = [
-        Entity(name=key, join_keys=[key], value_type=ValueType.STRING)
-        for key in ("user_id", "item_id", "field", "value")
-    ]
-    counts = {"total_shown": Int64, "total_clicks": Int64}
-    click = {
-        **dict.fromkeys(["impression_id", "item_id"], String),
-        **dict.fromkeys(["position", "clicked_at", "shown_at"], Int64),
-        **{"context": Array(String), "context_positions": Array(Int64), "item_fields": Json},
+def define(settings: Settings) -> dict[str, Any]:
+    """A home's definitions, by name."""
+    views: dict[str, Any] = user_views.VIEWS | item_views.VIEWS
+    entities = {
+        key: Entity(name=key, join_keys=[key], value_type=ValueType.STRING)
+        for view in views.values()
+        for key in view.keys
     }
-    schemas: dict[str, tuple[list[Entity], dict[str, Any]]] = {
-        # Streamed. Having no source, these cannot be overwritten by a materialization.
-        "recent_lists": ([user], {"lists": Json, "waiting": Json}),
-        "display_contexts": ([user], {"clicks": Json}),
-        "interest_vectors": ([user], {"vectors": Bytes, "model_version": String}),
-        "user_attributes": ([user], {"attributes": Json, "stamps": Json}),
-        "recent_actions": ([user], {"actions": Json}),
-        "user_logins": ([user], {"logins": Json, "is_account": Bool}),
-        # Materialized.
-        "item_attributes": ([item], {"available": Bool, "fields": Json}),
-        "item_click_rates": ([item], counts),
-        "attribute_click_rates": ([field, value], counts),
-        # Offline only.
-        _HISTORY: ([user], click),
-    }
-    views = {name: _view(name, *schema, paths.get(name)) for name, schema in schemas.items()}
-    return {entity.name: entity for entity in entities} | views
-
-
-def _view(name: str, keys: list[Entity], features: dict[str, Any], path: Path | None) -> FeatureView:
-    columns = {key.join_key: String for key in keys} | features
-    source = None
-    if path:
-        source = FileSource(
+    defined = {
+        name: FeatureView(
             name=name,
-            path=str(Path(glob.escape(str(path.parent)), path.name)),
-            timestamp_field="event_timestamp",
-            created_timestamp_column="created_timestamp" if name == _HISTORY else "",
+            entities=[entities[key] for key in view.keys],
+            schema=[Field(name=column, dtype=_type(column, kind)) for column, kind in view.schema.items()],
+            source=FileSource(
+                name=name,
+                path=Storage(settings).uri(f"tables/{view.table}"),
+                file_format=DeltaFormat(),
+                timestamp_field="event_timestamp",
+            ),
+            online=name != user_views.CONTEXT_HISTORY,
+            ttl=timedelta(0),
         )
-    return FeatureView(
-        name=name,
-        entities=keys,
-        schema=[Field(name=column, dtype=kind) for column, kind in columns.items()],
-        source=source,
-        online=name != _HISTORY,
-        ttl=timedelta(0),
-    )
+        for name, view in views.items()
+    }
+    read = [view for name, view in defined.items() if name not in _NOT_RANKED_BY]
+    service = FeatureService(name=SERVICE, features=list(read), description="What the ranking model reads")
+    return entities | defined | {SERVICE: service}
+
+
+def _type(column: str, kind: Any) -> Any:
+    if isinstance(kind, pl.List):
+        return Array(_TYPES[kind.inner])
+    return Json if column in _JSON and kind == pl.String else _TYPES[kind]

@@ -1,16 +1,16 @@
-# The defaults. `feature_repo.repository` writes each home's own copy, with its settings filled in.
+# `feature_repo.repository` writes each home's copy, in which `settings` names those that must be set.
 project: slatewise
 provider: local
 entity_key_serialization_version: 3
 registry:
-  registry_type: sql
-  path: sqlite:///${SLATEWISE_HOME}/feast/registry.db
+  registry_store_type: feature_repo.adapters.registry.SlatewiseRegistryStore
+  path: feast/registry.pb  # in the storage
+  cache_ttl_seconds: 60
   materialization_intervals_retention_mode: coalesce  # else the registry grows with every run
 online_store:
-  type: sqlite
-  path: ${SLATEWISE_HOME}/online/online.db
+  type: feature_repo.adapters.online.SlatewiseOnlineStore
 offline_store:
-  type: feature_repo.adapters.SummingOfflineStore  # Parquet, read by DuckDB
+  type: feature_repo.adapters.offline.SlatewiseOfflineStore
 materialization:
   pull_latest_features: true
-  online_write_batch_size: 2000  # the stream waits while Feast holds SQLite's write lock
+  online_write_batch_size: 2000

@@ -1,23 +1,25 @@
-"""The Feast repository in a home, for the `feast` command. It names secrets by their variables."""
+"""The Feast repository in a home, for the `feast` command. It is made from the settings, and holds no secret."""
 
+import hashlib
+from copy import copy
 from pathlib import Path
-from string import Template
 from typing import Any
-from urllib.parse import quote
 
 import yaml
 
-from feature_repo.online.store import FORMAT
+from feature_repo import item_views, user_views
 from slatewise.disk import write_whole
-from slatewise.registry import database_url
-from slatewise.settings import Settings
+from slatewise.errors import UsageError
+from slatewise.settings import PREFIX, Settings, load_settings
+from slatewise.storage import Storage
 
-MATERIALIZED = ("item_attributes", "item_click_rates", "attribute_click_rates")
+_STORES = "redis_url", "storage_url"
 _DEFINITIONS = """from pathlib import Path
 
 from feature_repo.definitions import define
+from feature_repo.repository import settings_of
 
-globals().update(define(Path(__file__).parents[1]))
+globals().update(define(settings_of({needed!r}, Path(__file__).parent)))
 """
 
 
@@ -25,33 +27,44 @@ def repository(settings: Settings) -> Path:
     return settings.home / "feast"
 
 
-def configuration(settings: Settings, *, secrets: bool) -> dict[str, Any]:
+def configuration(given: Settings | list[str]) -> dict[str, Any]:
+    """Each adapter is given the settings, or else the names of those that it must find."""
     config: dict[str, Any] = yaml.safe_load(Path(__file__).with_name("feature_store.yaml").read_text())
-    for section, home in ("registry", quote(str(settings.home))), ("online_store", settings.home):
-        config[section]["path"] = Template(config[section]["path"]).substitute(SLATEWISE_HOME=home)
-    if settings.database_url:
-        url = database_url(settings).render_as_string(hide_password=False)
-        config["registry"]["path"] = url if secrets else "${SLATEWISE_DATABASE_URL}"
-    if settings.redis_url:
-        config["online_store"] = {
-            "type": "feature_repo.adapters.UrlRedisOnlineStore",
-            "connection_string": settings.redis_url if secrets else "${SLATEWISE_REDIS_URL}",
-        }
+    for section in "registry", "online_store", "offline_store":
+        config[section]["settings"] = copy(given)
     return config
 
 
+def settings_of(given: Settings | list[str], folder: Path | None) -> Settings:
+    """What an adapter was given. The `feast` command loads the settings as the home's own commands do."""
+    if isinstance(given, Settings):
+        return given
+    settings = load_settings(Path(folder or ".").resolve().parent)
+    for name in given:
+        if not getattr(settings, name):
+            raise UsageError(f"this home uses {name}: set {PREFIX}{name.upper()}")
+    return settings
+
+
 def is_current(settings: Settings) -> bool:
-    """False in a new home, in one that was moved, and after a change of stores or of their format."""
+    """False in a new home, in one that was moved, and after a change of the stores or the views."""
     file = repository(settings) / "feature_store.yaml"
-    return file.exists() and file.read_text() == _text(settings)
+    registry = configuration(settings)["registry"]["path"]
+    return file.exists() and file.read_text() == _text(settings) and bool(Storage(settings).get(registry))
 
 
 def write_repository(settings: Settings) -> None:
-    write_whole(repository(settings) / "definitions.py", _DEFINITIONS.encode())
-    write_whole(repository(settings) / "feature_store.yaml", _text(settings).encode())
+    folder = repository(settings)
+    write_whole(folder / "definitions.py", _DEFINITIONS.format(needed=_needed(settings)).encode())
+    write_whole(folder / "feature_store.yaml", _text(settings).encode())
+
+
+def _needed(settings: Settings) -> list[str]:
+    return [name for name in _STORES if getattr(settings, name)]
 
 
 def _text(settings: Settings) -> str:
-    heading = f"# Written by Slatewise for the home {str(settings.home)!r}; changes are overwritten.\n"
-    heading += f"# The online store has format {FORMAT}.\n"
-    return heading + str(yaml.safe_dump(configuration(settings, secrets=False), sort_keys=False))
+    schemas = {name: view.schema for name, view in (item_views.VIEWS | user_views.VIEWS).items()}
+    digest = hashlib.sha256(repr([Storage(settings).root, schemas]).encode()).hexdigest()[:8]
+    config = yaml.safe_dump(configuration(_needed(settings)), sort_keys=False)
+    return f"# Written by Slatewise (views {digest}); changes are overwritten.\n{config}"

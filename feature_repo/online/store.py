@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import msgpack
 
@@ -22,6 +22,8 @@ from slatewise.storage import Storage
 
 if TYPE_CHECKING:
     import polars as pl
+
+T = TypeVar("T")
 
 FORMAT = 2  # 1 kept users' rows in the layout of Feast's own stores
 BATCH = 500  # rows in one call: Redis runs nothing else meanwhile
@@ -111,6 +113,10 @@ class OnlineStore:
         """Refuse every write that is based on an earlier read."""
         self.update_header(epoch=_token(), **values)
 
+    def materialized_at(self) -> int:
+        """The timestamp of the item rows that our last materialization had Feast write."""
+        return int(self.snapshot().header.get("materialized_at", 0))
+
     def lost(self) -> bool:
         """Whether the store lacks events that the tables have: it was emptied, or another has been in use."""
         self._generation = (self._storage.get(GENERATION) or b"").decode()
@@ -140,9 +146,9 @@ class OnlineStore:
         return self._generation not in ("", header.get("generation"))
 
 
-def batches(user_ids: Iterable[str]) -> Iterator[list[str]]:
-    remaining = iter(user_ids)
-    return iter(lambda: list(islice(remaining, BATCH)), [])
+def batches(values: Iterable[T], size: int = BATCH) -> Iterator[list[T]]:
+    remaining = iter(values)
+    return iter(lambda: list(islice(remaining, size)), [])
 
 
 def _token() -> str:
