@@ -1,127 +1,75 @@
-"""What the online store is owed once the sources have changed.
+"""Brings the online store up to date with the tables, after a materialization has changed them."""
 
-A materialization commits notes of it with the sources. Each is deleted when its work is done, so the next
-run finishes what a crash or a store that was down left undone.
-"""
-
-from collections.abc import Iterable
-from functools import cached_property
-from itertools import chain
-from pathlib import Path
+import shutil
+from collections.abc import Collection, Iterable
+from contextlib import nullcontext
+from functools import partial
+from itertools import chain, islice
 
 import polars as pl
 from tqdm import tqdm
 
-from feature_repo import sql
-from feature_repo.attribution import logins
-from feature_repo.catalog import ATTRIBUTE_RATES
-from feature_repo.contexts import holders
-from feature_repo.folder import Change, Folder, parts
-from feature_repo.ingest import Ingest
+from feature_repo import item_views
+from feature_repo.buckets import EVERYONE, Shard
+from feature_repo.ingest import SHARD_USERS, Ingest
 from feature_repo.log import Log
 from feature_repo.online import open_online
-from feature_repo.repository import MATERIALIZED, is_current
-from feature_repo.rows import COLUMNS
-from feature_repo.sources import TOTALS, Sources, as_timestamp, read_table
-from slatewise import clock
+from feature_repo.online.sqlite_rows import sqlite_file
+from feature_repo.repository import is_current
 from slatewise.registry import Registry
 from slatewise.settings import Settings
+from slatewise.shards import map_shards, shards_for
 
 
-class FollowUp:
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self._folder, self._sources = settings, Folder(settings), Sources(settings)
+def follow_up(
+    settings: Settings,
+    *,
+    dirty_users: Iterable[str] = (),
+    edited: pl.DataFrame | None = None,
+    items: Collection[str] = (),
+    everything: bool = False,
+    feast: bool = True,
+) -> dict[str, int]:
+    """Safe to repeat. The caller holds the materialization's lock.
 
-    @cached_property
-    def _ingest(self) -> Ingest:
-        return Ingest(self._settings)
-
-    def repair_users(self, everything: bool) -> dict[str, int]:
-        """Rebuild the users who need it, and encode again the contexts whose items were edited."""
-        online, rebuilt, encoded = open_online(self._settings), 0, 0
-        unsettled, edited = parts(self._folder.pending / "users"), parts(self._folder.pending / "edited")
-        if unsettled or edited or everything:
+    `edited` has each `item_id` whose attributes changed, and `since` when. `items` are those whose rows Feast
+    is to write. With `everything`, or if the store is lost, every row is written again.
+    """
+    online, log = open_online(settings), Log(settings)
+    lost, dirty = online.lost(), iter(dirty_users)
+    everything, report = everything or lost, dict.fromkeys(item_views.VIEWS, 0)
+    if everything:
+        dirty = chain(online.users(), log.people())
+    with online.recovering() if lost else nullcontext():
+        first = list(islice(dirty, 1))
+        if first or (edited is not None and edited.height):
             online.new_epoch()
-        if everything:
-            accounts = f"SELECT account FROM {logins('log')} WHERE account != ''"
-            logged = Log(self._settings).query(
-                f"SELECT id FROM log WHERE kind != 'item' UNION {accounts} ORDER BY 1"
-            )
-            online.mark_dirty(chain(online.users(), _first(logged)))
-        if unsettled:
-            with sql.database() as db:
-                online.mark_dirty(
-                    _first(sql.rows(db, f"SELECT DISTINCT id FROM {sql.scan(unsettled, {'id': 'VARCHAR'})}"))
-                )
-        if edited:
-            encoded = self._encode_holders(edited)
-        _delete(unsettled + edited)
-        # Bounded, since a running stream keeps adding to the queue, and works on it too. Rebuilding a
-        # device may queue its account.
-        queued = online.dirty_count()
-        with tqdm(desc="rebuilding", total=queued, unit=" users", delay=2, disable=None) as progress:
-            while rebuilt < 2 * queued and (count := self._ingest.rebuild()):
-                rebuilt += count
-                progress.update(count)
-        return {"users_rebuilt": rebuilt, "users_reencoded": encoded}
+        online.mark_dirty(chain(first, dirty))
+        if lost or (feast and (everything or len(items) or not is_current(settings))):
+            from feature_repo.store import materialize_items  # Feast takes seconds to import
 
-    def run_feast(self, everything: bool) -> dict[str, int]:
-        """Have Feast write the changed rows of the materialized views. Returns their number, by view."""
-        if everything:
-            self._owe_everything()
-        owed = {view: parts(self._folder.pending / view) for view in MATERIALIZED}
-        written = dict.fromkeys(MATERIALIZED, 0)
-        if any(owed.values()) or not is_current(self._settings):
-            from feature_repo.store import feature_store, materialize_rows  # takes seconds
-
-            store = feature_store(self._settings)
-            for view, notes in owed.items():
-                if notes:
-                    written[view] = materialize_rows(store, view, notes)
-                    _delete(notes)
-        return written
-
-    def _encode_holders(self, edited: list[Path]) -> int:
-        if Registry(self._settings).deployment().serving is None:
-            return 0
-        with sql.database() as db:
-            db.register("totals", read_table(self._sources.totals_file, TOTALS))
-            db.execute(f"""
-                CREATE TABLE changed_items AS SELECT item_id, min(greatest(since, first_listed)) AS since
-                FROM {sql.scan(edited, {"item_id": "VARCHAR", "since": "BIGINT"})} JOIN totals USING (item_id)
-                GROUP BY item_id""")
-            # Parts that came during this run are in no source yet, and may have been encoded too early.
-            latest = f"SELECT id FROM {sql.scan(parts(self._folder.fresh), COLUMNS)} WHERE kind != 'item'"
-            known = logins(sql.scan(parts(self._folder.log / "logins") + parts(self._folder.fresh), COLUMNS))
-            senders = f"WITH senders AS (({holders(self._sources.contexts_folder)}) UNION {latest})"
-            accounts = f"SELECT account FROM {known} WHERE device IN (FROM senders)"
-            users = sql.rows(db, f"{senders} FROM senders UNION {accounts}")
-            return self._ingest.encode(_first(users), keep=False)
-
-    def _owe_everything(self) -> None:
-        totals = read_table(self._sources.totals_file, TOTALS)
-        rows = {
-            "item_attributes": self._sources.item_versions().unique("item_id", keep="last"),
-            "item_click_rates": totals.select("item_id", total_shown="shown", total_clicks="clicks"),
-            "attribute_click_rates": read_table(self._sources.attribute_rates_file, ATTRIBUTE_RATES),
-        }
-        with self._folder.change() as change:
-            owe(change, self._folder, rows)
+            report = materialize_items(settings, None if everything else items)
+        encoded = 0
+        if edited is not None and edited.height and Registry(settings).deployment().serving:
+            encoded = Ingest(settings).encode(log.holders(edited), keep=False)
+        rebuilt = _rebuild_dirty(settings, online.dirty_count())
+    if lost and settings.redis_url:  # `forget` would not reach the users in a store that is no longer in use
+        shutil.rmtree(sqlite_file(settings).parent, ignore_errors=True)
+    return {"users_rebuilt": rebuilt, "users_reencoded": encoded} | report
 
 
-def owe(change: Change, folder: Folder, notes: dict[str, pl.DataFrame]) -> None:
-    """Note rows by name. They are stamped now, as online rows are with the time of their writing."""
-    for name, rows in notes.items():
-        if rows.height:
-            rows.with_columns(as_timestamp(pl.lit(clock.now()))).write_parquet(
-                change.add(folder.pending / name)
-            )
+def _rebuild_dirty(settings: Settings, count: int) -> int:
+    # Bounded, since a running stream keeps marking users as dirty. Rebuilding a device may mark its account.
+    shards = shards_for(count, SHARD_USERS)
+    work = partial(_rebuild, settings, 2 * count)
+    if len(shards) == 1:
+        return work(shards[0]) if count else 0
+    done = tqdm(map_shards(settings, work, shards), "rebuilding", len(shards), unit=" shards", disable=None)
+    return sum(done) + work(EVERYONE)
 
 
-def _first(rows: Iterable[tuple[str]]) -> Iterable[str]:
-    return (value for (value,) in rows)
-
-
-def _delete(notes: list[Path]) -> None:
-    for note in notes:
-        note.unlink()
+def _rebuild(settings: Settings, most: int, shard: Shard) -> int:
+    ingest, rebuilt = Ingest(settings), 0
+    while rebuilt < most and (count := ingest.rebuild(shard)):
+        rebuilt += count
+    return rebuilt

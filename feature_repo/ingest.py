@@ -9,8 +9,13 @@ from itertools import filterfalse, groupby
 from operator import attrgetter
 from typing import TypeVar
 
-from feature_repo.attribution import FOREVER
-from feature_repo.folder import Folder
+from feature_repo.buckets import EVERYONE, Shard, bucket, bucket_range
+from feature_repo.online.backend import position
+from feature_repo.states import final_state
+from slatewise.locks import lock
+from slatewise.shards import map_shards
+from functools import cached_property
+from dataclasses import dataclass
 from feature_repo.forgotten_devices import follow_logins
 from feature_repo.histories import Entry
 from feature_repo.links import link, relink, unaware_accounts
@@ -29,20 +34,22 @@ from slatewise.slate import ClickContext, merge
 from slatewise.state import UserState
 
 E = TypeVar("E", bound=UserEvent)
+SHARD_USERS = 10_000
+SHARDS_AT_ONCE = 100  # their ids are in memory
 logger = logging.getLogger(__name__)
 
 
 class Ingest:
-    """`write`, `settle` and `reencode` may each run on a thread of their own."""
+    """`write`, `rebuild` and `reencode` may each run on a thread of their own."""
 
     def __init__(self, settings: Settings) -> None:
         self.models = LiveModels(settings)
         self.online = open_online(settings)
-        self._folder, self._log, self._tombstones = Folder(settings), Log(settings), Tombstones(settings)
-        self._window = settings.window
-        self._fence: str | None = None
+        self._log, self._tombstones = Log(settings), Tombstones(settings)
+        self._settings, self._window = settings, settings.window
+        self._epoch: str | None = None
         self._catching_up = threading.Lock()
-        self._last_settled = ""
+        self._last_rebuilt = ""
         self._resting: dict[str, float] = {}
 
     def write(self, events: Sequence[Event]) -> list[ClickContext]:
@@ -74,47 +81,57 @@ class Ingest:
             self.online.mark_dirty([*joined, *by_device])
         return [click for clicks in joined.values() for click in clicks]
 
-    def rebuild(self) -> int:
-        """Rebuild some queued users from the log. Returns how many; 0 means that no more can be for now."""
-        start = time.monotonic()
+    def rebuild(self, shard: Shard = EVERYONE) -> int:
+        """Rebuild some dirty users from the log. Returns how many; 0 means that no more can be for now."""
+        start, (first, last) = time.monotonic(), bucket_range(shard)
         self._resting = {user: until for user, until in self._resting.items() if until > start}
-        for after in self._last_settled, "":  # in order of id, as the log is, and round and round
-            queued = self.online.dirty(after, BATCH + len(self._resting))
-            if users := [user for user in queued if user not in self._resting][:BATCH]:
+        for after in max(self._last_rebuilt, f"{first:04x}"), f"{first:04x}":  # round and round
+            dirty = self.online.dirty(after, BATCH + len(self._resting))
+            if users := [user for user in dirty if user not in self._resting and bucket(user) <= last][:BATCH]:
                 break
         else:
             return 0
-        self._last_settled = users[-1]
+        self._last_rebuilt = position(users[-1])
         snapshot = self._snapshot(users)
         rows = {user: UserRow() for user in users}
         for user, entries in self._log.histories(self._window, people=users):
-            rows[user].state = self._replay(entries)
+            kept = (entry for entry in entries if not self._tombstones.covers(entry.event))
+            rows[user].state = final_state(kept, self._window)
         relink(rows, self._remembered(self._log.logins(users)))
         self.online.mark_dirty(unaware_accounts(snapshot, rows))
         refused = self._store(snapshot, rows, {}, dict.fromkeys(users, False))
-        if refused and self.online.snapshot().fence == snapshot.fence:
+        if refused and self.online.snapshot().epoch == snapshot.epoch:
             # A bot's row changes faster than its log can be read: it gets a tenth of the time at most.
             now = time.monotonic()
             self._resting |= dict.fromkeys(refused, now + 9 * (now - start))
-        return len(users) - len(refused) or self.rebuild()
+        return len(users) - len(refused) or self.rebuild(shard)
 
     def reencode(self) -> int:
         """Bring all stored vectors to the deployed models. Returns the number of users encoded."""
         self.models.refresh()
         if not self.models.predictors or self._all_encoded():
             return 0
-        with self._folder.alone("reencode"):
+        with lock(self._settings, "reencode"):
             self.models.refresh()
             if self._all_encoded():
                 return 0
             deployment = repr(self.models.deployment)
             self.online.new_epoch(encoding=deployment, encoded="")
             count = self.encode(self.online.users(), keep=True)
-            self.online.mark(encoded=deployment)
+            self.online.update_header(encoded=deployment)
         return count
 
     def encode(self, user_ids: Iterable[str], *, keep: bool) -> int:
         """Encode users' stored contexts again; with `keep`, only where the model is another."""
+        count = 0
+        for shards in batches(batches(user_ids, SHARD_USERS), SHARDS_AT_ONCE):
+            if len(shards) == 1:
+                count += self.encode_here(shards[0], keep=keep)
+            else:
+                count += sum(map_shards(self._settings, _Encoder(self._settings, keep), shards))
+        return count
+
+    def encode_here(self, user_ids: list[str], *, keep: bool) -> int:
         count = 0
         for users in batches(user_ids):
             while users:
@@ -138,13 +155,13 @@ class Ingest:
             before = {user: row.state.clicks.copy() for user, row in rows.items()}
             changed, dirty = link(rows, self._remembered(logins), self._window)
             self.online.mark_dirty(dirty - named)
-            queued = dict.fromkeys(dirty, True)
+            marked = dict.fromkeys(dirty, True)
             # Accounts first: until its own row is written, a device still has all that they are to get.
             accounts = {user: rows[user] for user in (changed | dirty) & named if rows[user].is_account}
-            refused = set(self._store(snapshot, accounts, before, queued))
+            refused = set(self._store(snapshot, accounts, before, marked))
             refused |= {login.anonymous_id for login in logins if login.user_id in refused}
             devices = {user: rows[user] for user in changed - accounts.keys() - refused}
-            refused.update(self._store(snapshot, devices, before, queued))
+            refused.update(self._store(snapshot, devices, before, marked))
             # Again, since a worker that read a device in between gave its events to the account before.
             self.online.mark_dirty(dirty)
             logins = [login for login in logins if login.anonymous_id in refused]
@@ -155,30 +172,16 @@ class Ingest:
         """Adds to `joined` each row that was written, with its newly joined clicks."""
         while users:
             snapshot, owned = self._by_owner(users, events)
-            rows, before, queued = {}, {}, {}
+            rows, before, dirty = {}, {}, {}
             for owner, new in owned.items():
                 row = rows[owner] = snapshot.row(owner)
                 before[owner] = row.state.clicks.copy()
                 if not row.state.fold(new, self._window):
-                    queued[owner] = True
-            refused = self._store(snapshot, rows, before, queued)
+                    dirty[owner] = True
+            refused = self._store(snapshot, rows, before, dirty)
             for owner in rows.keys() - refused:
                 joined[owner] += _newly_joined(before[owner], rows[owner].state.clicks)
             users = list({event.user_id for owner in refused for event in owned[owner]})
-
-    def _replay(self, entries: Iterable[Entry]) -> UserState:
-        state = UserState()
-        for list_id, group in groupby(entries, attrgetter("list_id")):
-            events = self._remembered(entry.event for entry in group if entry.until == FOREVER)
-            if list_id is None:
-                for record in without_repeats(events):
-                    state.record(record)
-            elif not list_id:
-                for action in events:
-                    state.act(action)
-            elif (slate := merge(None, events)).impression_id:
-                state.put(slate, self._window)
-        return state
 
     def _remembered(self, events: Iterable[E]) -> Iterable[E]:
         return filterfalse(self._tombstones.covers, events) if self._tombstones.stones else events
@@ -201,16 +204,16 @@ class Ingest:
             wanted = list({*users, *owned})
 
     def _snapshot(self, users: list[str]) -> Snapshot:
-        """Read rows, and catch up with whatever was published before the fence that they came with."""
+        """Read rows, and catch up with whatever was published before the epoch that they came with."""
         snapshot = self.online.snapshot(users)
-        if snapshot.fence != self._fence:
+        if snapshot.epoch != self._epoch:
             with self._catching_up:
                 self._tombstones.reload()
                 try:
                     self.models.refresh()
                 except SlatewiseError as error:
                     logger.warning("going on with the models in use: %s", error)
-                self._fence = snapshot.fence
+                self._epoch = snapshot.epoch
         return snapshot
 
     def _store(
@@ -218,17 +221,32 @@ class Ingest:
         snapshot: Snapshot,
         rows: dict[str, UserRow],
         encoded: dict[str, list[ClickContext]],
-        queued: dict[str, bool],
+        dirty: dict[str, bool],
     ) -> list[str]:
         deployment, predictors = self.models.current
         encode_rows(rows, encoded, deployment, predictors)
-        if snapshot.marks.get("encoding", "") not in ("", repr(deployment)):
-            self.online.mark(encoding="")  # the last pass no longer vouches for every row
-        return self.online.write(snapshot, rows, queued)
+        if snapshot.header.get("encoding", "") not in ("", repr(deployment)):
+            self.online.update_header(encoding="")  # the last pass no longer vouches for every row
+        return self.online.write(snapshot, rows, dirty)
 
     def _all_encoded(self) -> bool:
-        marks = self.online.snapshot().marks
-        return marks.get("encoding") == marks.get("encoded") == repr(self.models.deployment)
+        header = self.online.snapshot().header
+        return header.get("encoding") == header.get("encoded") == repr(self.models.deployment)
+
+
+@dataclass
+class _Encoder:
+    """Loads the models once for all the shards of its process."""
+
+    settings: Settings
+    keep: bool
+
+    @cached_property
+    def _ingest(self) -> Ingest:
+        return Ingest(self.settings)
+
+    def __call__(self, user_ids: list[str]) -> int:
+        return self._ingest.encode_here(user_ids, keep=self.keep)
 
 
 def _newly_joined(before: list[ClickContext], after: list[ClickContext]) -> list[ClickContext]:

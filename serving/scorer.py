@@ -39,7 +39,10 @@ class Scorer:
     ) -> None:
         self._settings, self._history, self._record = settings, History(settings), record
         self._snapshots, self._random = Snapshots(settings, warm), np.random.default_rng(seed)
-        self.refresh = self._snapshots.refresh
+
+    def refresh(self) -> None:
+        self._history.refresh()
+        self._snapshots.refresh()
 
     def rank(self, request: RankRequest, now: int | None = None, *, record: bool = True) -> RankResponse:
         """With `now`, item attributes and click rates are those of that time."""
@@ -58,7 +61,7 @@ class Scorer:
             candidates, as_given = source.Candidates(source.sample(catalog, allowed)), False
         version = None if model is None else INCOMING if as_given else model.predictor.version
 
-        row = self._history.read(user_id) if model and user_id else UserRow()
+        row, degraded = self._history.read(user_id) if model and user_id else (UserRow(), False)
         answer = Answer(
             user_id or "",
             uuid.uuid4().hex,
@@ -71,7 +74,7 @@ class Scorer:
             ordered=options.ordered and allowed is None,
             retrieved=allowed is not None,
         )
-        visit = Visit(model.predictor, row or UserRow(), answer, options.weights) if model else None
+        visit = Visit(model.predictor, row, answer, options.weights) if model else None
         k = request.k or (DEFAULT_K if answer.retrieved else len(candidates.ids))
         ranking = Ranking(catalog, model, visit, k, self._random)
         if not candidates.ids:
@@ -91,4 +94,4 @@ class Scorer:
                 item.explanation, item.factors = [], []
         if record and self._record and user_id:
             self._record(completed(answer, selection))
-        return RankResponse(answer.impression_id, version, items, degraded=row is None)
+        return RankResponse(answer.impression_id, version, items, degraded=degraded)

@@ -2,7 +2,8 @@
 
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterable
-from operator import attrgetter
+from operator import attrgetter, itemgetter
+from zlib import crc32
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,6 +17,7 @@ MAX_CLICKS = 50
 MAX_WAITING = 50
 MAX_FIELDS = 200
 MAX_ACTIONS = 200
+MAX_DROPPED = 1000
 
 _time = attrgetter("timestamp")
 _list_order = attrgetter("timestamp", "impression_id")
@@ -45,6 +47,9 @@ class UserState(Struct, omit_defaults=True, gc=False):
     waiting: list[Slate] = []
     stamps: dict[str, records.Stamp] = {}
     actions: dict[str, list[PastAction]] = {}  # by name
+    # The time and a hash of the id of each list that was let go within a window of the oldest one kept. They
+    # tell a new list from more of an old one, so that an endless feed needs no rebuild.
+    dropped: list[tuple[int, int]] = []
 
     def fold(self, events: Iterable[UserEvent], window: int) -> bool:
         """Take in events, in any order and with repeats.
@@ -114,12 +119,13 @@ class UserState(Struct, omit_defaults=True, gc=False):
             return
         self.lists = [other for other in self.lists if other.impression_id != key]
         insort(self.lists, slate, key=_list_order)
-        del self.lists[:-MAX_LISTS]
+        if len(self.lists) > MAX_LISTS:
+            self._drop_oldest(window)
         if slate.clicks:
             self.clicks = [click for click in self.clicks if click.impression_id != key]
-            newest = sorted((moment, item) for item, moment in slate.joined(window).items())[-MAX_CLICKS:]
-            for moment, item in newest:
-                insort(self.clicks, slate.context(item, moment), key=_click_order)
+            newest = sorted((timestamp, item) for item, timestamp in slate.joined(window).items())[-MAX_CLICKS:]
+            for timestamp, item in newest:
+                insort(self.clicks, slate.context(item, timestamp), key=_click_order)
             del self.clicks[:-MAX_CLICKS]
 
     def record(self, record: UserRecord) -> bool:
@@ -128,6 +134,24 @@ class UserState(Struct, omit_defaults=True, gc=False):
             newest = sorted(self.stamps.items(), key=lambda field: (field[1][:2], field[0]))
             self.stamps = dict(newest[-MAX_FIELDS:])
         return exact
+
+    def _drop_oldest(self, window: int) -> None:
+        slate = self.lists.pop(0)
+        entry = slate.timestamp, _hash(slate)
+        at = bisect_left(self.dropped, entry)
+        if self.dropped[at : at + 1] != [entry]:
+            self.dropped.insert(at, entry)
+        too_old = bisect_left(self.dropped, (self.lists[0].timestamp - window,))
+        del self.dropped[: max(too_old, len(self.dropped) - MAX_DROPPED)]
+
+    def _may_have_dropped(self, slate: Slate, window: int) -> bool:
+        if len(self.lists) < MAX_LISTS or slate.timestamp > self.lists[0].timestamp + window:
+            return False
+        return (
+            slate.timestamp < self.lists[0].timestamp
+            or (len(self.dropped) == MAX_DROPPED and slate.timestamp <= self.dropped[0][0] + window)
+            or _hash(slate) in map(itemgetter(1), self.dropped)
+        )
 
     def _known(self) -> dict[str, Slate]:
         return {slate.impression_id: slate for slate in (*self.lists, *self.waiting)}
@@ -204,11 +228,15 @@ class UserState(Struct, omit_defaults=True, gc=False):
                 after.timestamp != before.timestamp
                 or not before.joined(window).items() <= after.joined(window).items()
             )
-        if len(self.lists) == MAX_LISTS and after.timestamp <= self.lists[0].timestamp + window:
+        if self._may_have_dropped(after, window):
             return True
         return len(self.waiting) == MAX_WAITING and (
             before is not None or after.timestamp <= self.waiting[0].timestamp + window
         )
+
+
+def _hash(slate: Slate) -> int:
+    return crc32(slate.impression_id.encode())
 
 
 def _past(action: Action) -> PastAction:

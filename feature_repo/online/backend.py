@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
+from feature_repo.buckets import bucket
 from slatewise import clock
 from slatewise.errors import SlatewiseError
 
@@ -57,7 +58,7 @@ class Backend(Protocol):
         """Add users to the dirty set, and give their rows a new revision."""
 
     def dirty(self, after: str, limit: int) -> list[str]:
-        """In order of id."""
+        """The users whose `position` is after the given one, in that order."""
 
     def dirty_count(self) -> int: ...
 
@@ -79,6 +80,15 @@ class Backend(Protocol):
 
     def scrub(self) -> None:
         """Drop what the store's own files still hold of deleted rows."""
+
+
+def position(user_id: str) -> str:
+    """A user's entry in the dirty set. It sorts as the tables do, so that a batch's rebuild reads few files."""
+    return f"{bucket(user_id):04x}{user_id}"
+
+
+def user_at(entry: str) -> str:
+    return entry[4:]
 
 
 def new_revision() -> bytes:

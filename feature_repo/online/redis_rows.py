@@ -24,6 +24,8 @@ from feature_repo.online.backend import (
     ViewRow,
     Write,
     new_revision,
+    position,
+    user_at,
 )
 from slatewise import clock
 from slatewise.errors import UsageError
@@ -40,7 +42,7 @@ for i = 2, #KEYS do found[i] = redis.call('GET', KEYS[i]) or '' end
 return found
 """
 # KEYS: the header, the dirty set, then the rows. ARGV: the epoch and the new revision; then for each row its
-# user, the revision that was read, an action and the value.
+# user's position, the revision that was read, an action and the value.
 _WRITE = f"""
 local refused, same_epoch = {{}}, (redis.call('HGET', KEYS[1], 'epoch') or '') == ARGV[1]
 for i = 3, #KEYS do
@@ -56,7 +58,7 @@ end
 return refused
 """
 _ACTIONS = {True: "dirty", False: "clean", None: "keep"}
-# KEYS: the dirty set, then the rows. ARGV: the new revision, then the users.
+# KEYS: the dirty set, then the rows. ARGV: the new revision, then the users' positions.
 _MARK_DIRTY = """
 for i = 2, #KEYS do
   redis.call('SETRANGE', KEYS[i], 0, ARGV[1])
@@ -145,10 +147,10 @@ class RedisRows:
         arguments = [epoch, new_revision()]
         for write in writes:
             action = "delete" if write.deletes else _ACTIONS[write.dirty]
-            arguments += write.user_id, write.revision, action, write.value
+            arguments += position(write.user_id), write.revision, action, write.value
         rows = self._user_keys([write.user_id for write in writes])
         refused = self._write([self._prefix + "header", self._prefix + "dirty", *rows], arguments)
-        return [user.decode() for user in refused]
+        return [user_at(user.decode()) for user in refused]
 
     @available()
     def update_header(self, values: Header, only_if: Header) -> bool:
@@ -157,12 +159,12 @@ class RedisRows:
 
     @available()
     def mark_dirty(self, user_ids: Sequence[str]) -> None:
-        self._mark_dirty([self._prefix + "dirty", *self._user_keys(user_ids)], [new_revision(), *user_ids])
+        self._mark_dirty([self._prefix + "dirty", *self._user_keys(user_ids)], [new_revision(), *map(position, user_ids)])
 
     @available()
     def dirty(self, after: str, limit: int) -> list[str]:
         found = self._redis.zrangebylex(self._prefix + "dirty", f"({after}", "+", 0, limit)
-        return [user.decode() for user in found]
+        return [user_at(user.decode()) for user in found]
 
     @available()
     def dirty_count(self) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from feature_repo.online.backend import Header, Stored, StoreUnavailable, ViewRow, Write, new_revision
+from feature_repo.online.backend import Header, Stored, StoreUnavailable, ViewRow, Write, new_revision, position, user_at
 from slatewise import clock
 from slatewise.disk import locked
 from slatewise.settings import Settings
@@ -15,7 +15,7 @@ _SET_UP = """
     PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
     CREATE TABLE IF NOT EXISTS header (name TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS users (user_id TEXT PRIMARY KEY, revision BLOB, value BLOB);
-    CREATE TABLE IF NOT EXISTS dirty (user_id TEXT PRIMARY KEY) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS dirty (position TEXT PRIMARY KEY) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS views (
         view TEXT, key BLOB, timestamp INTEGER, value BLOB, sequence INTEGER,
         PRIMARY KEY (view, key), UNIQUE (view, sequence));"""
@@ -56,9 +56,9 @@ class SqliteRows:
                 [(w.user_id, revision, w.value) for w in taken if not w.deletes],
             )
             db.executemany("DELETE FROM users WHERE user_id = ?", [(w.user_id,) for w in taken if w.deletes])
-            db.executemany("REPLACE INTO dirty VALUES (?)", [(w.user_id,) for w in taken if w.dirty])
+            db.executemany("REPLACE INTO dirty VALUES (?)", [(position(w.user_id),) for w in taken if w.dirty])
             db.executemany(
-                "DELETE FROM dirty WHERE user_id = ?", [(w.user_id,) for w in taken if w.dirty is False]
+                "DELETE FROM dirty WHERE position = ?", [(position(w.user_id),) for w in taken if w.dirty is False]
             )
         return sorted(set(users) - {write.user_id for write in taken})
 
@@ -76,10 +76,10 @@ class SqliteRows:
                 "INSERT INTO users VALUES (?, ?, x'') ON CONFLICT DO UPDATE SET revision = excluded.revision",
                 [(user, revision) for user in user_ids],
             )
-            db.executemany("REPLACE INTO dirty VALUES (?)", [(user,) for user in user_ids])
+            db.executemany("REPLACE INTO dirty VALUES (?)", [(position(user),) for user in user_ids])
 
     def dirty(self, after: str, limit: int) -> list[str]:
-        return self._page("dirty", after, limit)
+        return list(map(user_at, self._page("dirty", "position", after, limit)))
 
     def dirty_count(self) -> int:
         with self._transaction() as db:
@@ -87,7 +87,7 @@ class SqliteRows:
 
     def users(self) -> Iterator[str]:
         page = [""]
-        while page := self._page("users", page[-1], 2000):
+        while page := self._page("users", "user_id", page[-1], 2000):
             yield from page
 
     def read_view(self, view: str, keys: Sequence[bytes]) -> list[ViewRow | None]:
@@ -117,9 +117,9 @@ class SqliteRows:
             db.commit()
             db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
-    def _page(self, table: str, after: str, limit: int) -> list[str]:
+    def _page(self, table: str, key: str, after: str, limit: int) -> list[str]:
         with self._transaction() as db:
-            query = f"SELECT user_id FROM {table} WHERE user_id > ? ORDER BY user_id LIMIT ?"
+            query = f"SELECT {key} FROM {table} WHERE {key} > ? ORDER BY 1 LIMIT ?"
             return [user for (user,) in db.execute(query, (after, limit))]
 
     @contextmanager
