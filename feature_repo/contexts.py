@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from feature_repo import sql
-from feature_repo.folder import Change, parts
+from feature_repo.folder import Change
 from feature_repo.tiers import holding, keep_readable, take_parts
 
 # `event_timestamp` is a microsecond after the click, since Feast's join is inclusive and an impression sees
@@ -43,12 +43,3 @@ def stage_contexts(db: sql.Database, change: Change, folder: Path) -> None:
         query = f"SELECT {_NAMES} FROM {kept} {gone and 'ANTI JOIN ' + gone} UNION ALL {_ADDED}"
         sql.save(db, query, change.add(folder), wide=True)
     keep_readable(db, change, folder, COLUMNS)
-
-
-def holders(folder: Path) -> str:
-    """A query for the users with a context that holds one of `changed_items`, shown from its `since` on."""
-    return f"""
-        SELECT DISTINCT user_id FROM (
-            SELECT user_id, shown_at, unnest(list_append(context, item_id)) AS item_id
-            FROM {sql.scan(parts(folder), COLUMNS)} WHERE shown_at >= (SELECT min(since) FROM changed_items)
-        ) JOIN changed_items USING (item_id) WHERE shown_at >= since ORDER BY user_id"""

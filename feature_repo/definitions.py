@@ -13,7 +13,13 @@ from slatewise.settings import Settings
 from slatewise.storage import Storage
 
 SERVICE = "ranking"
-_TYPES: dict[Any, Any] = {pl.String: String, pl.Boolean: Bool, pl.Binary: Bytes, pl.Int64: Int64, pl.Float64: Float64}
+_TYPES: dict[Any, Any] = {
+    pl.String: String,
+    pl.Boolean: Bool,
+    pl.Binary: Bytes,
+    pl.Int64: Int64,
+    pl.Float64: Float64,
+}
 _JSON = {"fields", "item_fields", "lists", "waiting", "clicks", "attributes", "stamps", "actions", "logins"}
 _NOT_RANKED_BY = user_views.CONTEXT_HISTORY, "attribute_click_rates"
 

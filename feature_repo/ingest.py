@@ -5,33 +5,29 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import filterfalse, groupby
-from operator import attrgetter
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import filterfalse
 from typing import TypeVar
 
 from feature_repo.buckets import EVERYONE, Shard, bucket, bucket_range
-from feature_repo.online.backend import position
-from feature_repo.states import final_state
-from slatewise.locks import lock
-from slatewise.shards import map_shards
-from functools import cached_property
-from dataclasses import dataclass
 from feature_repo.forgotten_devices import follow_logins
-from feature_repo.histories import Entry
 from feature_repo.links import link, relink, unaware_accounts
 from feature_repo.live import LiveModels
 from feature_repo.log import Log
 from feature_repo.online import Snapshot, UserRow, open_online
+from feature_repo.online.backend import position
 from feature_repo.online.store import BATCH, batches
+from feature_repo.states import final_state
 from feature_repo.tombstones import Tombstones
 from feature_repo.vectors import encode_rows
 from slatewise.errors import SlatewiseError
 from slatewise.events import Answer, Event, Identify, ItemRecord, UserEvent
+from slatewise.locks import lock
 from slatewise.logins import in_force
-from slatewise.records import without_repeats
 from slatewise.settings import Settings
-from slatewise.slate import ClickContext, merge
-from slatewise.state import UserState
+from slatewise.shards import map_shards
+from slatewise.slate import ClickContext
 
 E = TypeVar("E", bound=UserEvent)
 SHARD_USERS = 10_000
@@ -87,7 +83,9 @@ class Ingest:
         self._resting = {user: until for user, until in self._resting.items() if until > start}
         for after in max(self._last_rebuilt, f"{first:04x}"), f"{first:04x}":  # round and round
             dirty = self.online.dirty(after, BATCH + len(self._resting))
-            if users := [user for user in dirty if user not in self._resting and bucket(user) <= last][:BATCH]:
+            if users := [user for user in dirty if user not in self._resting and bucket(user) <= last][
+                :BATCH
+            ]:
                 break
         else:
             return 0

@@ -38,7 +38,9 @@ def _attributes(settings: Settings, ids: Ids) -> pl.DataFrame:
 
 
 def _attribute_history(settings: Settings, ids: Ids) -> pl.DataFrame:
-    seen_from = as_timestamp(pl.col("valid_from") + 1)  # Feast's join is inclusive, and an impression's is not
+    seen_from = as_timestamp(
+        pl.col("valid_from") + 1
+    )  # Feast's join is inclusive, and an impression's is not
     return _of(Sources(settings).item_versions(), ids).with_columns(seen_from)
 
 

@@ -8,6 +8,8 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from feature_repo import sql
 from feature_repo.attribution import ACCOUNT, load_periods, logins, owned
 from feature_repo.buckets import EVERYONE, Shard, in_shard
@@ -87,6 +89,21 @@ class Log:
         named = f"{key}(id) IN (FROM wanted) OR {key}({ACCOUNT}) IN (FROM wanted)"
         query = f"SELECT DISTINCT event FROM log WHERE kind = 'identify' AND ({named})"
         return [decode(event) for (event,) in self.query(query, ids)]
+
+    def people(self) -> Iterator[str]:
+        """Every id that sent an event, and every account."""
+        accounts = f"SELECT account FROM {logins('log')} WHERE account != ''"
+        return (user for (user,) in self.query(f"SELECT id FROM log WHERE kind != 'item' UNION {accounts}"))
+
+    def holders(self, edited: pl.DataFrame) -> Iterator[str]:
+        """The people with a clicked list, shown from its `since` on, that holds one of the `item_id`s."""
+        since = dict(edited.group_by("item_id").agg(pl.min("since")).iter_rows())
+        senders = {
+            user
+            for user, slate in self.slates(since=min(since.values()))
+            if slate.clicks and any(since.get(item, 2**63) <= slate.timestamp for item in slate.items)
+        }
+        return iter(senders | {login.user_id for login in self.logins(senders)} - {""})
 
     def concerning(self, user_id: str) -> Iterator[UserEvent]:
         """Once each, the events that were sent under the id, belong to it or log in to it."""

@@ -1,6 +1,7 @@
 """Brings the sources up to date with the log, and the online store up to date with both."""
 
 import os
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -12,8 +13,8 @@ from feature_repo.catalog import newest, stage_attribute_rates, stage_versions
 from feature_repo.compaction import KEPT, LEAVING, Compaction
 from feature_repo.contexts import stage_contexts
 from feature_repo.differences import load_differences, load_list_rows
-from feature_repo.folder import Change, Folder
-from feature_repo.follow_up import FollowUp, owe
+from feature_repo.folder import Change, Folder, parts
+from feature_repo.follow_up import follow_up
 from feature_repo.increments import stage_action_counts, stage_counts
 from feature_repo.sources import TOTALS, Manifest, Sources, read_table
 from slatewise import clock
@@ -38,10 +39,20 @@ def materialize(settings: Settings, *, everything: bool = False, feast: bool = T
                     change.removals |= set(folder.sources.rglob("*.parquet")) - {sources.versions_file}
                 events = _stage(settings, db, change, compaction, manifest)
         folder.sweep()
-        follow_up = FollowUp(settings)
-        report = {"events": events} | follow_up.repair_users(everything)
-        if feast:
-            report |= follow_up.run_feast(everything)
+        notes = {name: parts(folder.pending / name) for name in ("users", "edited", "items")}
+        if not feast:
+            notes["items"] = []
+        found = {name: pl.read_parquet(files, glob=False) for name, files in notes.items() if files}
+        report = {"events": events} | follow_up(
+            settings,
+            dirty_users=found["users"]["id"].unique() if "users" in found else (),
+            edited=found.get("edited"),
+            items=set(found["items"]["item_id"]) if "items" in found else (),
+            everything=everything,
+            feast=feast,
+        )
+        for note in chain(*notes.values()):
+            note.unlink()
     return report
 
 
@@ -71,14 +82,10 @@ def _stage(
             newest(state, items).join(counts, "item_id").select("fields", pl.col("shown", "clicks") * sign)
             for sign, state, counts in ((-1, old_versions, old_totals), (1, versions, totals))
         ]
-        rates = counted.join(totals, "item_id", "left").fill_null(0)
-        owed = {
-            "attribute_click_rates": stage_attribute_rates(db, change, sources, pl.concat(shares), now),
-            "item_attributes": newest(versions, edited),
-            "item_click_rates": rates.select("item_id", total_shown="shown", total_clicks="clicks"),
-            "edited": edited,
-        }
-        owe(change, folder, owed)
+        stage_attribute_rates(db, change, sources, pl.concat(shares), now)
+        for name, rows in ("items", items), ("edited", edited):
+            if rows.height:
+                rows.write_parquet(change.add(folder.pending / name))
         revision = os.urandom(8).hex()
         catalog_revision = revision if edited.height else manifest.catalog_revision
         manifest = Manifest(revision, catalog_revision, manifest.forgotten_until, settings.window)

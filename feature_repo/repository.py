@@ -1,4 +1,4 @@
-"""The Feast repository in a home, for the `feast` command. It is made from the settings, and holds no secret."""
+"""The Feast repository in a home, for the `feast` command. It comes from the settings, and has no secret."""
 
 import hashlib
 from copy import copy

@@ -22,7 +22,9 @@ def final_state(entries: Iterable[Entry], window: int) -> UserState:
     return state
 
 
-def states_at(entries: Iterable[Entry], timestamps: list[int], window: int) -> Iterator[tuple[int, UserState]]:
+def states_at(
+    entries: Iterable[Entry], timestamps: list[int], window: int
+) -> Iterator[tuple[int, UserState]]:
     """For rising timestamps, the state made of the events strictly before. It is valid until the next."""
     ahead = deque(sorted(_groups(entries), key=lambda group: min(map(_begins, group))))
     finished, under_way = UserState(), []
@@ -72,5 +74,7 @@ def _visible(group: list[Entry], now: int) -> list[Entry]:
 
 
 def _copy(state: UserState) -> UserState:
-    lists = {name: getattr(state, name).copy() for name in ("lists", "clicks", "waiting", "stamps", "dropped")}
+    lists = {
+        name: getattr(state, name).copy() for name in ("lists", "clicks", "waiting", "stamps", "dropped")
+    }
     return replace(state, **lists, actions={name: own.copy() for name, own in state.actions.items()})

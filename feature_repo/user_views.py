@@ -61,7 +61,9 @@ _CLICK: dict[str, pl.DataType] = {
 }
 VIEWS = {
     "recent_lists": UserView(
-        "impressions", {"lists": _TEXT, "waiting": _TEXT}, lambda row: _json(row.state.lists, row.state.waiting)
+        "impressions",
+        {"lists": _TEXT, "waiting": _TEXT},
+        lambda row: _json(row.state.lists, row.state.waiting),
     ),
     "display_contexts": UserView("interactions", {"clicks": _TEXT}, lambda row: _json(row.state.clicks)),
     "interest_vectors": UserView("interactions", {"vectors": pl.Binary(), "model_version": _TEXT}, _vectors),
@@ -74,7 +76,9 @@ VIEWS = {
         "interactions", {"actions": _TEXT}, lambda row: _json(dict(sorted(row.state.actions.items())))
     ),
     "user_logins": UserView(
-        "aliases", {"logins": _TEXT, "is_account": pl.Boolean()}, lambda row: (*_json(row.logins), row.is_account)
+        "aliases",
+        {"logins": _TEXT, "is_account": pl.Boolean()},
+        lambda row: (*_json(row.logins), row.is_account),
     ),
     CONTEXT_HISTORY: UserView("interactions", _CLICK, _newest_click),
 }

@@ -57,6 +57,7 @@ def status(settings: Settings) -> Status:
     probes: dict[str, Probe] = {"roles": _ask_roles}
     if settings.storage_url or settings.home.exists():
         probes |= {"registry": _ask_registry, "kafka": _ask_kafka, "storage": _ask_storage}
+        probes["online store"] = _ask_online_store
     _ask_all(probes, settings, found)
     found.healthy = not found.problems
     return found
@@ -99,6 +100,13 @@ def _ask_storage(settings: Settings, found: Status) -> None:
     storage.list("models")
     if names := unmoved(settings):
         raise SlatewiseError(f"the home still holds {', '.join(names)}: `slatewise materialize` moves them")
+
+
+def _ask_online_store(settings: Settings, found: Status) -> None:
+    from feature_repo.online import LOST, open_online
+
+    if open_online(settings, PATIENCE_SECONDS / 3).lost():
+        raise SlatewiseError(LOST)
 
 
 def _ask_registry(settings: Settings, found: Status) -> None:

@@ -123,7 +123,9 @@ class UserState(Struct, omit_defaults=True, gc=False):
             self._drop_oldest(window)
         if slate.clicks:
             self.clicks = [click for click in self.clicks if click.impression_id != key]
-            newest = sorted((timestamp, item) for item, timestamp in slate.joined(window).items())[-MAX_CLICKS:]
+            newest = sorted((timestamp, item) for item, timestamp in slate.joined(window).items())[
+                -MAX_CLICKS:
+            ]
             for timestamp, item in newest:
                 insort(self.clicks, slate.context(item, timestamp), key=_click_order)
             del self.clicks[:-MAX_CLICKS]

@@ -42,7 +42,7 @@ class SlatewiseOfflineStore(DuckDBOfflineStore):
     def pull_latest_from_table_or_query(  # type: ignore[override]
         config: RepoConfig, data_source: Any, start_date: datetime, end_date: datetime, **columns: Any
     ) -> RetrievalJob:
-        """What a materialization writes: item rows as they are now, since ranking reads them, and no user's."""
+        """What a materialization writes: items as they are now, since ranking reads them, and no user."""
         if data_source.name not in _OURS:
             return DuckDBOfflineStore.pull_latest_from_table_or_query(
                 config, data_source, start_date=start_date, end_date=end_date, **columns
@@ -80,7 +80,9 @@ class SlatewiseOfflineStore(DuckDBOfflineStore):
         def read(source: Any, repository: str) -> Any:
             if view := item_views.VIEWS.get(source.name):
                 by_item = view.keys == ("item_id",)
-                ids = asked(view=source.name, key="item_id")["item_id"].unique().to_list() if by_item else None
+                ids = (
+                    asked(view=source.name, key="item_id")["item_id"].unique().to_list() if by_item else None
+                )
                 return ibis.memtable(view.history(settings, ids).to_arrow())
             if source.name in user_views.VIEWS:
                 rows = user_views.history(settings, source.name, asked(source.name, "user_id"))
@@ -99,5 +101,7 @@ class SlatewiseOfflineStore(DuckDBOfflineStore):
     @staticmethod
     def offline_write_batch(config: RepoConfig, feature_view: Any, *rest: Any, **named: Any) -> None:
         if feature_view.name in _OURS:
-            raise SlatewiseError(f"{feature_view.name} is made from events, so send those: Feast cannot write it")
+            raise SlatewiseError(
+                f"{feature_view.name} is made from events, so send those: Feast cannot write it"
+            )
         DuckDBOfflineStore.offline_write_batch(config, feature_view, *rest, **named)

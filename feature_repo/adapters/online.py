@@ -59,7 +59,10 @@ class SlatewiseOnlineStore(FeastOnlineStore):
         rows = [row for keys in batches(map(_key, entity_keys)) for row in read(store, table.name, keys)]
         kinds = _plain_kinds(table)
         return [
-            (clock.to_datetime(row[0]), {name: _to_value(kinds.get(name), one) for name, one in row[1].items()})
+            (
+                clock.to_datetime(row[0]),
+                {name: _to_value(kinds.get(name), one) for name, one in row[1].items()},
+            )
             if row
             else (None, None)
             for row in rows
@@ -84,7 +87,9 @@ class SlatewiseOnlineStore(FeastOnlineStore):
                 key = _key(entity_key)
                 features = {name: _from_value(kinds.get(name), value) for name, value in values.items()}
                 stamp = min(round(make_tzaware(timestamp).timestamp() * clock.SECOND), latest)
-                rows.append(ViewRow(msgpack.encode(key), stamp, msgpack.encode(key | features, order="sorted")))
+                rows.append(
+                    ViewRow(msgpack.encode(key), stamp, msgpack.encode(key | features, order="sorted"))
+                )
             store.write_view(table.name, rows)
             if progress:
                 progress(len(rows))
@@ -101,7 +106,9 @@ class SlatewiseOnlineStore(FeastOnlineStore):
                 self._store(config).drop_view(table.name)
 
     def _store(self, config: RepoConfig) -> OnlineStore:
-        self._opened = self._opened or open_online(settings_of(config.online_store.settings, config.repo_path))
+        self._opened = self._opened or open_online(
+            settings_of(config.online_store.settings, config.repo_path)
+        )
         return self._opened
 
 

@@ -10,7 +10,9 @@ from feature_repo.online.store import OnlineStore, Snapshot
 from slatewise.settings import Settings
 from slatewise.storage import Storage
 
-__all__ = ["OnlineStore", "Snapshot", "StoreUnavailable", "UserRow", "open_online"]
+__all__ = ["LOST", "OnlineStore", "Snapshot", "StoreUnavailable", "UserRow", "open_online"]
+
+LOST = "it was emptied or changed, so answers are degraded until `schedule` or `materialize` has rebuilt it"
 
 
 def open_online(settings: Settings, timeout: float | None = None) -> OnlineStore:

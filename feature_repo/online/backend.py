@@ -49,7 +49,7 @@ class Backend(Protocol):
     def read(self, user_ids: Sequence[str]) -> tuple[Header, list[Stored]]: ...
 
     def write(self, epoch: str, writes: Sequence[Write]) -> list[str]:
-        """Write each row unless its revision or the header's `epoch` has changed. Returns the users refused."""
+        """Write each row unless its revision or the epoch has changed. Returns the users refused."""
 
     def update_header(self, values: Header, only_if: Header) -> bool:
         """Returns whether the header had the values `only_if`, where a missing one is empty."""
@@ -83,7 +83,7 @@ class Backend(Protocol):
 
 
 def position(user_id: str) -> str:
-    """A user's entry in the dirty set. It sorts as the tables do, so that a batch's rebuild reads few files."""
+    """A user's entry in the dirty set. It sorts as the tables do, so that a rebuild reads few files."""
     return f"{bucket(user_id):04x}{user_id}"
 
 

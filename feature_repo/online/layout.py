@@ -66,7 +66,9 @@ def encode(row: UserRow) -> bytes:
     except OverflowError:  # a field holds an integer of more than 64 bits
         state = json.encode(arrays)
     vectors = b"" if row.vectors is None else row.vectors.astype("<f4", copy=False).tobytes()
-    return _pack(_Value(row.logins, row.is_account, row.model_version, memoryview(vectors), memoryview(state)))
+    return _pack(
+        _Value(row.logins, row.is_account, row.model_version, memoryview(vectors), memoryview(state))
+    )
 
 
 def decode(value: bytes) -> UserRow:
@@ -74,7 +76,9 @@ def decode(value: bytes) -> UserRow:
         return UserRow()
     parts = _unpack_value(value)
     is_json = parts.state[0] == ord("[")
-    lists, clicks, waiting, *rest = json.decode(parts.state, type=_STATE) if is_json else _unpack_state(parts.state)
+    lists, clicks, waiting, *rest = (
+        json.decode(parts.state, type=_STATE) if is_json else _unpack_state(parts.state)
+    )
     state = UserState(
         list(starmap(Slate, lists)), list(starmap(ClickContext, clicks)), list(starmap(Slate, waiting)), *rest
     )

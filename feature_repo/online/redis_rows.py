@@ -29,11 +29,10 @@ from feature_repo.online.backend import (
 )
 from slatewise import clock
 from slatewise.errors import UsageError
-from slatewise.locks import lock
 from slatewise.settings import Settings
 from slatewise.storage import Storage
 
-HOME_ID = "home-id"
+HOME_ID = "tables/home-id"
 
 # KEYS: the header, then the rows.
 _READ = """
@@ -48,7 +47,8 @@ local refused, same_epoch = {{}}, (redis.call('HGET', KEYS[1], 'epoch') or '') =
 for i = 3, #KEYS do
   local user, revision, action, value = unpack(ARGV, 4 * i - 9, 4 * i - 6)
   if same_epoch and redis.call('GETRANGE', KEYS[i], 0, {REVISION_BYTES - 1}) == revision then
-    if action == 'delete' then redis.call('DEL', KEYS[i]) else redis.call('SET', KEYS[i], ARGV[2] .. value) end
+    if action == 'delete' then redis.call('DEL', KEYS[i])
+    else redis.call('SET', KEYS[i], ARGV[2] .. value) end
     if action == 'dirty' then redis.call('ZADD', KEYS[2], 0, user)
     elseif action ~= 'keep' then redis.call('ZREM', KEYS[2], user) end
   else
@@ -117,10 +117,8 @@ def available() -> Iterator[None]:
 def key_prefix(settings: Settings) -> str:
     """From an id kept with the tables, and from their place: a copy of a home is another home."""
     storage = Storage(settings)
-    if (home_id := storage.get(HOME_ID)) is None:
-        with lock(settings, HOME_ID):
-            if (home_id := storage.get(HOME_ID)) is None:
-                storage.put(HOME_ID, home_id := os.urandom(16).hex().encode())
+    while (home_id := storage.get(HOME_ID)) is None:
+        storage.create(HOME_ID, os.urandom(16).hex().encode())
     return f"slatewise:{hashlib.sha256(home_id + os.fsencode(storage.root)).hexdigest()[:12]}:"
 
 
@@ -159,7 +157,9 @@ class RedisRows:
 
     @available()
     def mark_dirty(self, user_ids: Sequence[str]) -> None:
-        self._mark_dirty([self._prefix + "dirty", *self._user_keys(user_ids)], [new_revision(), *map(position, user_ids)])
+        self._mark_dirty(
+            [self._prefix + "dirty", *self._user_keys(user_ids)], [new_revision(), *map(position, user_ids)]
+        )
 
     @available()
     def dirty(self, after: str, limit: int) -> list[str]:

@@ -6,7 +6,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from feature_repo.online.backend import Header, Stored, StoreUnavailable, ViewRow, Write, new_revision, position, user_at
+from feature_repo.online.backend import (
+    Header,
+    Stored,
+    StoreUnavailable,
+    ViewRow,
+    Write,
+    new_revision,
+    position,
+    user_at,
+)
 from slatewise import clock
 from slatewise.disk import locked
 from slatewise.settings import Settings
@@ -56,9 +65,12 @@ class SqliteRows:
                 [(w.user_id, revision, w.value) for w in taken if not w.deletes],
             )
             db.executemany("DELETE FROM users WHERE user_id = ?", [(w.user_id,) for w in taken if w.deletes])
-            db.executemany("REPLACE INTO dirty VALUES (?)", [(position(w.user_id),) for w in taken if w.dirty])
             db.executemany(
-                "DELETE FROM dirty WHERE position = ?", [(position(w.user_id),) for w in taken if w.dirty is False]
+                "REPLACE INTO dirty VALUES (?)", [(position(w.user_id),) for w in taken if w.dirty]
+            )
+            db.executemany(
+                "DELETE FROM dirty WHERE position = ?",
+                [(position(w.user_id),) for w in taken if w.dirty is False],
             )
         return sorted(set(users) - {write.user_id for write in taken})
 

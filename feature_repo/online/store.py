@@ -28,7 +28,7 @@ T = TypeVar("T")
 FORMAT = 2  # 1 kept users' rows in the layout of Feast's own stores
 BATCH = 500  # rows in one call: Redis runs nothing else meanwhile
 # A file beside the tables. It names the one store that has all their events, as that store's header does.
-GENERATION = "online-generation"
+GENERATION = "tables/online-generation"
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,11 @@ class OnlineStore:
         self._backend, self._storage, self._generation = backend, storage, ""
         self.users, self.scrub = backend.users, backend.scrub
         self.dirty, self.dirty_count = backend.dirty, backend.dirty_count
-        self.read_view, self.write_view, self.drop_view = backend.read_view, backend.write_view, backend.drop_view
+        self.read_view, self.write_view, self.drop_view = (
+            backend.read_view,
+            backend.write_view,
+            backend.drop_view,
+        )
 
     def read(self, user_ids: Sequence[str]) -> list[UserRow]:
         """One round trip. A stranger's row is empty."""
@@ -66,7 +70,7 @@ class OnlineStore:
         return self.read_for_request(user_id)[0]
 
     def read_for_request(self, user_id: str) -> tuple[UserRow, bool]:
-        """As `read_owner`, and whether the store is lost, by what the last call of `lost` found in the storage."""
+        """As `read_owner`, and whether the store is lost, by what `lost` last read from the storage."""
         snapshot = self.snapshot([user_id])
         row = snapshot.row(user_id)
         return self.read([row.account])[0] if row.account else row, self._is_lost(snapshot.header)
@@ -93,7 +97,9 @@ class OnlineStore:
         if "format" not in snapshot.header:
             self.update_header()
         stored = snapshot.stored
-        writes = [Write(user, stored[user].revision, encode(row), dirty.get(user)) for user, row in rows.items()]
+        writes = [
+            Write(user, stored[user].revision, encode(row), dirty.get(user)) for user, row in rows.items()
+        ]
         return self._backend.write(snapshot.epoch, writes) if writes else []
 
     def mark_dirty(self, user_ids: Iterable[str]) -> None:
@@ -128,7 +134,7 @@ class OnlineStore:
 
     @contextmanager
     def recovering(self) -> Iterator[None]:
-        """The caller writes every row again. The store then counts as whole, unless it was emptied meanwhile."""
+        """The caller writes every row again. The store is then whole, unless it was emptied meanwhile."""
         self.new_epoch(recovery=(generation := _token()), encoded="")
         yield
         if not self._backend.update_header({"generation": generation}, {"recovery": generation}):
@@ -136,6 +142,7 @@ class OnlineStore:
         self._storage.put(GENERATION, generation.encode())
 
     def _first_write(self) -> None:
+        self._backend.update_header({"home": self._storage.root}, {})  # for whoever looks at a shared Redis
         if self._storage.get(GENERATION) is None:  # a new home: this store has missed nothing
             self._backend.update_header({"generation": _token()}, {"generation": ""})
             self._storage.put(GENERATION, self.snapshot().header.get("generation", "emptied").encode())

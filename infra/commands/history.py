@@ -50,9 +50,11 @@ def _materialize(settings: Settings, arguments: Namespace) -> Result:
 
 def _user(settings: Settings, arguments: Namespace) -> Result:
     """Show a user's online state. A device has that of the account which is logged in on it."""
-    from feature_repo.online import open_online
+    from feature_repo.online import LOST, StoreUnavailable, open_online
 
     online = open_online(settings)
+    if online.lost():
+        raise StoreUnavailable(f"the online store: {LOST}")
     [own], row = online.read([arguments.user_id]), online.read_owner(arguments.user_id)
     logins = [{"user_id": account or None, "timestamp": clock.to_iso(at)} for at, account in own.logins]
     past = sorted((action, name) for name, same in row.state.actions.items() for action in same)

@@ -1,14 +1,14 @@
 import shutil
-import sqlite3
-from contextlib import closing
 
 import numpy as np
+import polars as pl
 import pytest
 import redis
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from feature_repo.online import StoreUnavailable, UserRow, open_online
-from feature_repo.online.sqlite_rows import sqlite_file
+from feature_repo.online.backend import ViewRow, position
 from infra.ports import free_ports
 from slatewise.errors import SlatewiseError, UsageError
 from slatewise.events import UserRecord
@@ -20,14 +20,14 @@ def row(*items):
     events = [
         shown("u", "r", items),
         click("u", "lost", "a"),
-        UserRecord("u", timestamp=START, fields={"n": 1}),
+        UserRecord("u", timestamp=START, fields={"n": 1, "long": 10 ** len(items[-1])}),
     ]
     made.state.fold([*events, *(click("u", "r", name) for name in items)], 10**9)
     return made
 
 
-def put(online, user, new, queued=None):
-    assert online.write(online.snapshot([user]), {user: new}, {user: queued}) == []
+def put(online, user, new, dirty=None):
+    assert online.write(online.snapshot([user]), {user: new}, {user: dirty}) == []
 
 
 def wipe(settings):
@@ -49,18 +49,18 @@ def test_rows_come_back_as_written_whatever_the_id(each_store):
     assert sorted(online.users()) == sorted(users)
 
 
-@pytest.mark.parametrize("meanwhile", ["write", "recreate", "wipe", "fence", "enqueue"])
+@pytest.mark.parametrize("meanwhile", ["write", "recreate", "wipe", "epoch", "mark_dirty"])
 def test_a_write_from_a_stale_read_is_refused(each_store, meanwhile):
     slow, fast = open_online(each_store), open_online(each_store)
     put(slow, "u", row("a"))
     stale = slow.snapshot(["u"])
-    if meanwhile == "fence":
+    if meanwhile == "epoch":
         fast.new_epoch()
-    elif meanwhile == "enqueue":
+    elif meanwhile == "mark_dirty":
         fast.mark_dirty(["u"])
     else:
         if meanwhile == "recreate":
-            put(fast, "u", UserRow(), queued=False)
+            put(fast, "u", UserRow(), dirty=False)
             assert list(fast.users()) == []
         if meanwhile == "wipe":
             wipe(each_store)
@@ -69,36 +69,25 @@ def test_a_write_from_a_stale_read_is_refused(each_store, meanwhile):
     assert fast.read(["u"])[0].state == row("a").state
 
 
-def test_one_refusal_leaves_the_rest_of_a_batch_and_its_queue_alone(each_store):
+def test_one_refusal_leaves_the_rest_of_a_batch_and_the_dirty_set_alone(each_store):
     online = open_online(each_store)
     stale = online.snapshot(["u", "v", "w"])
     put(online, "u", row("a"))
     assert online.write(stale, dict.fromkeys("uvw", row("b")), dict.fromkeys("uvw", True)) == ["u"]
-    assert (online.dirty("", 9), online.dirty("v", 9), online.dirty_count()) == (["v", "w"], ["w"], 2)
+    first, second = sorted("vw", key=position)
+    assert (online.dirty("", 9), online.dirty(position(first), 9)) == ([first, second], [second])
+    assert online.dirty_count() == 2
     put(online, "v", row("c"))
-    put(online, "w", row("c"), queued=False)
+    put(online, "w", row("c"), dirty=False)
     assert online.dirty("", 9) == ["v"]
 
 
 def test_a_later_format_is_refused(each_store):
     online = open_online(each_store)
-    online.mark(format="3")
+    online.update_header(format="3")
     for use in lambda: online.read(["u"]), online.new_epoch:
         with pytest.raises(SlatewiseError, match="the online store has format 3"):
             use()
-
-
-def test_a_store_of_format_1_opens_whole_and_is_raised_by_the_first_write(each_store):
-    online = open_online(each_store)
-    put(online, "u", row("a"))
-    online.mark(format="1")
-    if not each_store.redis_url:
-        with closing(sqlite3.connect(sqlite_file(each_store))) as db:
-            db.executescript("DROP TABLE slatewise_recent_actions; DROP TABLE slatewise_user_logins")
-    online = open_online(each_store)
-    assert (online.read_owner("u").state, online.snapshot().marks["format"]) == (row("a").state, "1")
-    put(online, "phone", UserRow(logins=[(START, "u")]))
-    assert (online.read_owner("phone").state, online.snapshot().marks["format"]) == (row("a").state, "2")
 
 
 def test_reading_makes_no_file(settings):
@@ -113,3 +102,20 @@ def test_errors_do_not_quote_the_password(settings):
     with pytest.raises(UsageError) as malformed:
         open_online(replace(settings, redis_url="redis://:hunter2/x@127.0.0.1"))
     assert "hunter2" not in f"{down.value}{malformed.value}"
+
+
+def test_a_views_changes_are_read_once_and_an_older_row_replaces_none(each_store):
+    online, schema = open_online(each_store), pl.Schema({"n": pl.Int64})
+
+    def write(*rows):
+        online.write_view("v", [ViewRow(key, at, msgpack.encode({"n": n})) for key, at, n in rows])
+
+    write(*((b"%d" % n, START, n) for n in range(2500)))
+    everything, cursor = online.changes("v", schema)
+    assert everything["n"].to_list() == list(range(2500))
+    write((b"1", START - 1, -1), (b"2", START + 1, 2), (b"3", START, -3), (b"2", START, -2))
+    changed, cursor = online.changes("v", schema, cursor)
+    assert (changed["n"].to_list(), online.changes("v", schema, cursor)[0].height) == ([-3], 0)
+    wipe(each_store)
+    write((b"1", START, 7))
+    assert online.changes("v", schema, cursor)[0]["n"].to_list() == [7]

@@ -1,24 +1,33 @@
 """The contract with Feast: it reads what is written here, on each kind of store."""
 
+import json
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
+from urllib.request import Request, urlopen
 
+import msgspec
 import numpy as np
 import pandas as pd
+import psycopg
 import pytest
 from msgspec.structs import replace
 
 from feature_repo.ingest import Ingest
+from feature_repo.item_views import VIEWS
 from feature_repo.materialize import materialize
 from feature_repo.online import open_online
-from feature_repo.online.layout import FEATURES
+from infra.ports import free_ports
 from slatewise import clock
-from slatewise.clock import DAY, MINUTE, SECOND
-from slatewise.events import Action, Identify, UserRecord
-from tests.feature_repo.homes import START, click, item, load, shown
+from slatewise.clock import DAY, HOUR, MINUTE, SECOND
+from slatewise.errors import SlatewiseError, UsageError
+from slatewise.events import Action, Identify, ItemRecord, UserRecord
+from tests.feature_repo.homes import START, click, item, load, shown, states, traffic
 from tests.feature_repo.test_online import put, wipe
+from tests.servers import wait_for
 
 pytestmark = pytest.mark.slow
 USER = "ü/1"
@@ -33,6 +42,12 @@ EVENTS = [
     shown("bob", "r2", "b", 5 * MINUTE),
     UserRecord(USER, timestamp=START, fields={"city": "Lyon"}),
 ]
+USER_FEATURES = [
+    *("recent_lists:lists", "recent_lists:waiting", "display_contexts:clicks"),
+    *("interest_vectors:vectors", "interest_vectors:model_version"),
+    *("user_attributes:attributes", "user_attributes:stamps"),
+    *("recent_actions:actions", "user_logins:is_account"),
+]
 RATES = ["item_click_rates:total_shown", "item_click_rates:total_clicks"]
 
 
@@ -40,6 +55,12 @@ def store_of(settings):
     from feature_repo.store import feature_store
 
     return feature_store(settings)
+
+
+def as_a_user_opens_it(settings):
+    from feast import FeatureStore
+
+    return FeatureStore(settings.home / "feast")
 
 
 def online(store, features, **entity):
@@ -64,61 +85,142 @@ def home(request, settings):
     return load(settings, EVENTS)
 
 
+def feast_command(home, *arguments):
+    return {
+        "args": [Path(sys.executable).with_name("feast"), "-c", home.home / "feast", *map(str, arguments)],
+        "env": home.environment() | {"TYPEGUARD_DISABLE": "1"},
+    }
+
+
+def feast(home, *arguments):
+    done = subprocess.run(**feast_command(home, *arguments), capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def item_rows(home):
+    """As serving reads them."""
+    online = open_online(home)
+    return {name: set(map(str, online.changes(name, view.schema)[0].rows())) for name, view in VIEWS.items()}
+
+
 def test_feast_reads_streamed_and_materialized_rows(home):
     materialize(home)
     rows, store = open_online(home), store_of(home)
     [row] = rows.read([USER])
     put(rows, USER, type(row)(row.state, np.ones((2, 70), np.float32), "3", is_account=row.is_account))
-    user = online(store, [f"{view}:{name}" for view, name in FEATURES], user_id=USER)
+    user = online(store, USER_FEATURES, user_id=USER)
     newest = user["clicks"][-1]
     assert (newest["item_id"], newest["context"], newest["context_positions"]) == ("b", ["a", "c"], [1, 3])
     assert (user["lists"][0]["items"], user["waiting"][0]["impression_id"]) == (["a", "b", "c"], "lost")
     assert (user["vectors"], user["model_version"]) == (np.ones(140, "<f4").tobytes(), "3")
-    assert user["attributes"] == {"city": "Lyon"}
+    assert (user["attributes"], user["stamps"]) == ({"city": "Lyon"}, {"city": [START, 0, "Lyon"]})
     assert (user["actions"]["cart"][0][:2], user["is_account"]) == ([START, "c"], True)
     assert online(store, ["user_logins:logins"], user_id="phone")["logins"] == [[START, USER]]
+    assert history(store, ["user_logins:is_account"], [0, 1], user_id=USER) == [[False], [True]]
     assert online(store, ["display_contexts:clicks"], user_id="stranger")["clicks"] is None
 
     # A late event, with an old time, reaches the online rows; those of other items are not written.
     Ingest(home).write([shown("cy", "r3", "b", -9 * DAY), item("b", 0, available=False)])
-    written = materialize(home)
-    assert [written[view] for view in ("item_attributes", "item_click_rates", "attribute_click_rates")] == [
-        1,
-        1,
-        3,
-    ]
+    assert materialize(home)["item_attributes"] == 1
     for _ in range(2):
-        found = online(store, [*RATES, "item_attributes:available", "item_attributes:fields"], item_id="b")
+        found = online(store, store.get_feature_service("ranking"), item_id="b", user_id=USER)
         assert (found["total_shown"], found["total_clicks"], found["available"]) == (3, 1, False)
-        assert found["fields"]["kind"] == "shoe"
+        assert (found["fields"]["kind"], found["clicks"][-1]) == ("shoe", newest)
         for field, value in ("kind", "shoe"), ("tags", "red"), ("sale", "true"):
-            assert (
-                online(store, ["attribute_click_rates:total_shown"], field=field, value=value)["total_shown"]
-                == 3
-            )
-        assert online(store, ["display_contexts:clicks"], user_id=USER)["clicks"][-1] == newest
-        if _ == 0:
-            wipe(home)
-            materialize(home, everything=True)
-            store = store_of(home)
+            rate = online(store, ["attribute_click_rates:total_shown"], field=field, value=value)
+            assert rate["total_shown"] == 3
+        wipe(home)
+        materialize(home)
 
 
-def test_the_feast_command_lists_and_reads_a_home_that_holds_no_secret(home):
+def test_feast_materialize_does_no_harm(home):
+    """The range holds only the old state of `b`, or a future one."""
+    materialize(load(home, [item("b", DAY, kind="boot"), item("b", 9000 * DAY, kind="ski")]))
+    before = states(home), item_rows(home)
+    if home.redis_url:
+        feast(home, "materialize", "2020-01-01T00:00:00", clock.to_iso(START))
+    else:
+        feast(home, "materialize-incremental", "2099-01-01T00:00:00")
+    assert (states(home), item_rows(home)) == before
+    Ingest(home).write([shown("cy", "r3", "b")])
     materialize(home)
+    assert online(store_of(home), RATES, item_id="b")["total_shown"] == 3
 
-    def feast(*arguments):
-        command = [Path(sys.executable).with_name("feast"), "-c", home.home / "feast", *arguments]
-        environment = home.environment() | {"TYPEGUARD_DISABLE": "1"}
-        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
 
-    assert "interest_vectors" in feast("feature-views", "list")
-    assert "context_positions" in feast(
-        "get-online-features", "-e", f"user_id={USER}", "-f", "display_contexts:clicks"
+def test_feast_cannot_write_a_user_or_tear_down_what_ranking_reads(settings):
+    materialize(load(settings, EVENTS))
+    store, before = store_of(settings), (states(settings), item_rows(settings))
+    frame = pd.DataFrame({"user_id": [USER], "clicks": ["[]"], "event_timestamp": [datetime.now(UTC)]})
+    with pytest.raises(SlatewiseError, match="made from events"):
+        store.write_to_online_store("display_contexts", frame)
+    store.teardown()
+    assert (states(settings), item_rows(settings)) == before
+    materialize(settings)
+    assert online(as_a_user_opens_it(settings), RATES, item_id="b")["total_shown"] == 2
+
+
+def test_a_teams_own_view_is_applied_materialized_and_joined_beside_ours(settings, tmp_path):
+    materialize(load(settings, EVENTS))
+    times = [clock.to_datetime(START + offset) for offset in (0, DAY)]
+    margins = pd.DataFrame({"item_id": "b", "margin": np.float32([1, 2]), "event_timestamp": times})
+    margins.to_parquet(tmp_path / "margins.parquet")
+    (settings.home / "feast" / "margins.py").write_text(
+        "from feast import FeatureView, FileSource\nfrom definitions import item_id\n"
+        f"source = FileSource(path='{tmp_path}/margins.parquet', timestamp_field='event_timestamp')\n"
+        "margins = FeatureView(name='margins', entities=[item_id], source=source)"
     )
+    feast(settings, "apply")
+    store, features = store_of(settings), ["margins:margin", RATES[0]]
+    for end in times[::-1]:
+        store.materialize(times[0], end, ["margins"])
+    assert online(store, features, item_id="b") == {"item_id": "b", "margin": 2, "total_shown": 2}
+    assert history(store, features, [MINUTE], item_id="b") == [[1, 1]]
+
+
+def test_feast_serve_answers_from_a_repository_that_holds_no_secret(settings, redis_url, postgres_url):
+    home = load(replace(settings, redis_url=redis_url, database_url=postgres_url), EVENTS)
+    materialize(home)
+    [port] = free_ports(0)
+    request = {"feature_service": "ranking", "entities": {"user_id": [USER], "item_id": ["b"]}}
+
+    def answer():
+        with suppress(OSError):
+            url, kind = f"http://127.0.0.1:{port}/get-online-features", {"Content-Type": "application/json"}
+            return json.load(urlopen(Request(url, json.dumps(request).encode(), kind), timeout=30))
+
+    with subprocess.Popen(**feast_command(home, "serve", "--host", "127.0.0.1", "--port", port)) as server:
+        try:
+            found = wait_for(answer, 120)
+        finally:
+            server.terminate()
+    names = found["metadata"]["feature_names"]
+    values = {name: result["values"][0] for name, result in zip(names, found["results"], strict=True)}
+    assert values["total_shown"] == 2 and "context_positions" in str(values["clicks"])
     stored = b"".join(path.read_bytes() for path in home.home.rglob("*") if path.is_file())
-    assert not [url for url in (home.redis_url, home.database_url) if url and url.encode() in stored]
+    assert not [url for url in (redis_url, postgres_url) if url.encode() in stored]
+    with psycopg.connect(postgres_url) as database:
+        tables = database.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'").fetchall()
+    assert not [name for (name,) in tables if not name.startswith("slatewise")]
+    with pytest.raises(UsageError, match="set SLATEWISE_REDIS_URL"):
+        as_a_user_opens_it(home).list_feature_views()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_users_history_is_what_the_earlier_events_alone_give(settings, tmp_path, seed):
+    events = [event for event in traffic(seed, users=["ann"]) if not isinstance(event, ItemRecord)]
+    times = [START + 20 * HOUR + MINUTE, START + 50 * HOUR]
+    features = ["recent_lists:lists", "display_contexts:clicks", "user_attributes:attributes"]
+    found = history(
+        store_of(load(settings, events)), features, [time - START for time in times], user_id="ann"
+    )
+    for time, values in zip(times, found, strict=True):
+        earlier = load(
+            replace(settings, home=tmp_path / str(time)), [e for e in events if e.timestamp < time]
+        )
+        state = states(earlier)["ann"]
+        expected = state.lists, state.clicks, {"city": "Lyon"}
+        assert values == [msgspec.json.encode(value).decode() for value in expected]
 
 
 def test_history_has_no_look_ahead_in_a_home_that_was_moved(settings, other):

@@ -166,7 +166,7 @@ def test_the_key_is_made_once_and_for_its_owner_alone(settings, cli):
 
 def assert_gives_up_in_time(history):
     started = time.monotonic()
-    assert [history.read("u") for _ in range(200)] == [None] * 200
+    assert [history.read("u")[1] for _ in range(200)] == [True] * 200
     assert time.monotonic() - started < 10  # each waiting out its deadline would take 20 s
 
 
@@ -174,11 +174,11 @@ def assert_gives_up_in_time(history):
 def test_a_paused_or_dead_redis_is_not_waited_for(settings, tmp_path):
     with Redis(tmp_path / "redis") as redis:
         history = History(replace(settings, redis_url=redis.url))
-        wait_for(lambda: history.read("u"))
+        wait_for(lambda: not history.read("u")[1])
         os.kill(redis.child.pid, signal.SIGSTOP)
         assert_gives_up_in_time(history)
         os.kill(redis.child.pid, signal.SIGCONT)
-        wait_for(lambda: history.read("u"))
+        wait_for(lambda: not history.read("u")[1])
         redis.kill()
         assert_gives_up_in_time(history)
 
@@ -194,4 +194,4 @@ def test_a_locked_sqlite_is_not_waited_for(settings):
     history = History(copy)
     assert_gives_up_in_time(history)
     lock.close()
-    assert len(wait_for(lambda: history.read("u")).state.clicks) == 1
+    assert len(wait_for(lambda: history.read("u")[0].state.clicks)) == 1
