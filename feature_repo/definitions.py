@@ -9,6 +9,7 @@ from feast.data_format import DeltaFormat
 from feast.types import Array, Bool, Bytes, Float64, Int64, Json, String
 
 from feature_repo import item_views, user_views
+from feature_repo.repository import digest
 from slatewise.settings import Settings
 from slatewise.storage import Storage
 
@@ -49,7 +50,12 @@ def define(settings: Settings) -> dict[str, Any]:
         for name, view in views.items()
     }
     read = [view for name, view in defined.items() if name not in _NOT_RANKED_BY]
-    service = FeatureService(name=SERVICE, features=list(read), description="What the ranking model reads")
+    service = FeatureService(
+        name=SERVICE,
+        features=list(read),
+        description="What the model reads",
+        tags={"definitions": digest(settings)},
+    )
     return entities | defined | {SERVICE: service}
 
 

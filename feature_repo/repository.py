@@ -46,11 +46,17 @@ def settings_of(given: Settings | list[str], folder: Path | None) -> Settings:
     return settings
 
 
+def digest(settings: Settings) -> str:
+    """Changes with the definitions. The feature service carries it as a tag."""
+    schemas = {name: view.schema for name, view in (item_views.VIEWS | user_views.VIEWS).items()}
+    return hashlib.sha256(repr([Storage(settings).root, schemas]).encode()).hexdigest()[:16]
+
+
 def is_current(settings: Settings) -> bool:
-    """False in a new home, in one that was moved, and after a change of the stores or the views."""
+    """False in a new or moved home, after a change of the stores or the views, and after `feast teardown`."""
     file = repository(settings) / "feature_store.yaml"
-    registry = configuration(settings)["registry"]["path"]
-    return file.exists() and file.read_text() == _text(settings) and bool(Storage(settings).get(registry))
+    registry = Storage(settings).get(configuration(settings)["registry"]["path"]) or b""
+    return digest(settings).encode() in registry and file.exists() and file.read_text() == _text(settings)
 
 
 def write_repository(settings: Settings) -> None:
@@ -64,7 +70,5 @@ def _needed(settings: Settings) -> list[str]:
 
 
 def _text(settings: Settings) -> str:
-    schemas = {name: view.schema for name, view in (item_views.VIEWS | user_views.VIEWS).items()}
-    digest = hashlib.sha256(repr([Storage(settings).root, schemas]).encode()).hexdigest()[:8]
     config = yaml.safe_dump(configuration(_needed(settings)), sort_keys=False)
-    return f"# Written by Slatewise (views {digest}); changes are overwritten.\n{config}"
+    return f"# Written by Slatewise; changes are overwritten.\n{config}"

@@ -6,7 +6,7 @@ from feature_repo.folder import Folder
 from feature_repo.ingest import Ingest
 from feature_repo.log import Log
 from feature_repo.materialize import materialize
-from slatewise.clock import DAY, HOUR
+from slatewise.clock import DAY, HOUR, SECOND
 from slatewise.state import MAX_LISTS
 from tests.feature_repo.homes import click, contents, load, plain_counts, shown, states, traffic
 from tests.feature_repo.test_online import wipe
@@ -46,7 +46,7 @@ def test_a_worker_paused_between_read_and_write_loses_nothing(each_store):
     assert clicked(each_store) == [("r", "a"), ("r", "b")]
 
 
-def test_a_click_for_a_list_that_was_let_go_is_settled_from_the_log(each_store):
+def test_a_click_for_a_list_that_was_let_go_is_rebuilt_from_the_log(each_store):
     ingest = Ingest(each_store)
     ingest.write(FULL)
     ingest.write([click("ann", "r0", "a")])
@@ -55,7 +55,18 @@ def test_a_click_for_a_list_that_was_let_go_is_settled_from_the_log(each_store):
     assert (clicked(each_store), ingest.online.dirty_count()) == ([("r0", "a")], 0)
 
 
-def test_a_rebuild_overtaken_by_an_event_is_refused_and_stays_queued(each_store):
+def test_an_endless_feed_needs_no_rebuild_until_an_old_list_goes_on(settings):
+    ingest = Ingest(settings)
+    for n in range(3 * MAX_LISTS):
+        ingest.write([click("ann", f"r{n}", "a", n * SECOND + 1)])
+        ingest.write([shown("ann", f"r{n}", "ab", n * SECOND)])
+    folded = states(settings)
+    assert ingest.online.dirty_count() == 0
+    ingest.write([shown("ann", "r0", "ab", 99 * SECOND)])
+    assert (ingest.rebuild(), states(settings)) == (1, folded)
+
+
+def test_a_rebuild_overtaken_by_an_event_is_refused_and_stays_dirty(each_store):
     ingest = Ingest(each_store)
     ingest.write([shown("ann", "r", "ab")])
     ingest.online.mark_dirty(["ann"])

@@ -199,7 +199,7 @@ def test_feast_serve_answers_from_a_repository_that_holds_no_secret(settings, re
     assert values["total_shown"] == 2 and "context_positions" in str(values["clicks"])
     stored = b"".join(path.read_bytes() for path in home.home.rglob("*") if path.is_file())
     assert not [url for url in (redis_url, postgres_url) if url.encode() in stored]
-    with psycopg.connect(postgres_url) as database:
+    with psycopg.connect(postgres_url.replace("+psycopg", "")) as database:
         tables = database.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'").fetchall()
     assert not [name for (name,) in tables if not name.startswith("slatewise")]
     with pytest.raises(UsageError, match="set SLATEWISE_REDIS_URL"):
