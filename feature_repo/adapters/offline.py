@@ -49,9 +49,12 @@ class SlatewiseOfflineStore(DuckDBOfflineStore):
             )
         settings = settings_of(config.offline_store.settings, config.repo_path)
         # Read before the tables, so that these rows replace none that a later materialization writes.
-        stamp = pl.lit(open_online(settings).materialized_at()).cast(_TIME)
+        stamp = pl.lit((online := open_online(settings)).materialized_at()).cast(_TIME)
         if view := item_views.VIEWS.get(data_source.name):
             rows = view.current(settings, config.offline_store.item_ids)
+            if config.offline_store.item_ids is None:  # what has gone gets nulls
+                stored, _ = online.changes(data_source.name, pl.Schema(dict.fromkeys(view.keys, pl.String)))
+                rows = pl.concat([rows, stored.join(rows, view.keys, "anti")], how="diagonal")
         else:
             rows = user_views.VIEWS[data_source.name].schema.to_frame()
         config.offline_store.pulled[data_source.name] = rows.height

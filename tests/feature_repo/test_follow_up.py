@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from feature_repo import follow_up, ingest
@@ -11,6 +12,7 @@ from feature_repo.ingest import Ingest
 from feature_repo.item_views import VIEWS
 from feature_repo.materialize import materialize
 from feature_repo.online import StoreUnavailable, open_online
+from feature_repo.online.backend import ViewRow
 from serving.scorer import Scorer
 from slatewise.api import RankRequest
 from tests.feature_repo.homes import click, item, load, shown, states, traffic
@@ -21,7 +23,8 @@ EVENTS = [item("a", kind="hat"), shown("ann", "r", "ab"), click("ann", "r", "a")
 
 
 def items(settings):
-    return open_online(settings).changes("item_attributes", VIEWS["item_attributes"].schema)[0].rows()
+    rows, _ = open_online(settings).changes("item_attributes", VIEWS["item_attributes"].schema)
+    return rows.drop_nulls("fields").rows()
 
 
 def test_a_wiped_store_is_lost_until_the_next_materialization_whatever_is_written(each_store):
@@ -35,6 +38,14 @@ def test_a_wiped_store_is_lost_until_the_next_materialization_whatever_is_writte
     assert open_online(each_store).lost()
     assert materialize(each_store)["users_rebuilt"] == 2
     assert (states(each_store), items(each_store), open_online(each_store).lost()) == (*before, False)
+
+
+def test_writing_everything_again_empties_the_row_of_an_item_that_the_tables_lack(settings):
+    materialize(load(settings, EVENTS))
+    before, stray = items(settings), msgpack.encode({"item_id": "z", "available": True, "fields": "{}"})
+    open_online(settings).write_view("item_attributes", [ViewRow(msgpack.encode({"item_id": "z"}), 0, stray)])
+    materialize(settings, everything=True)
+    assert items(settings) == before
 
 
 def test_a_store_wiped_during_its_rebuild_stays_lost(settings, monkeypatch):
