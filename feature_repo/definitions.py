@@ -40,7 +40,7 @@ def define(settings: Settings) -> dict[str, Any]:
             schema=[Field(name=column, dtype=_type(column, kind)) for column, kind in view.schema.items()],
             source=FileSource(
                 name=name,
-                path=Storage(settings).uri(f"offline/tables/{view.table}"),
+                path=Storage(settings).uri(f"tables/{view.table}"),
                 file_format=DeltaFormat(),
                 timestamp_field="event_timestamp",
             ),

@@ -32,7 +32,7 @@ from slatewise.errors import UsageError
 from slatewise.settings import Settings
 from slatewise.storage import Storage
 
-HOME_ID = "offline/home-id"
+HOME_ID = "tables/_home-id"
 
 # KEYS: the header, then the rows.
 _READ = """

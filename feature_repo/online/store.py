@@ -28,7 +28,7 @@ T = TypeVar("T")
 FORMAT = 2  # 1 kept users' rows in the layout of Feast's own stores
 BATCH = 500  # rows in one call: Redis runs nothing else meanwhile
 # A file beside the tables. It names the one store that has all their events, as that store's header does.
-GENERATION = "offline/online-generation"
+GENERATION = "tables/_online-generation"
 
 
 @dataclass(frozen=True)

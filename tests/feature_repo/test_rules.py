@@ -122,7 +122,7 @@ def test_a_login_merges_at_once_and_joins_clicks_across_it(each_store):
     assert state == states(each_store)["ann"]
     assert clicks(state) == [("before", "a"), ("before", "b")]
     assert (lists(each_store, "ann"), set(state.actions)) == (["before", "after"], {"view", "click"})
-    assert ingest.settle() == 1 and states(each_store)["ann"] == state
+    assert ingest.rebuild() == 1 and states(each_store)["ann"] == state
     ingest.write([login("ann", "phone", 5), login("ann", "phone", 20)])
     assert ingest.online.dirty_count() == 0
 
@@ -147,7 +147,7 @@ def test_a_shared_device_changes_hands_and_two_accounts_never_merge(settings, lo
     ingest = Ingest(settings)
     for event in logins + events if logins_first else events + logins[::-1]:
         ingest.write([event])
-    ingest.settle()
+    ingest.rebuild()
     assert lists(settings, "ann") == ["k0", "k4", "own"]
     assert lists(settings, "bob") == lists(settings, "kiosk") == ["k5", "k6"]
 
@@ -165,9 +165,9 @@ def test_a_rebuild_that_overtakes_a_login_still_gives_the_account_its_history(se
     worker = Ingest(settings)
     worker.write([shown("phone", "first", "a")])
     worker.online.mark_dirty(["phone"])
-    before_first(worker, "_link", Ingest(settings).settle)
+    before_first(worker, "_link", Ingest(settings).rebuild)
     worker.write([login("ann", "phone", 5)])
-    worker.settle()
+    worker.rebuild()
     assert lists(settings, "ann") == ["first"]
 
 
