@@ -123,6 +123,11 @@ class Log:
             day for (day,) in self.query(f"{days} WHERE kind = 'impression' AND {before(until)} ORDER BY 1")
         ]
 
+    def people(self, active_since: int | None = None, shard: Shard = EVERYONE) -> Iterator[str]:
+        """In the order of their hashes."""
+        found = self.histories(self._settings.window, active_since=active_since, shard=shard)
+        return (person for person, _ in found)
+
     def displayed(self, since: int | None, until: int | None) -> int:
         """About how many items were displayed in the period."""
         lists = f"SELECT count(DISTINCT digest) FROM log WHERE kind = 'impression' AND {before(until)}"

@@ -15,6 +15,9 @@ hypothesis_settings.load_profile("seeded")
 
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")  # as the command does, before torch loads
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # the tests' store is on loopback, and has keys
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+os.environ["RAY_USAGE_STATS_REPORT_URL"] = "nowhere"  # Ray also reports that its reports are off
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on Linux too: stay on loopback, and probe no route
 
 INPUTS = Path(__file__).parent / "inputs"
 RANKLENS = Path(__file__).parents[2] / "shared/data/ranklens/events.jsonl.gz"

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from infra.command import Commands, Result
-from slatewise.api import RankResponse, parse_request
+from slatewise.api import DEFAULT_K, RankResponse, parse_request
 from slatewise.key import api_key
 from slatewise.objective import REVENUE
 from slatewise.settings import Settings
@@ -30,6 +30,9 @@ def declare(commands: Commands) -> None:
     parser.add_argument("--unordered", help="the order of the items says nothing", **unordered)
     parser.add_argument("--explore", type=float, metavar="SHARE", help="slots for little-shown items")
     parser.add_argument("--explain", action="store_true", help="show what moved each score")
+    parser = commands.add("recommend", recommend)
+    parser.add_argument("out", metavar="OUT", type=Path, help="a .parquet or .csv file")
+    parser.add_argument("-k", "--k", type=int, default=DEFAULT_K, metavar="N", help="how many for each user")
     commands.add("key", key)
     commands.add("export", export).add_argument("out", metavar="OUT.mar", type=Path)
 
@@ -63,6 +66,15 @@ def rank(settings: Settings, arguments: argparse.Namespace) -> Result:
     request = parse_request(msgspec.json.encode(body))
     response = Scorer(settings).rank(request)
     return Result(response, _table(response))
+
+
+def recommend(settings: Settings, arguments: argparse.Namespace) -> Result:
+    """Write every active user's recommendations to a file."""
+    from serving import batch
+
+    done = batch.recommend(settings, arguments.out, arguments.k)
+    text = f"Wrote {done['rows']:,} recommendations for {done['users']:,} users to {arguments.out}"
+    return Result({"file": str(arguments.out), **done}, text)
 
 
 def key(settings: Settings, _: argparse.Namespace) -> Result:

@@ -1,0 +1,153 @@
+"""Shards in one process, on local processes, and on a real Ray cluster of two nodes."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import polars as pl
+import pytest
+from msgspec.structs import replace
+from polars.testing import assert_frame_equal
+
+from feature_repo.ingest import Ingest
+from feature_repo.materialize import materialize
+from infra.ports import free_ports
+from slatewise import clock, shards
+from slatewise.errors import SlatewiseError, UsageError
+from slatewise.messages import parse
+from slatewise.settings import Settings
+from slatewise.shards import map_shards
+from slatewise.storage import Storage
+from streaming.simulator import simulate
+from tests.servers import wait_for
+from tests.trained import CUT, SCENARIO
+from tests.training.ray_cluster import TwoNodes, node_of
+from training.evaluate import evaluate
+from training.pipeline import train
+from training.prepare import prepare
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with TwoNodes() as nodes:
+        yield nodes
+
+
+@pytest.fixture
+def sharded(monkeypatch):
+    monkeypatch.setattr(shards, "SHARD_ROWS", 10_000)
+
+
+@pytest.fixture
+def on_ray(cluster, s3_settings, sharded):
+    """The log of `trained`, on S3."""
+    settings = replace(s3_settings, denoise_strength=0.0)
+    Ingest(settings).write(
+        [parse(msgspec.json.encode(one), arrival=clock.now()) for one in simulate(SCENARIO)]
+    )
+    materialize(settings, feast=False)
+    return replace(settings, ray_address=cluster.address)
+
+
+def built(settings, folder):
+    folder.mkdir()
+    prepared = prepare(settings, folder, CUT)
+    chunks = prepared.dataset.chunks()
+    arrays = [one for chunk in chunks for one in (*chunk.examples, *chunk.outcomes, *chunk[2:])]
+    return prepared, [(array.shape, array.tobytes()) for array in arrays]
+
+
+def test_processes_and_nodes_build_the_training_set_of_one_process(on_ray, tmp_path):
+    local = replace(on_ray, ray_address=None)
+    one, arrays = built(replace(local, processes=1), tmp_path / "one")
+    assert len(one.dataset.files) > 1 and not Storage(local).list("training")
+    for name, settings in {"two": replace(local, processes=2), "ray": on_ray}.items():
+        other, its_arrays = built(settings, tmp_path / name)
+        assert (other.split, other.dataset.schema) == (one.split, one.dataset.schema)
+        assert its_arrays == arrays
+    assert len(Storage(local).list("training")) == len(one.dataset.files)
+
+
+def test_the_number_of_shards_changes_no_example_and_no_figure(trained, tmp_path, request):
+    settings = replace(trained, processes=1)
+
+    def run(name):
+        prepared, _ = built(settings, tmp_path / name)
+        examples = np.concatenate([chunk.examples.features for chunk in prepared.dataset.chunks()])
+        figures = evaluate(settings, scores=tmp_path / f"{name}.csv")
+        return prepared, examples, pl.json_normalize(figures), pl.read_csv(tmp_path / f"{name}.csv")
+
+    whole, examples, figures, scores = run("whole")
+    request.getfixturevalue("sharded")
+    parted, its_examples, its_figures, its_scores = run("parted")
+    assert len(parted.split.shards) > len(whole.split.shards) == 1
+    assert (parted.split.gate_from, parted.validation) == (whole.split.gate_from, whole.validation)
+    assert parted.dataset.schema == whole.dataset.schema
+    np.testing.assert_allclose(its_examples, examples, atol=1e-5)
+    assert_frame_equal(its_figures, figures, abs_tol=1e-5)
+    assert_frame_equal(its_scores, scores, abs_tol=1e-5)
+
+
+def test_a_sample_of_the_users_reads_only_its_shards(trained, sharded, tmp_path):
+    most = SCENARIO.lists * SCENARIO.list_size // 4
+    prepared, _ = built(replace(trained, processes=1, max_training_rows=most), tmp_path / "sample")
+    assert len(prepared.split.shards) < prepared.split.shards[0][1]
+    assert 0.4 * most < sum(map(sum, prepared.dataset.rows)) < 1.8 * most
+
+
+def test_a_fit_on_ray_survives_a_killed_node_and_is_as_good(on_ray, cluster, trained):
+    local = evaluate(trained, since=CUT)
+    assert train(on_ray, until=CUT)["promoted"]
+    with ThreadPoolExecutor(1) as thread:
+        run = thread.submit(train, on_ray, until=CUT, promote=False)
+        wait_for(lambda: run.done() or cluster.fitting() == 2, 300)
+        assert not run.done(), run.result()
+        with cluster.worker_killed():
+            assert run.result()["model_version"] == "2"
+    assert not Storage(on_ray).list("training")
+    for version in "12":
+        found = evaluate(replace(on_ray, ray_address=None, processes=1), since=CUT, version=version)
+        assert found["auc"] == pytest.approx(local["auc"], abs=0.01)
+        assert found["log_loss"] == pytest.approx(local["log_loss"], abs=0.005)
+
+
+def test_the_shards_of_a_killed_node_run_again(cluster, settings, tmp_path):
+    (started := tmp_path / "started").mkdir()
+    results = map_shards(replace(settings, ray_address=cluster.address), partial(node_of, started), range(6))
+    with ThreadPoolExecutor(1) as thread:
+        run = thread.submit(list, results)
+        wait_for(lambda: run.done() or len(list(started.iterdir())) == 2)
+        with cluster.worker_killed():
+            (started / "go").touch()
+            assert run.result() == [(shard, cluster.head) for shard in range(6)]
+
+
+def test_a_tasks_own_error_and_storage_out_of_reach_are_named(cluster, settings, tmp_path, monkeypatch):
+    settings = replace(settings, ray_address=cluster.address)
+    with pytest.raises(UsageError, match=r"^there is no shard -1$"):
+        list(map_shards(settings, partial(node_of, tmp_path), [-1]))
+    monkeypatch.chdir(tmp_path)  # the nodes work in another folder, as if on other machines
+    with pytest.raises(SlatewiseError, match="does not reach the storage at elsewhere: set storage_url"):
+        list(map_shards(replace(settings, home=Path("elsewhere")), abs, [1]))
+
+
+def test_a_cluster_that_is_away_and_a_missing_extra_are_named(tmp_path, monkeypatch):
+    settings = Settings(home=tmp_path, ray_address=f"127.0.0.1:{free_ports(0)[0]}")
+    program = f"from {shards.__name__} import *; from slatewise.settings import load_settings as s\n"
+    program += "list(map_shards(s(), abs, [1]))"
+    done = subprocess.run([sys.executable, "-c", program], env=settings.environment(), capture_output=True)
+    assert b"cannot join the Ray cluster at 127.0.0.1" in done.stderr
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(UsageError, match=r"slatewise\[ray\]"):
+        list(map_shards(settings, abs, [1]))
+
+
+def test_building_needs_no_torch():
+    program = "import sys, training.prepare; sys.exit('torch' in sys.modules)"
+    assert subprocess.call([sys.executable, "-c", program]) == 0
