@@ -86,6 +86,19 @@ def test_broken_data_stops_the_run(settings, cli):
     assert Registry(settings).models() == []
 
 
+@pytest.mark.parametrize(
+    ("losses", "chosen"), [([0.5, 0.4, 0.3], 2), ([0.5, 0.4, 0.45], 1), ([0.5, 0.49999], 0)]
+)
+def test_denoising_grows_for_as_long_as_it_clearly_helps(settings, cli, monkeypatch, losses, chosen):
+    left = list(losses)
+    monkeypatch.setattr(learn, "_loss", lambda fit: (left.pop(0), False))
+    monkeypatch.setenv("SLATEWISE_EPOCHS", "2")
+    load(settings, simulate(SMALL))
+    done = cli("train")
+    assert (done["denoise_strength"], left) == (learn.STRENGTHS[chosen], [])
+    assert ("clicks, 0 were dropped" in Path(done["report"]).read_text()) == (chosen == 0)
+
+
 def test_a_dwell_time_is_left_out_and_odd_ids_stay_text(settings, cli, tmp_path):
     messages = list(simulate(SMALL))
     clicked = {(one["impression_id"], one["item_id"]) for one in messages if one["type"] == "click"}
