@@ -41,8 +41,7 @@ def evaluate(
         raise SlatewiseError("no model is serving: run `slatewise train`, or name one with --version")
     learned_until = registry.facts(version)["learned_until"]
     materialize(settings, feast=False)
-    # A list is scored as of its request, which may have come before `since`.
-    predictor = load_predictor(settings, version, max(0, (since or 0) - clock.DAY))
+    predictor = load_predictor(settings, version, since or 0)
     wanted = weights(objective) if objective else known(weights(settings.objective), predictor.goals)
     if unknown := wanted.keys() - predictor.goals:
         raise UsageError(f"--objective: model {version} has no goal {min(unknown)!r}, only {predictor.goals}")
@@ -85,6 +84,7 @@ def load_predictor(settings: Settings, version: str, since: int) -> Predictor:
     """A registered model, ready to score lists from `since` on."""
     sources = Sources(settings)
     predictor = Predictor(Bundle.load(Registry(settings).folder(version)), version, sources.item_versions())
+    since = max(0, since - clock.DAY)  # a list is scored as of its request, which came earlier
     predictor.count(sources.item_counts(since), sources.action_counts(since))
     return predictor
 

@@ -20,7 +20,7 @@ from slatewise.state import UserState
 from tests.trained import CUT, SCENARIO
 from training import dataset
 from training.backtest import predict_requests
-from training.evaluate import load_predictor
+from training.evaluate import evaluate, load_predictor
 
 
 def test_a_position_is_no_incoming_rank_where_our_model_chose_it_or_ranks_are_hidden(settings):
@@ -86,6 +86,22 @@ def test_later_events_and_the_size_of_chunks_change_no_earlier_score(trained, tm
     monkeypatch.setattr(dataset, "CHUNK_ROWS", 5000)
     assert len(before) > 10_000
     assert scores(changed) == pytest.approx(before, abs=1e-6)
+
+
+@pytest.mark.slow
+def test_a_list_requested_before_the_period_sees_the_counts_of_its_request(trained, tmp_path):
+    changed = replace(trained, home=shutil.copytree(trained.home, tmp_path / "home"))
+    items, requested = ["i0", "i1", "i2"], CUT - 20 * clock.MINUTE
+    Ingest(changed).write(
+        [Answer("slow", "r", requested, items), Impression("slow", "r", CUT, items, [1, 2, 3])]
+    )
+
+    def scored(since):
+        evaluate(changed, since=since, scores=tmp_path / "scores.csv")
+        return pl.read_csv(tmp_path / "scores.csv").filter(impression_id="r")["score"].to_list()
+
+    found = scored(CUT)
+    assert len(found) == 3 and found == pytest.approx(scored(CUT - clock.HOUR), abs=1e-6)
 
 
 @pytest.mark.slow
