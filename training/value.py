@@ -46,7 +46,8 @@ def _sales(dataset: Dataset) -> list[np.ndarray]:
     for chunk in dataset.chunks():
         examples, lists = chunk.examples, chunk.lists(Part.FIT, Part.VALIDATION)
         displays, parts = displays_of(examples, lists), chunk.parts.repeat(np.diff(examples.starts))
-        paid = displays[chunk.outcomes.revenue[displays] > 0][: MAX_ROWS // len(dataset.rows)]
+        paid = displays[chunk.outcomes.revenue[displays] > 0]
+        paid = paid[:: 1 + len(paid) * len(dataset.rows) // MAX_ROWS]
         items = (table[examples.rows[paid]] for table in (examples.item, examples.tokens, examples.numbers))
         found.append((parts[paid], chunk.outcomes.revenue[paid], *items))
     return [np.concatenate(column) for column in zip(*found, strict=True)]

@@ -53,3 +53,9 @@ def test_noisy_amounts_give_their_mean_and_not_their_median(tmp_path):
 @pytest.mark.parametrize("amount", [1e-6, 5, 1e15])
 def test_a_fixed_fee_of_any_size_is_that_fee(amount, tmp_path):
     assert fitted(tmp_path, lambda _: amount) == pytest.approx(amount, rel=1e-3)
+
+
+def test_a_limit_on_rows_draws_from_all_the_sales(tmp_path, monkeypatch):
+    monkeypatch.setattr("training.value.MAX_ROWS", 100)
+    amounts = iter([1] * 300 + [3] * 300)
+    assert fitted(tmp_path, lambda _: next(amounts)).mean() == pytest.approx(2, rel=0.15)

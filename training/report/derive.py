@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 
-import numpy as np
 import polars as pl
 import torch
 from msgspec.structs import replace
@@ -55,25 +54,19 @@ def cut_backtest(rows: pl.DataFrame, measure: Callable[[pl.DataFrame], Metrics])
 @torch.inference_mode()
 def weigh_factors(bundle: Bundle, dataset: Dataset, objective: Mapping[str, float]) -> dict[Factor, float]:
     """Those that matter most: how far the scores of held-out items move without each, as a share of them."""
-    network, chunk = bundle.network, next(chunk for chunk in dataset.chunks() if len(chunk.lists(Part.GATE)))
-    lists = chunk.lists(Part.GATE)
-    batch = make_batch(
-        chunk.examples, lists[:: math.ceil(np.diff(chunk.examples.starts)[lists].sum() / WEIGHED_ROWS)]
-    )
+    network, blinds = bundle.network, Blinds(bundle.schema)
 
     def scores(batch: Batch) -> torch.Tensor:
         return torch.as_tensor(worth(network.expected(batch, network(batch)), objective))
 
-    whole = scores(batch)
-    moves = {
-        factor: float((whole - scores(less)).abs().sum() / whole.abs().sum())
-        for factor, less in Blinds(bundle.schema).each(batch)
-    }
-    return {
-        factor: moves[factor]
-        for factor in sorted(moves, key=moves.__getitem__)[::-1][:FACTORS]
-        if moves[factor] > 0
-    }
+    moves, total = torch.zeros(len(blinds.factors)), 0.0
+    for chunk in dataset.chunks():
+        if len(lists := chunk.lists(Part.GATE)[:: math.ceil(dataset.count(Part.GATE) / WEIGHED_ROWS)]):
+            whole = scores(batch := make_batch(chunk.examples, lists))
+            moves += torch.stack([(whole - scores(less)).abs().sum() for _, less in blinds.each(batch)])
+            total += float(whole.abs().sum())
+    heaviest = moves.argsort(descending=True)[:FACTORS].tolist()
+    return {blinds.factors[at]: float(moves[at] / total) for at in heaviest if moves[at] > 0}
 
 
 def weigh_clicks(predictor: Predictor, requests: Iterable[tuple[UserState, Slate]]) -> list[Example]:
