@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+import torch
+
+from slatewise.state import UserState
+from tests.slatewise.shop import T, make_predictor, slate
+from tests.training.datasets import dataset_of
+from training.backtest import predict_parts
+from training.learn import learn
+from training.metrics import measure
+from training.recipe import Recipe
+from training.survey import Part
+
+FIELDS = {
+    "p": {},
+    "q": {},
+    "h": {"kind": "hat"},
+    "s": {"kind": "shoe"},
+    "x": {"tags": "x"},
+    "y": {"tags": "y"},
+}
+
+
+def lists(part, clicked, other, count):
+    random = np.random.default_rng(part)
+    for _ in range(count):
+        items = random.permutation([clicked, other]).tolist()
+        fields = [FIELDS[item] for item in items]
+        yield UserState(), slate(items, item_fields=fields, clicks={clicked: (T + 1, 0)}), part
+
+
+@pytest.mark.slow
+def test_what_ships_has_learned_the_validation_lists_and_none_of_the_gates(tmp_path):
+    networks = []
+    for favourite, other in "xy", "yx":
+        chunk = [
+            *lists(Part.FIT, "p", "q", 1000),
+            *lists(Part.VALIDATION, "h", "s", 1000),
+            *lists(Part.GATE, favourite, other, 200),
+        ]
+        dataset = dataset_of(make_predictor(), tmp_path / favourite, chunk)
+        networks.append(learn(dataset, Recipe(epochs=2), search=False).network)
+    torch.testing.assert_close(*(network.state_dict() for network in networks))
+    assert measure(predict_parts(networks[0], dataset, Part.VALIDATION)).auc > 0.99
