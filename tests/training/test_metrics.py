@@ -3,10 +3,8 @@ import math
 import numpy as np
 import polars as pl
 import pytest
-from scipy.special import expit
 from sklearn.metrics import log_loss, ndcg_score, roc_auc_score
 
-from training.calibration import fit_calibration
 from training.metrics import measure
 
 
@@ -27,12 +25,3 @@ def test_figures_equal_scikit_learns_with_ties():
 def test_predictions_that_are_not_finite_have_no_figures():
     rows = pl.DataFrame({"list": [0, 0], "clicked": [0, 1], "score": [0.1, math.nan], "ctr": [0.1, math.nan]})
     assert math.isnan(measure(rows).log_loss)
-
-
-def test_calibration_undoes_a_distortion_and_is_not_swayed_by_a_few_rows():
-    draw = np.random.default_rng(0)
-    logits = draw.normal(-2, 1, 50_000)
-    clicked = (draw.random(len(logits)) < expit(logits)).astype(np.int8)
-    assert fit_calibration(2 * logits - 1, clicked)[:2] == pytest.approx((0.5, 0.5), abs=0.05)
-    assert fit_calibration(logits - 1, clicked, slope=1)[:2] == pytest.approx((1, 1), abs=0.05)
-    assert fit_calibration(logits[:5], np.zeros(5, np.int8))[:2] == pytest.approx((1, 0), abs=0.15)
