@@ -1,7 +1,8 @@
 """The model: DCIN's modules between the item embeddings and the tower, and a head for each goal.
 
 A goal has two heads, for an item that is clicked and for one that is not, so a rare goal shares what the
-clicks teach: P(goal) = P(click) · P(goal | click) + P(no click) · P(goal | no click).
+clicks teach: P(goal) = P(click) · P(goal | click) + P(no click) · P(goal | no click). The two differ only in
+their base rate and calibration.
 
 Shapes: R distinct items, C clicks, N displays, D the embedding width, G goals, H = 1 + 2G heads.
 """
@@ -64,10 +65,10 @@ class Network(nn.Module):
         if self.residual:
             nn.init.zeros_(self.pcam.query.weight)  # attention starts even
         rates = [schema.click_rate, *(goal.rates[side] for side in (0, 1) for goal in schema.goals)]
-        dense = len(kernel.features(schema)) + schema.item.number_count
-        self.tower = Tower(5 * width + dense, sizes.tower, len(rates))
+        dense, outputs = len(kernel.features(schema)) + schema.item.number_count, 1 + len(self.goals)
+        self.tower = Tower(5 * width + dense, sizes.tower, outputs)
         # A straight path from the features, which starts as the smoothed click rate and carries a small log.
-        self.wide = nn.Parameter(torch.eye(dense, len(rates)) * torch.eye(1, len(rates)))
+        self.wide = nn.Parameter(torch.eye(dense, outputs) * torch.eye(1, outputs))
         self.base = nn.Parameter(torch.tensor(rates).logit(1e-6))
         self.position, self.value = Position(schema), Value(schema)
         self.register_buffer("limits", torch.tensor([[-torch.inf], [torch.inf]]).repeat(1, dense))
@@ -99,7 +100,8 @@ class Network(nn.Module):
     def match(self, batch: Batch, items: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor]:
         """The logits [N, H], and IMM's weights on the grid. A request needs no more than this."""
         e_t, (interests, present) = pick(items, batch.rows), history_lines(batch, vectors)
-        matched, weights = self.imm(unit(pick(e_t, batch.grid)), interests, present)
+        targets = pick(e_t, batch.grid)  # sharper attention would bias the short path towards the target
+        matched, weights = self.imm(targets if self.residual else unit(targets), interests, present)
         return self.score(batch, e_t, pick(matched.flatten(0, 1), batch.cells)), weights
 
     def score(self, batch: Batch, e_t: Tensor, user: Tensor) -> Tensor:
@@ -107,7 +109,8 @@ class Network(nn.Module):
         request = pick(self.request_fields(batch.request_tokens, batch.request_numbers), batch.list_of)
         dense, fit = self.dense(batch) - self.center, user * e_t
         inputs = torch.cat([e_t, user, fit, request, request * e_t, dense / self.spread], -1)
-        logits: Tensor = self.tower(inputs) + dense @ self.wide + self.base
+        outputs = self.tower(inputs) + dense @ self.wide
+        logits = torch.cat([outputs, outputs[:, 1:]], 1) + self.base
         click = self.position.merit(batch.surfaces[batch.list_of], batch.ranks)
         if self.residual:
             # IMM averages, so it cannot tell one click from fifty alike. This factor grows with the evidence.

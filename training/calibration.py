@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
-# Worth about this many outcomes each, towards no change: a handful of held-out lists cannot upset a model.
-_PRIOR = np.array([50.0, 10.0])
+# Worth about this many outcomes, towards no change: a handful of held-out lists cannot upset a model.
+_TRUST_IN_SLOPE = 50.0
 
 
 def fit_calibration(
@@ -13,10 +13,12 @@ def fit_calibration(
     labels: NDArray[np.integer],
     observed: NDArray[np.floating],
     slope: float | None = None,
+    trust: float = 10,
 ) -> tuple[float, float, float]:
     """The slope (unless it is given), the intercept, and the summed log loss with them.
 
-    A label is 1 with the probability `observed · sigmoid(slope · logit + intercept)`.
+    A label is 1 with the probability `observed · sigmoid(slope · logit + intercept)`. The logits' own level
+    counts as `trust` outcomes.
     """
     if not np.isfinite(logits).all():
         return 1.0, 0.0, np.inf
@@ -26,7 +28,7 @@ def fit_calibration(
     middle = np.average(logits, weights=expit(logits) + 1e-12)
     inputs = np.column_stack([logits - middle, np.ones(len(logits))])
     start = np.array([1.0 if slope is None else slope, middle])
-    prior = _PRIOR if slope is None else np.array([1e12, _PRIOR[1]])
+    prior = np.array([_TRUST_IN_SLOPE if slope is None else 1e12, trust])
     weights = start.copy()
     for _ in range(50):  # Fisher scoring, in steps short enough to be safe
         chance = expit(inputs @ weights).clip(1e-12, 1 - 1e-9)

@@ -30,6 +30,9 @@ BATCH_ROWS = 128, 8192
 RUN = 4  # consecutive lists, mostly one user's, stay together: they share most of their clicks
 MAX_EPOCHS = 40
 RAMP_EPOCHS = 4  # stands for the length of a run that ends when validation stops improving
+# How many outcomes a head's own level is worth beside the validation lists'. DCF lowers the click's, and a
+# goal has few outcomes among the newest lists.
+TRUST = 10, 200
 GAIN = 0.0005  # the share of the validation loss that counts as an improvement
 
 
@@ -52,6 +55,7 @@ class Fit:
         self._batch_rows = recipe.batch_rows or int(np.clip(rows / STEPS_PER_EPOCH, *BATCH_ROWS))
         self._steps, self._epoch_steps = 0, max(1, rows // self._batch_rows)
         self._optimizer = torch.optim.AdamW(self._groups(), recipe.learning_rate, fused=True)
+        self._decay = self._retention()
         self.denoiser = make_denoiser(
             recipe.denoiser, dataset.clicks, recipe.epochs or RAMP_EPOCHS, recipe.strength, self._device
         )
@@ -139,6 +143,8 @@ class Fit:
     @torch.no_grad()
     def _step(self) -> None:
         processes.sum_gradients(self._network)
+        for table, retained in self._decay:
+            table.mul_(retained)
         self._optimizer.step()
         self._optimizer.zero_grad()
         self._steps += 1
@@ -158,7 +164,11 @@ class Fit:
         logits, labels, observed = (torch.cat(column).T.cpu().numpy() for column in zip(*found, strict=True))
         fitted = [
             fit_calibration(
-                logits[at, rows], labels[at, rows], observed[at, rows], slopes[at] if slopes else None
+                logits[at, rows],
+                labels[at, rows],
+                observed[at, rows],
+                slopes[at] if slopes else None,
+                TRUST[at > 0],
             )
             for at, rows in enumerate(observed > 0)
         ]
@@ -167,15 +177,44 @@ class Fit:
         return float(table[2].sum()) / self.dataset.count(Part.VALIDATION)
 
     def _groups(self) -> list[dict[str, Any]]:
-        """Embeddings decay fast, or they learn their labels by heart. Offsets have far to move."""
-        rate = self.recipe.learning_rate
-        tables: dict[str, Any] = {
-            "weight_decay": min(0.1, self.recipe.table_decay / self._epoch_steps) / rate,
+        """Embeddings have a decay of their own. Offsets have far to move."""
+        tables: dict[str, Any] = {"weight_decay": 0, "params": []}
+        offsets: dict[str, Any] = {
+            "weight_decay": 0,
+            "lr": max(self.recipe.learning_rate, 0.01),
             "params": [],
         }
-        offsets: dict[str, Any] = {"weight_decay": 0, "lr": max(rate, 0.01), "params": []}
         rest: dict[str, Any] = {"weight_decay": self.recipe.decay, "params": []}
         for name, weight in self._network.named_parameters():
             is_table, is_offset = name.endswith(("ids", "tokens")), name.startswith(("base", "position"))
             (tables if is_table else offsets if is_offset else rest)["params"].append(weight)
         return [tables, offsets, rest]
+
+    def _retention(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        """Each table of embeddings, and the share of each row that a step leaves.
+
+        An embedding with few clicks behind it must decay fast, or it learns them by heart.
+        """
+        network, recipe = self._network, self.recipe
+        tables = network.ids, network.item_fields.tokens, network.request_fields.tokens
+        displays = [np.zeros(len(table)) for table in tables]
+        for chunk in self.dataset.chunks():
+            examples = chunk.examples
+            of_row, of_list = (
+                np.bincount(examples.rows, minlength=len(examples.item)),
+                np.diff(examples.starts),
+            )
+            ids = (examples.item * (examples.item < len(network.ids)))[:, None]
+            uses = (ids, of_row), (examples.tokens, of_row), (examples.request_tokens, of_list)
+            for total, (tokens, times) in zip(displays, uses, strict=True):
+                total += np.bincount(tokens.ravel(), times.repeat(tokens.shape[1]), len(total))
+        rates = (
+            recipe.table_decay
+            / self._epoch_steps
+            / np.sqrt(1 + count * self.dataset.schema.click_rate / recipe.few_clicks)
+            for count in displays
+        )
+        return [
+            (table, torch.tensor(1 - rate.clip(max=0.1)).to(table)[:, None])
+            for table, rate in zip(tables, rates, strict=True)
+        ]

@@ -15,8 +15,9 @@ class Recipe:
     patience: int = 2  # epochs
     learning_rate: float = 2e-3
     batch_rows: int | None = None  # None: grows with the data
-    decay: float = 0.1  # of the dense weights
-    table_decay: float = 2.0  # of the embeddings: how many times they shrink by a factor of e in an epoch
+    decay: float = 0.5  # of the dense weights
+    table_decay: float = 3.0  # how many times a rare embedding shrinks by a factor of e in an epoch
+    few_clicks: float = 100  # past this many, an embedding's decay falls with their square root
     averaging: float = 1.0  # the weights are averaged over about this many epochs
     unordered: float = 0.15  # the share of lists whose incoming order is hidden
     new_items: float = 0.1  # the share of items that pass for never shown

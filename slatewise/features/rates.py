@@ -14,6 +14,7 @@ from slatewise.features.catalog import Catalog, Rows
 from slatewise.features.schema import Floats, Ints, Schema
 
 PRIOR_CLICKS = 3.0
+_PRIOR_ACTIONS = 1.0  # items differ more in those than in clicks
 POPULARITY = Factor("context", "how others respond to the item")
 
 
@@ -179,7 +180,7 @@ def _read_actions(
     for at, row in enumerate(shown):
         item = min(item_of[row], len(items) - 1)
         for kind, usual in enumerate(per_click):
-            lift = (items[item, 2 + kind] + PRIOR_CLICKS) / (items[item, 1] * usual + PRIOR_CLICKS)
+            lift = (items[item, 2 + kind] + _PRIOR_ACTIONS) / (items[item, 1] * usual + _PRIOR_ACTIONS)
             out[at, kind, 0] = np.log(lift)
             for field in range(1, len(bounds)):
                 lift, filled = 0.0, 0

@@ -120,7 +120,7 @@ def actions(state, shown, item, rank):
         recent = [one for timestamp, one in own if timestamp >= oldest]
         yield f"{kind}.count", math.log1p(len(own))
         yield f"{kind}.since", recency(own[-1][0]) if own else 0
-        yield f"{kind}.lift", math.log((len(recent) + 1) / (len(everywhere) * rate + 1))
+        yield f"{kind}.lift", math.log((len(recent) + 0.2) / (len(everywhere) * rate + 0.2))
         yield (
             f"{kind}.surface_lift",
             math.log((sum(one in here for one in recent) + 1) / (len(here) * rate + 1)),

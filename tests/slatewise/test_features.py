@@ -74,14 +74,14 @@ def test_habits_count_what_the_user_was_shown_and_clicked(predictor):
 
 
 def test_action_rates_set_each_count_against_what_so_many_clicks_usually_bring(predictor):
-    # The purchases of a and b, and of a's kind with its clicks. Each has 3 added.
+    # The purchases of a and b, and of a's kind with its clicks. An item's have 1 added, a kind's 3.
     for timestamp, a, b, kind, kind_clicks in (T + 1, 0, 4, 4, 10), (T + 2 * MINUTE, 2, 4, 2, 1):
         found, usual = features(predictor, (UserState(), slate("abz", timestamp))), (a + b + 1) / (10 + 1)
-        lifts = [(a + 3) / (1 * usual + 3), (b + 3) / (9 * usual + 3), 1]
+        lifts = [(a + 1) / (1 * usual + 1), (b + 1) / (9 * usual + 1), 1]
         assert found["all.item_id.purchase.per_click"].exp().to_list() == pytest.approx(lifts)
         of_kind = found["all.kind.purchase.per_click"].exp()
         assert (of_kind[0], of_kind[2]) == pytest.approx(((kind + 3) / (kind_clicks * usual + 3), 1))
-        assert found["all.item_id.view.per_click"][1] == pytest.approx(math.log(3 / (9 / 11 + 3)))
+        assert found["all.item_id.view.per_click"][1] == pytest.approx(math.log(1 / (9 / 11 + 1)))
 
 
 def test_counts_of_actions_that_the_model_does_not_know_change_nothing():

@@ -145,7 +145,7 @@ def test_ranklens_is_learned_to_the_required_accuracy(cli, monkeypatch):
     cli("import", RANKLENS)
     cli("train", "--until", 1636994605000)
     found = cli("evaluate", "--since", 1636994605000, "--unordered")
-    assert found["auc"] > 0.807 and found["ndcg"] > 0.617 and found["log_loss"] < 0.401
+    assert found["auc"] > 0.812 and found["ndcg"] > 0.62 and found["log_loss"] < 0.398
 
 
 def test_a_killed_trainer_leaves_nothing_and_the_next_run_works(copied, cli):

@@ -9,6 +9,9 @@ from slatewise.features.schema import Floats, Schema
 
 OVERALL = ("count", "since", "lift", "surface_lift")
 OF_ITEM = ("since", "last")
+_PRIOR = (
+    0.2  # actions at everyone's rate. Users differ tenfold in how readily they buy or like, so it is weak
+)
 _PER_FIELD = len(OVERALL) + len(OF_ITEM)  # where each field's count begins
 
 
@@ -61,7 +64,7 @@ def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
         for kind in range(kind_count):
             rate = lists.rates[at, kind]
             overall[kind, 0] = np.log1p(overall[kind, 0])
-            overall[kind, 2] = np.log((overall[kind, 2] + 1) / (shown * rate + 1))
+            overall[kind, 2] = np.log((overall[kind, 2] + _PRIOR) / (shown * rate + _PRIOR))
             overall[kind, 3] = np.log((overall[kind, 3] + 1) / (shown_here * rate + 1))
 
         for place in range(lists.starts[at], lists.starts[at + 1]):
