@@ -79,6 +79,14 @@ def enough_to_judge(metrics: Metrics) -> Verdict:
     return Verdict(True, [])
 
 
+def unjudged(goal: str, metrics: Metrics | None) -> Verdict:
+    """Says so if a goal of the objective is too rare. The rest may still be worth serving."""
+    if metrics is None:
+        return Verdict(True, [f"`{goal}` was not learned: it is credited to no list, so rankings ignore it"])
+    few = f"too little data to judge `{goal}` closely: the held-out lists have {metrics.clicks}"
+    return Verdict(True, [few] * (metrics.clicks < FEWEST_CLICKS))
+
+
 def keeps_up(lift: Lift, margin: float) -> Verdict:
     """Fails if the objective would fall under every plausible position curve."""
     if lift.high < -margin:

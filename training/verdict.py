@@ -61,10 +61,12 @@ def judge_candidate(settings: Settings, prepared: Prepared, until: int, rows: pl
         )
         for goal in goals
     ]
-    verdicts.append(gate.keeps_up(lift.get("objective") or lift[min(objective)], settings.gate_margin))
+    verdicts += [gate.unjudged(goal, own.get(goal)) for goal in settings.goals]
     if serving := Registry(settings).deployment().serving:
         against, theirs = _against(settings, serving, prepared, until, rows, counted, goals)
         verdicts, metrics = verdicts + against, {"Candidate": own[CLICK]} | theirs | metrics
+    else:  # the order shown is then what the candidate would replace
+        verdicts.append(gate.keeps_up(lift.get("objective") or lift[min(objective)], settings.gate_margin))
     return Judged(gate.together(verdicts), metrics, own, objective, lift)
 
 
