@@ -52,23 +52,22 @@ class NoisyLog(Holdout):
     @cached_property
     def is_false(self) -> torch.Tensor:
         """For each click of the data set, in the denoiser's order."""
-        window = self.settings.window
-        return torch.tensor(
-            [
-                (user, slate.impression_id, item) in self.false_clicks
-                for shard in self.prepared.split.shards
-                for user, _, slate in split_requests(
-                    self.settings, window, self.prepared.split, self.cut, shard
-                )
-                for item in sorted(slate.joined(window), key=slate.items.index)
-            ]
-        )
+        return torch.tensor([click in self.false_clicks for click in in_denoisers_order(self)])
 
     def _messages_with_noise(self) -> Iterator[dict[str, Any]]:
         yield from self.clean.messages()
         for ids, moment in self.false_clicks.items():
             names = "user_id", "impression_id", "item_id"
             yield {"type": "click", "timestamp": moment} | dict(zip(names, ids, strict=True))
+
+
+def in_denoisers_order(log: Holdout) -> Iterator[tuple[str, str, str]]:
+    """The user, impression and item of each click of the data set."""
+    window, split = log.settings.window, log.prepared.split
+    for shard in split.shards:
+        for user, _, slate in split_requests(log.settings, window, split, log.cut, shard):
+            for item in sorted(slate.joined(window), key=slate.items.index):
+                yield user, slate.impression_id, item
 
 
 def fixed(log: NoisyLog, kind: Literal["dcf", "tce", "none"], seed: int) -> Figures:

@@ -59,10 +59,10 @@ class Holdout:
             scores, schema_overrides={"impression_id": pl.String, "item_id": pl.String}
         )
 
-    def product(self, seed: int) -> Figures:
+    def product(self, seed: int, *options: str) -> Figures:
         """What a user gets with the default settings, from the command line."""
         trained = self.train(seed)
-        tested, _ = self.evaluate(trained["model_version"])
+        tested, _ = self.evaluate(trained["model_version"], *options)
         figures = {title: tested[name] for title, name in COLUMNS.items()}
         return figures | {
             "Strength": trained["denoise_strength"],

@@ -13,7 +13,7 @@ from typing import Any
 from benchmarks.boosting import LEAVES, boost
 from benchmarks.holdout import COLUMNS, Holdout
 from benchmarks.runs import CACHE, SEEDS, Runs, table
-from benchmarks.tabular import SKIPS, handmade
+from benchmarks.tabular import SKIPS, handmade, same_inputs
 from streaming.files import FileOptions, read_rows
 
 EVENTS = Path("../shared/data/ranklens/events.jsonl.gz")
@@ -36,12 +36,18 @@ def messages(path: Path) -> Iterator[dict[str, Any]]:
 
 def report(holdout: Holdout, runs: Runs, seeds: Sequence[int] = SEEDS) -> str:
     features = cache(partial(handmade, holdout))
-    rivals = {"LightGBM, Metarank-style": lambda: features().drop(SKIPS), "LightGBM + skips": features}
+    rivals = {
+        "LightGBM, Metarank-style": lambda: features().drop(SKIPS),
+        "LightGBM + skips": features,
+        "LightGBM, same inputs": cache(partial(same_inputs, holdout)),
+    }
     rows = {
         name: runs.tuned(name, lambda *trial, rows=rows: boost(rows(), holdout.cut, *trial), LEAVES, seeds)
         for name, rows in rivals.items()
     }
-    rows["Slatewise"] = [runs.get(f"Slatewise seed {seed}", partial(holdout.product, seed)) for seed in seeds]
+    rows["Slatewise"] = [
+        runs.get(f"Slatewise seed {seed}", partial(holdout.product, seed, "--unordered")) for seed in seeds
+    ]
     return table("Model", rows, list(COLUMNS))
 
 

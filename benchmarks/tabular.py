@@ -14,7 +14,9 @@ from benchmarks.holdout import Holdout
 from feature_repo.log import Log
 from feature_repo.versions import Versions
 from slatewise import records
+from slatewise.factors import Blinds
 from slatewise.features.batch import make_batch
+from slatewise.features.blocks.order import ORDER
 from slatewise.features.schema import request_fields
 from slatewise.network import Network, Sizes
 from training.replay import requests
@@ -56,9 +58,10 @@ def handmade(holdout: Holdout) -> pl.DataFrame:
 
 
 def same_inputs(holdout: Holdout) -> pl.DataFrame:
-    """What the product's tower is given: its counters, numbers, field values, surface and position."""
+    """What the product's tower is given, with the position in place of the incoming order."""
     (examples, outcomes, _), schema = holdout.examples(None), holdout.prepared.dataset.schema
     batch = make_batch(examples, np.arange(len(examples.timestamps)))
+    batch = batch._replace(features=batch.features * ~Blinds(schema).columns(ORDER))
     lists = batch.list_of.numpy()
     numbers = torch.cat([Network(schema, Sizes()).dense(batch), batch.request_numbers[lists]], 1)
     tokens = torch.cat([batch.tokens[batch.rows], batch.request_tokens[lists]], 1)

@@ -33,14 +33,15 @@ class Learned:
 def learn(dataset: Dataset, recipe: Recipe, *, search: bool) -> Learned:
     """With `search`, the recipe's strength is replaced by the best of STRENGTHS."""
     trials: dict[float, Fit] = {}
-    merits: dict[float, float] = {}
+    losses: dict[float, np.ndarray] = {}
+    confirmed = False
     if search and recipe.denoiser != "none" and recipe.epochs != 1:
         with TemporaryDirectory(dir=dataset.folder) as folder:
             sample, best = _sample(dataset, Path(folder)), STRENGTHS[0]
             for strength in STRENGTHS:  # for as long as each is better than the one before
                 trials[strength] = Fit(sample, replace(recipe, strength=strength)).run()
-                merits[strength], confirmed = _loss(trials[strength])
-                if strength and not merits[strength] * (1 + CLEAR_GAIN) < merits[best]:
+                losses[strength], confirmed = _losses(trials[strength])
+                if strength and not _clearly_lower(losses[strength], losses[best]):
                     break
                 best = strength
         recipe = replace(recipe, strength=best)
@@ -53,8 +54,8 @@ def learn(dataset: Dataset, recipe: Recipe, *, search: bool) -> Learned:
         dataset.clicks,
         int(fit.denoiser.dropped.sum()),
         int(fit.denoiser.flipped.sum()),
-        merits,
-        bool(merits) and confirmed,
+        {strength: float(own.mean()) for strength, own in losses.items()},
+        confirmed,
     )
     fit.learn_the_rest()
     network = fit.model.cpu()
@@ -62,8 +63,8 @@ def learn(dataset: Dataset, recipe: Recipe, *, search: bool) -> Learned:
     return Learned(network, [Epoch(*losses) for losses in fit.curve], denoising)
 
 
-def _loss(fit: Fit) -> tuple[float, bool]:
-    """The validation loss, and whether it is that of confirmed clicks.
+def _losses(fit: Fit) -> tuple[np.ndarray, bool]:
+    """Each validation row's loss, and whether only confirmed clicks count.
 
     A click that a goal followed was meant. The others may be noise, which would reward a model for learning
     it, so they are left out where the log has enough of the first kind.
@@ -73,11 +74,18 @@ def _loss(fit: Fit) -> tuple[float, bool]:
     confirmed = np.zeros(len(rows), bool)
     for goal in fit.model.goals:
         confirmed |= clicked & (rows[f"got.{goal}"].to_numpy() > 0)
-    if not FEWEST_CONFIRMED <= confirmed.sum() < MOST_CONFIRMED * clicked.sum():
-        return fit.loss, False
-    kept = confirmed | ~clicked
-    shifted = logits[kept] + np.log(confirmed.sum() / clicked.sum())
-    return fit_calibration(shifted, confirmed[kept], np.ones(kept.sum()))[2] / kept.sum(), True
+    enough = bool(FEWEST_CONFIRMED <= confirmed.sum() < MOST_CONFIRMED * clicked.sum())
+    if enough:
+        kept = confirmed | ~clicked
+        logits, clicked = logits[kept] + np.log(confirmed.sum() / clicked.sum()), confirmed[kept]
+        slope, intercept, _ = fit_calibration(logits, clicked, np.ones(len(logits)))
+        logits = slope * logits + intercept
+    return np.logaddexp(0, logits) - clicked * logits, enough
+
+
+def _clearly_lower(losses: np.ndarray, others: np.ndarray) -> bool:
+    saved = others - losses
+    return bool(saved.mean() > max(CLEAR_GAIN * others.mean(), 2 * saved.std() / np.sqrt(len(saved))))
 
 
 def _sample(dataset: Dataset, folder: Path) -> Dataset:
