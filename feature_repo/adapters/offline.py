@@ -73,7 +73,7 @@ class SlatewiseOfflineStore(DuckDBOfflineStore):
     ) -> RetrievalJob:
         settings = settings_of(config.offline_store.settings, config.repo_path)
         time_column = infer_event_timestamp_from_entity_df(dict(entity_df.dtypes))
-        timestamps = pl.from_pandas(to_datetime(entity_df[time_column], utc=True)).dt.epoch("us")
+        timestamps = pl.Series(to_datetime(entity_df[time_column], utc=True)).dt.epoch("us")
 
         def asked(view: str, key: str) -> pl.DataFrame:
             projections = [one.projection for one in feature_views if one.name == view]

@@ -20,7 +20,7 @@ class SlatewiseRegistryStore(RegistryStore):
     def get_registry_proto(self) -> Registry:
         if (content := self._storage.get(self._path)) is None:
             raise FileNotFoundError("Feast's registry is missing: run `slatewise materialize`")
-        registry = Registry.FromString(content)
+        registry: Registry = Registry.FromString(content)
         # Feast would refuse to serve a view during `feast materialize`, and for good if that was killed.
         for view in registry.feature_views:
             if view.meta.state == FeatureViewState.MATERIALIZING.to_proto():

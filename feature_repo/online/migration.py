@@ -5,6 +5,8 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
+from msgspec.structs import replace
+
 from feature_repo.follow_up import follow_up
 from feature_repo.online import StoreUnavailable, open_online
 from feature_repo.online.redis_rows import available, connect
@@ -28,7 +30,8 @@ def migrate_online(settings: Settings) -> dict[str, int]:
     online.scrub()
     for file in repository(settings).glob("registry.db*"):
         file.unlink()
-    return follow_up(settings)
+    # Any other process would wait for the migration to end.
+    return follow_up(replace(settings, processes=1, ray_address=None))
 
 
 def stop_old_writers(settings: Settings) -> None:
