@@ -7,15 +7,20 @@ import argparse
 import os
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 from benchmarks import stream_rig as rig
 from benchmarks.request_time import call, serving
+from infra.child import with_descendants
 from slatewise.api import Candidate, RankRequest
 from slatewise.settings import Settings
 from streaming.simulator import Scenario, simulate
@@ -34,14 +39,36 @@ REQUESTS = {
 
 
 def timed(settings: Settings, *arguments: object) -> str:
+    """A command's time and, from 0.5 GB on, the peak of the resident memory of all its processes."""
     started, command = time.perf_counter(), [*rig.SLATEWISE, *map(str, arguments)]
-    process = subprocess.Popen(command, env=settings.environment(), stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
+    process = psutil.Popen(command, env=settings.environment(), stdout=subprocess.DEVNULL)
+    ended = threading.Event()
+    with ThreadPoolExecutor(1) as watcher:
+        together = watcher.submit(_peak_bytes, process, ended)
+        try:
+            _, status, usage = os.wait4(process.pid, 0)
+        finally:
+            ended.set()
     if status and arguments[0] != "status":  # which finds nothing running
         raise RuntimeError(f"{command} failed")
-    memory = f", {usage.ru_maxrss * 1024 / 1e9:.1f} GB" * (usage.ru_maxrss > 1e6)
-    print(arguments[0], figure := f"{time.perf_counter() - started:.1f} s{memory}", file=sys.stderr)
+    peak = max(together.result(), usage.ru_maxrss * 1024)
+    figure = f"{time.perf_counter() - started:.1f} s" + f", {peak / 1e9:.1f} GB" * (peak > 5e8)
+    print(arguments[0], figure, file=sys.stderr)
     return figure
+
+
+def _peak_bytes(process: psutil.Process, ended: threading.Event) -> int:
+    peak = 0
+    while not ended.wait(0.25):
+        with suppress(psutil.NoSuchProcess):
+            peak = max(peak, sum(one.memory_info().rss for one in with_descendants([process])))
+    return peak
+
+
+def print_table(title: str, columns: dict[str, dict[str, str]]) -> None:
+    lines = [[title, *columns], ["---"] * (1 + len(columns))]
+    lines += [[name, *(column[name] for column in columns.values())] for name in next(iter(columns.values()))]
+    print("\n".join(f"| {' | '.join(cells)} |" for cells in lines))
 
 
 def measure(folder: Path, rows: int, lists_per_user: int) -> Iterator[tuple[str, str]]:
@@ -90,9 +117,7 @@ def main() -> None:
             if rows >= LIST_SIZE * lists_per_user:
                 with rig.scratch() as folder:
                     columns[f"{rows:,}, {shape}"] = dict(measure(folder, rows, lists_per_user))
-    lines = [["Displayed items, users", *columns], ["---"] * (1 + len(columns))]
-    lines += [[name, *(column[name] for column in columns.values())] for name in next(iter(columns.values()))]
-    print("\n".join(f"| {' | '.join(cells)} |" for cells in lines))
+    print_table("Displayed items, users", columns)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """A real Ray cluster on loopback, which asks nothing of any other address."""
 
+import os
 import secrets
 import shutil
 import signal
@@ -25,8 +26,9 @@ class TwoNodes:
         self._sigterm = signal.getsignal(signal.SIGTERM)
         # Without this file in its home, the head asks the cloud's metadata service where it runs.
         (self._folder / "ray_bootstrap_config.yaml").write_text("{}")
-        self._token = pytest.MonkeyPatch()
-        self._token.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
+        self._patch = pytest.MonkeyPatch()
+        self._patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
+        self._patch.setattr("ray.train.torch.TorchConfig", _meeting_in_a_file())
         quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 300}
         head = {"include_dashboard": False, "no_monitor": True, "include_log_monitor": False}
         self._cluster = Cluster()
@@ -39,7 +41,7 @@ class TwoNodes:
 
         ray.shutdown()
         self._cluster.shutdown()
-        self._token.undo()
+        self._patch.undo()
         signal.signal(signal.SIGTERM, self._sigterm)
         shutil.rmtree(self._folder, ignore_errors=True)
 
@@ -62,6 +64,29 @@ class TwoNodes:
             patch.setenv("GLOO_SOCKET_IFNAME", "lo")
             patch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
             return self._cluster.add_node(**NODE, **options)
+
+
+def _meeting_in_a_file():
+    """Ray's own, but for where the processes first meet: PyTorch would listen on every address."""
+    from ray.train.torch import TorchConfig
+
+    def patch():
+        import torch.distributed as dist
+
+        join, folder = dist.init_process_group, tempfile.gettempdir()
+        dist.init_process_group = lambda **options: join(
+            **options | {"init_method": f"file://{folder}/meeting-{os.environ['MASTER_PORT']}"}
+        )
+
+    class Backend(TorchConfig().backend_cls):
+        def on_start(self, worker_group, backend_config):
+            worker_group.execute(patch)
+            super().on_start(worker_group, backend_config)
+
+    class Config(TorchConfig):
+        backend_cls = Backend
+
+    return Config
 
 
 def node_of(started, shard):

@@ -101,8 +101,9 @@ def test_a_sample_of_the_users_reads_only_its_shards(trained, sharded, tmp_path)
     assert 0.4 * most < sum(map(sum, prepared.dataset.rows)) < 1.8 * most
 
 
-def test_a_fit_on_ray_survives_a_killed_node_and_is_as_good(on_ray, cluster, trained):
-    local = evaluate(trained, since=CUT)
+def test_a_fit_on_ray_survives_a_killed_node_and_is_as_good(on_ray, cluster):
+    on_ray = replace(on_ray, epochs=2)
+    here = replace(on_ray, ray_address=None, processes=1)
     assert train(on_ray, until=CUT)["promoted"]
     with ThreadPoolExecutor(1) as thread:
         run = thread.submit(train, on_ray, until=CUT, promote=False)
@@ -111,8 +112,10 @@ def test_a_fit_on_ray_survives_a_killed_node_and_is_as_good(on_ray, cluster, tra
         with cluster.worker_killed():
             assert run.result()["model_version"] == "2"
     assert not Storage(on_ray).list("training")
-    for version in "12":
-        found = evaluate(replace(on_ray, ray_address=None, processes=1), since=CUT, version=version)
+    train(here, until=CUT, promote=False, accept_change=True)
+    *others, local = (evaluate(here, since=CUT, version=version) for version in "123")
+    assert local["auc"] > local["baseline"]["auc"] + 0.02
+    for found in others:
         assert found["auc"] == pytest.approx(local["auc"], abs=0.01)
         assert found["log_loss"] == pytest.approx(local["log_loss"], abs=0.005)
 
