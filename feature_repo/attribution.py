@@ -3,21 +3,22 @@
 This is SQL, so that its readers can go list by list, however long a history is.
 """
 
+from collections.abc import Collection
+
 from feature_repo import sql
+from feature_repo.buckets import EVERYONE, Shard, in_buckets, in_shard, sent_by
+from feature_repo.rows import EVENT, IS_UNNAMED
 from slatewise.events import CLICK
 
 FOREVER = 2**62
-IS_UNNAMED = "kind = 'action' AND impression_id = ''"
-IS_CLICK = f"json_extract_string(event, 'action') = '{CLICK}'"  # of an action
-ACCOUNT = "json_extract_string(event, 'user_id')"  # of a login
 
-_ITEM = "json_extract_string(event, 'item_id')"
+_IS_CLICK = f"action = '{CLICK}'"
 _JOIN_COLUMNS = """owner VARCHAR, list_id VARCHAR, digest BIGINT, merged_at BIGINT, since BIGINT,
     until BIGINT, is_click BOOLEAN, item_id VARCHAR, timestamp BIGINT, event VARCHAR"""
 
 
 def logins(rows: str) -> str:
-    return f"(SELECT id AS device, {ACCOUNT} AS account, timestamp FROM {rows} WHERE kind = 'identify')"
+    return f"(SELECT id AS device, user_id AS account, timestamp FROM {rows} WHERE kind = 'identify')"
 
 
 def load_periods(db: sql.Database, name: str, rows: str, devices: str = "true") -> bool:
@@ -50,8 +51,36 @@ def owned(rows: str, periods: str, owner: str = "owner") -> str:
         FROM {rows} sent LEFT JOIN {periods} ON id = device AND timestamp >= since AND timestamp < until)"""
 
 
+def load_owned(db: sql.Database, rows: str, shard: Shard, people: Collection[str] | None = None) -> bool:
+    """Make `owned`, of the rows of a shard's or of some people. Returns whether one of them has a device."""
+
+    def theirs(column: str) -> str:
+        return in_shard(column, shard) if people is None else f"{column} IN {sql.listed(people)}"
+
+    devices = f"{theirs('device')} OR device IN (SELECT device FROM logins WHERE {theirs('account')})"
+    linked = load_periods(db, "periods", rows, devices)
+    if people is not None:
+        sent = sent_by({*people, *sql.column(db, "SELECT device FROM periods")})
+    elif linked and shard != EVERYONE:
+        sent = f"{in_buckets(shard)} OR id IN (SELECT device FROM periods)"
+    else:
+        sent = in_buckets(shard)
+    rows = f"(FROM {rows} WHERE {sent})"
+    found = f"SELECT *, id AS owner, 0 AS merged_at FROM {rows}"
+    if linked:
+        found = f"FROM {owned(rows, 'periods')} WHERE {theirs('owner')}"
+    sql.run(db, f"CREATE {'VIEW' if people is None and shard == EVERYONE else 'TABLE'} owned AS {found}")
+    return linked
+
+
 def load_joins(
-    db: sql.Database, name: str, rows: str, window: int, goal_window: int | None = None, since: int = 0
+    db: sql.Database,
+    name: str,
+    rows: str,
+    window: int,
+    goal_window: int | None = None,
+    since: int = 0,
+    event: str = EVENT,
 ) -> None:
     """Make the table of the clicks and actions from `since` on that name no list, each with its `list_id`.
 
@@ -61,16 +90,16 @@ def load_joins(
     db.execute(f"CREATE TABLE {name} ({_JOIN_COLUMNS})")
     unnamed = f"""
         CREATE OR REPLACE TABLE unnamed AS
-        SELECT DISTINCT owner, id, digest, merged_at, {IS_CLICK} AS is_click, {_ITEM} AS item_id,
-            timestamp, event
-        FROM {rows} WHERE {IS_UNNAMED} AND timestamp >= {since:d} AND {"true" if goal_window else IS_CLICK}"""
+        SELECT DISTINCT owner, id, digest, merged_at, {_IS_CLICK} AS is_click, item_id,
+            timestamp, {event} AS event
+        FROM {rows} WHERE {IS_UNNAMED} AND timestamp >= {since:d} AND {"true" if goal_window else _IS_CLICK}"""
     if sql.column(db, unnamed) == [0]:
         return
     messages = f"(FROM {rows} SEMI JOIN unnamed USING (owner) WHERE kind = 'impression')"
     displays = f"""
         CREATE OR REPLACE TABLE displays AS FROM (
             SELECT owner, id, merged_at, impression_id, timestamp AS shown,
-                unnest(json_extract_string(event, '$.items[*]')) AS item_id FROM {messages}
+                unnest(items) AS item_id FROM {messages}
         ) SEMI JOIN unnamed USING (owner, item_id)
         JOIN (SELECT owner, impression_id, min(timestamp) AS listed FROM {messages} GROUP BY ALL)
             USING (owner, impression_id)"""
@@ -106,7 +135,7 @@ def _joins(window: int) -> str:
 def _credits(rows: str, joins: str, window: int, goal_window: int) -> str:
     return f"""
         WITH named AS (
-            SELECT owner, impression_id, {_ITEM} AS item_id, timestamp FROM {rows} WHERE kind = 'click'
+            SELECT owner, impression_id, item_id, timestamp FROM {rows} WHERE kind = 'click'
         ), clicks AS (
             SELECT owner, item_id, clicked, max(list_id) AS list_id FROM (
                 SELECT owner, item_id, greatest(timestamp, listed) AS clicked, impression_id AS list_id

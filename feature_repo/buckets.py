@@ -1,6 +1,9 @@
 """Users by a hash of their id, which decides their order, their place in a file and their shard."""
 
 import hashlib
+from collections.abc import Collection
+
+from feature_repo import sql
 
 BUCKETS = 2**16
 Shard = tuple[int, int]  # index, count. Shards are ranges of buckets, so in turn they give everyone in order.
@@ -21,3 +24,12 @@ def in_shard(column: str, shard: Shard) -> str:
     """A condition in SQL on a column of ids."""
     first, last = bucket_range(shard)
     return "true" if shard == EVERYONE else f"md5({column})[:4] BETWEEN '{first:04x}' AND '{last:04x}'"
+
+
+def in_buckets(shard: Shard) -> str:
+    """The rows that a shard's ids sent. Files are sorted by bucket, so this and the next skip most of each."""
+    return "bucket BETWEEN {} AND {}".format(*bucket_range(shard))
+
+
+def sent_by(ids: Collection[str]) -> str:
+    return f"bucket IN {sql.listed(set(map(bucket, ids)))} AND id IN {sql.listed(ids)}"

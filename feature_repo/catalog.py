@@ -1,82 +1,109 @@
-"""Item versions from item records, and the click counts of the attributes that items now have."""
+"""Derives the tables `item_versions` and `items` from item records."""
 
-from itertools import groupby
+from collections.abc import Iterable, Iterator
+from itertools import groupby, islice
 from operator import itemgetter
+from typing import Any
 
+import msgspec
 import polars as pl
 
 from feature_repo import sql
-from feature_repo.folder import Change
-from feature_repo.rows import ARRIVAL, decode
-from feature_repo.sources import VERSIONS, Sources, as_timestamp, read_table
+from feature_repo.offline import Offline
+from feature_repo.rows import ARRIVAL, EVENT, decode
+from feature_repo.snapshot import ALL_DAYS, Files, Snapshot, connect
+from feature_repo.tables import File, Table
+from slatewise import clock
+from slatewise.clock import DAY
+from slatewise.events import ItemRecord
 from slatewise.records import item_versions
 from slatewise.slate import canonical
 
-ATTRIBUTE_RATES = pl.Schema(
-    {
-        "field": pl.String(),
-        "value": pl.String(),
-        "total_shown": pl.Int64(),
-        "total_clicks": pl.Int64(),
-        "event_timestamp": pl.Datetime("us", "UTC"),
-    }
-)
+_VERSION = "item_id, valid_from, available, fields"
+_ROWS = 65_536
 
 
-def stage_versions(
-    db: sql.Database, change: Change, sources: Sources, old: pl.DataFrame
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Apply the item records in `touched`. Returns all versions, and from when each changed item differs."""
-    records = sql.rows(
-        db, f"SELECT id, event FROM touched WHERE kind = 'item' ORDER BY id, {ARRIVAL}, digest"
-    )
-    found = (
-        (item_id, moment, available, canonical(fields).decode())
-        for item_id, own in groupby(records, itemgetter(0))
-        for moment, available, fields in item_versions(decode(row[1]) for row in own)
-    )
-    new = pl.DataFrame(found, VERSIONS, orient="row")
-    replaced = old.join(new, "item_id", "semi")
-    differing = pl.concat(
-        [new.join(replaced, list(VERSIONS), "anti"), replaced.join(new, list(VERSIONS), "anti")]
-    )
-    changed = differing.group_by("item_id").agg(since=pl.col("valid_from").min())
-    if changed.is_empty() and sources.versions_file.exists():
-        return old, changed
-    versions = pl.concat([old.join(new, "item_id", "anti"), new]).sort("item_id", "valid_from")
-    seen_from = as_timestamp(
-        pl.col("valid_from") + 1
-    )  # Feast's join is inclusive, and an impression's is not
-    versions.with_columns(seen_from).write_parquet(change.put(sources.versions_file))
-    return versions, changed
+def derive_versions(offline: Offline, dirty: pl.DataFrame) -> None:
+    """`dirty` has each `item_id` whose records changed, `since` when, and whether one was `undated`.
 
-
-def newest(versions: pl.DataFrame, items: pl.DataFrame) -> pl.DataFrame:
-    return versions.join(items, "item_id", "semi", maintain_order="left").unique("item_id", keep="last")
-
-
-def stage_attribute_rates(
-    db: sql.Database, change: Change, sources: Sources, shares: pl.DataFrame, now: int
-) -> pl.DataFrame:
-    """Add the `shown` and `clicks` of each row of `shares` to the attributes in its `fields`.
-
-    An attribute is a field with a string, a boolean or one string of a list. Returns those that changed.
+    Records that are newer than all the item's others are applied to its newest version. Otherwise all are read.
     """
-    db.register("shares", shares)
-    differences = db.sql("""
-        SELECT field, value, sum(shown)::BIGINT AS total_shown, sum(clicks)::BIGINT AS total_clicks FROM (
-            SELECT shown, clicks, key AS field,
-                unnest(if(type = 'ARRAY', list_distinct(value ->> '$[*]'), [value ->> '$'])) AS value
-            FROM shares, json_each(fields) WHERE type IN ('VARCHAR', 'BOOLEAN', 'ARRAY')
-        ) GROUP BY field, value HAVING total_shown != 0 OR total_clicks != 0""").pl()
-    keys, old = ["field", "value"], read_table(sources.attribute_rates_file, ATTRIBUTE_RATES, change)
-    summed = (
-        pl.concat([old.join(differences, keys, "semi").drop("event_timestamp"), differences])
-        .group_by(keys)
-        .sum()
-    )
-    changed = summed.with_columns(as_timestamp(pl.lit(now)))
-    if changed.height or not change.keeps(sources.attribute_rates_file):
-        rates = pl.concat([old.join(changed, keys, "anti"), changed.filter(pl.col("total_shown") > 0)])
-        rates.write_parquet(change.put(sources.attribute_rates_file))
-    return changed
+    versions, items = offline.table("item_versions"), offline.table("items")
+    with connect(offline) as files:
+        db = files.db
+        db.register("noted", dirty.group_by("item_id").agg(pl.min("since"), pl.max("undated")))
+        db.execute(f"""
+            CREATE TABLE current AS FROM {files.scan(items.files, items.schema)} SEMI JOIN noted USING (item_id);
+            CREATE TABLE dirty AS SELECT item_id, current.undated,
+                if(recorded_at < since AND noted.undated <= current.undated, since, 0) AS since
+            FROM noted LEFT JOIN current USING (item_id)""")
+        [since] = sql.column(db, "SELECT min(since) FROM dirty")
+        days = ALL_DAYS[since // DAY :]
+        Snapshot(files, []).view("log", (), days)
+        db.execute(f"""
+            CREATE TABLE records AS SELECT item_id, timestamp, sequence, {ARRIVAL} AS arrived, {EVENT} AS event
+            FROM log SEMI JOIN dirty ON id = dirty.item_id AND timestamp >= since WHERE kind = 'item'""")
+        _load_versions(db)
+        old = f"""(
+            FROM {files.scan(versions.on(days), versions.schema)} old
+            SEMI JOIN dirty ON old.item_id = dirty.item_id AND valid_from >= since)"""
+        edited = f"""
+            CREATE TABLE edited AS SELECT item_id, min(valid_from) AS since FROM (
+                SELECT {_VERSION} FROM (SELECT {_VERSION} FROM {old} UNION ALL FROM new)
+                GROUP BY ALL HAVING count(*) = 1
+            ) GROUP BY item_id"""
+        sql.run(db, edited)
+        offline.note("edited", db.sql("FROM edited").pl())
+        is_edited = "edited ON rows.item_id = edited.item_id AND valid_from >= since"
+        new = f"SELECT *, {clock.now()} AS written_at FROM new rows SEMI JOIN {is_edited}"
+        _replace(files, versions, versions.on(days), is_edited, new, "valid_from")
+        newest = f"""
+            SELECT {_VERSION}, recorded_at, coalesce(since > 0 AND dirty.undated, false) OR seen AS undated FROM (
+                SELECT item_id, unnest(arg_max({{valid_from: valid_from, available: available, fields: fields}}, valid_from))
+                FROM (FROM new UNION ALL SELECT {_VERSION} FROM base) GROUP BY item_id
+            ) JOIN dirty USING (item_id) JOIN (
+                SELECT item_id, max(timestamp) AS recorded_at, count(sequence) > 0 AS seen FROM records GROUP BY ALL
+            ) USING (item_id)"""
+        _replace(files, items, items.files, "dirty USING (item_id)", newest, "recorded_at")
+
+
+def _load_versions(db: sql.Database) -> None:
+    """Make the table `new`, of the versions that `records` give on top of `base`."""
+    db.execute("""
+        CREATE TABLE base AS FROM current SEMI JOIN (FROM dirty WHERE since > 0) USING (item_id);
+        CREATE TABLE new (item_id VARCHAR, valid_from BIGINT, available BOOLEAN, fields VARCHAR)""")
+    query = """
+        SELECT item_id, -1, fields, available FROM base
+        UNION ALL SELECT item_id, arrived, event, NULL FROM records ORDER BY 1, 2, 3"""
+    with db.cursor() as reader:
+        found = _versions(sql.rows(reader, query))
+        schema = {"item_id": pl.String, "valid_from": pl.Int64, "available": pl.Boolean, "fields": pl.String}
+        while batch := list(islice(found, _ROWS)):
+            db.from_arrow(pl.DataFrame(batch, schema, orient="row").to_arrow()).insert_into("new")
+
+
+def _versions(rows: Iterable[Any]) -> Iterator[tuple[str, int, bool, str]]:
+    for item_id, same in groupby(rows, itemgetter(0)):
+        own, base = list(same), []
+        if own[0][1] < 0:
+            # As the item's first undated record, it holds from the beginning and leaves the others in place.
+            *_, fields, available = own.pop(0)
+            base = [
+                ItemRecord(item_id, available, timestamp=0, fields=msgspec.json.decode(fields), sequence=0)
+            ]
+        found = item_versions(base + [decode(row[2]) for row in own])
+        for timestamp, available, fields in islice(found, len(base), None):
+            yield item_id, timestamp, available, canonical(fields).decode()
+
+
+def _replace(files: Files, table: Table, among: list[File], outdated: str, new: str, time: str) -> None:
+    """Take out the `rows` that match the join `outdated`, and put in the query `new`."""
+    db, day = files.db, f"({time} // {DAY})::INT"
+    sql.run(db, f"CREATE OR REPLACE TABLE added AS {new}")
+    holding = f"SELECT DISTINCT filename FROM {files.scan(among, table.schema)} rows SEMI JOIN {outdated}"
+    losing = set(sql.column(db, holding))
+    gaining = dict(db.execute(f"SELECT {day}, count(*) FROM added GROUP BY ALL").fetchall())
+    taken = {file for file in among if file.name in losing}.union(table.small_files(gaining))
+    kept = f"FROM {files.scan(taken, table.schema)} rows ANTI JOIN {outdated}"
+    rows = f"SELECT *, {day} AS day FROM ({kept} UNION ALL BY NAME FROM added) ORDER BY day, item_id"
+    table.commit(table.write(sql.frames(db, rows, _ROWS)), taken)

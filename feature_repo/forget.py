@@ -22,7 +22,7 @@ def forget(settings: Settings, user_id: str) -> int:
             erased += 1
             yield event
 
-    tombstones.lay(user_id, counted())
+    tombstones.add(user_id, counted())
     follow_logins(log, tombstones)
     online.new_epoch()
     # Queued as well as emptied: events stamped after the tombstone may have come already.

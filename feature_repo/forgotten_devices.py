@@ -13,7 +13,7 @@ from slatewise.events import Identify
 def follow_logins(log: Log, tombstones: Tombstones, arriving: Sequence[Identify] = ()) -> list[str]:
     """Apply the logged logins and the arriving ones. Returns the devices whose tombstones changed."""
     with tombstones.changing():
-        named = [*log.logins(tombstones.stones, hashed=True), *filter(tombstones.lacks, arriving)]
+        named = [*log.logins(tombstones.by_hash, hashed=True), *filter(tombstones.lacks, arriving)]
         if not named:
             return []
         ids = {name for login in named for name in (login.anonymous_id, login.user_id)} - {""}
@@ -25,32 +25,34 @@ def follow_logins(log: Log, tombstones: Tombstones, arriving: Sequence[Identify]
         changed, stand_ins = {}, set[Identify]()
         for device in {login.anonymous_id for login in named}:
             stand_ins.update(_stand_ins(tombstones, by_device[device], device in accounts, set(by_device)))
-            stone = tombstones.of(device)
-            if (found := _logins(tombstones, by_device[device], device in accounts)) != stone.logins:
-                changed[device] = replace(stone, logins=found)
+            tombstone = tombstones.of(device)
+            if (found := _logins(tombstones, by_device[device], device in accounts)) != tombstone.logins:
+                changed[device] = replace(tombstone, logins=found)
         if stand_ins - logins:
             log.append(list(stand_ins - logins))
         records = (
             {device: list(own) for device, own in log.by_user(until=0, users=changed)} if changed else {}
         )
-        for device, stone in changed.items():
+        for device, tombstone in changed.items():
             tombstones.put(
-                device, stone, [one for one in records.get(device, []) if stone.covers(one.timestamp)]
+                device, tombstone, [one for one in records.get(device, []) if tombstone.covers(one.timestamp)]
             )
     return list(changed)
 
 
 def _logins(tombstones: Tombstones, own: list[Identify], is_account: bool) -> tuple[tuple[int, int], ...]:
     """A device's logins as its tombstone keeps them, up to the last that matters."""
-    stone = tombstones.of(own[0].anonymous_id)
-    untils = {one.timestamp: tombstones.of(one.user_id).until for one in own if one.timestamp > stone.until}
+    tombstone = tombstones.of(own[0].anonymous_id)
+    untils = {
+        one.timestamp: tombstones.of(one.user_id).until for one in own if one.timestamp > tombstone.until
+    }
     last = max([NEVER, *(tombstones.of(one.user_id).until for one in own if one.timestamp in untils)])
-    last = max([last, *(until for _, until in stone.logins)])
+    last = max([last, *(until for _, until in tombstone.logins)])
     if last == NEVER:
-        return stone.logins
-    known = dict(stone.logins)
+        return tombstone.logins
+    known = dict(tombstone.logins)
     for at, (timestamp, until) in enumerate(untils.items()):
-        if timestamp <= last or not (at or stone.logins):
+        if timestamp <= last or not (at or tombstone.logins):
             known[timestamp] = max(NEVER if is_account else until, known.get(timestamp, NEVER))
     return tuple(sorted(known.items()))
 

@@ -9,9 +9,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from feature_repo import sql
-from feature_repo.attribution import FOREVER, load_joins, load_periods, owned
-from feature_repo.buckets import Shard, in_shard
-from feature_repo.rows import ARRIVAL, IS_ACTIVITY, before, decode
+from feature_repo.attribution import FOREVER, load_joins, load_owned
+from feature_repo.buckets import Shard
+from feature_repo.rows import ARRIVAL, EVENT, IS_ACTIVITY, before, decode
 from slatewise.events import CLICK, Action, Click
 from slatewise.slate import Slate, complete, merge
 
@@ -30,11 +30,11 @@ def read_slates(
     db: sql.Database, window: int, goal_window: int, since: int | None, until: int | None, shard: Shard
 ) -> Iterator[tuple[str, Slate]]:
     """From the view `log`, which has been read when this returns."""
-    linked = _load_owned(db, f"(FROM log WHERE kind NOT IN ('item', 'user') AND {before(until)})", shard)
+    linked = load_owned(db, f"(FROM log WHERE kind NOT IN ('item', 'user') AND {before(until)})", shard)
     load_joins(db, "joins", "owned", window, goal_window, since or 0)
     named = "(SELECT *, impression_id AS list_id FROM owned WHERE impression_id != '')"
     rows = f"""(
-        SELECT owner, list_id, event FROM {named}
+        SELECT owner, list_id, {EVENT} AS event FROM {named}
         UNION ALL SELECT owner, list_id, event FROM joins WHERE until = {FOREVER})"""
     if since is not None:
         rows += f" SEMI JOIN (FROM {named} WHERE timestamp >= {since:d}) USING (owner, list_id)"
@@ -61,10 +61,8 @@ def read_histories(
     people: Collection[str] | None,
     shard: Shard,
 ) -> Iterator[tuple[str, Iterator[Entry]]]:
-    """From the view `log`, which has been read when this returns. `people` are in the table `wanted`."""
-    _load_owned(
-        db, f"(FROM log WHERE kind = 'user' OR kind != 'item' AND {before(until)})", shard, people is not None
-    )
+    """From the view `log`, which has been read when this returns."""
+    load_owned(db, f"(FROM log WHERE kind = 'user' OR kind != 'item' AND {before(until)})", shard, people)
     rows = "owned"
     if active_since is not None:
         active = (
@@ -84,16 +82,16 @@ def read_histories(
             SELECT owner, event, list_id, merged_at, since, until, list_id AS joined,
                 coalesce(start, -1) AS start
             FROM (
-                SELECT owner, event, impression_id AS list_id, merged_at, 0 AS since, {FOREVER} AS until
+                SELECT owner, {EVENT} AS event, impression_id AS list_id, merged_at, 0 AS since, {FOREVER} AS until
                 FROM {rows} WHERE {of_lists}
                 UNION ALL SELECT owner, event, list_id, merged_at, since, until FROM joins
             ) LEFT JOIN ({starts}) USING (owner, list_id)
-            UNION ALL SELECT owner, event, '', merged_at, 0, {FOREVER}, list_id, timestamp
+            UNION ALL SELECT owner, {EVENT}, '', merged_at, 0, {FOREVER}, list_id, timestamp
             FROM (FROM {rows} WHERE kind = 'action')
             LEFT JOIN (SELECT digest, list_id FROM joins WHERE is_click AND since = 0) USING (digest)
             UNION ALL SELECT owner, event, '', merged_at, since, until, list_id, since - 1
             FROM joins WHERE since > 0
-            UNION ALL SELECT owner, event, NULL, merged_at, 0, {FOREVER}, NULL, {place} - {FOREVER}
+            UNION ALL SELECT owner, {EVENT}, NULL, merged_at, 0, {FOREVER}, NULL, {place} - {FOREVER}
             FROM {rows} WHERE kind = 'user'
         ) ORDER BY md5(owner), start, list_id DESC, since"""
     by_person = groupby(sql.rows(db, query), itemgetter(0))
@@ -106,22 +104,6 @@ def decode_in(list_id: str, encoded: str) -> Any:
     if type(event) is Action and event.action == CLICK:
         return Click(event.user_id, list_id, event.timestamp, event.item_id, event.revenue)
     return event
-
-
-def _load_owned(db: sql.Database, rows: str, shard: Shard, wanted: bool = False) -> bool:
-    """Make `owned`, of everyone's rows or the `wanted` people's. Returns whether any device is linked."""
-    if not wanted:
-        linked = load_periods(db, "periods", rows)
-        unlinked = f"(SELECT *, id AS owner, 0 AS merged_at FROM {rows})"
-        db.execute(
-            f"CREATE VIEW owned AS FROM {owned(rows, 'periods') if linked else unlinked} WHERE {in_shard('owner', shard)}"
-        )
-        return linked
-    theirs = "device IN (FROM wanted UNION ALL SELECT device FROM logins WHERE account IN (FROM wanted))"
-    linked = load_periods(db, "periods", rows, theirs)
-    sent = f"(FROM {rows} WHERE id IN (FROM wanted UNION ALL SELECT device FROM periods))"
-    sql.run(db, f"CREATE TABLE owned AS FROM {owned(sent, 'periods')} WHERE owner IN (FROM wanted)")
-    return linked
 
 
 def _slates(rows: Iterator[Any], window: int, since: int) -> Iterator[tuple[str, Slate]]:

@@ -14,7 +14,7 @@ from feature_repo.buckets import EVERYONE, Shard, bucket, bucket_range
 from feature_repo.forgotten_devices import follow_logins
 from feature_repo.links import link, relink, unaware_accounts
 from feature_repo.live import LiveModels
-from feature_repo.log import Log
+from feature_repo.log import STREAM, Log
 from feature_repo.online import Snapshot, UserRow, open_online
 from feature_repo.online.backend import position
 from feature_repo.online.store import BATCH, batches
@@ -38,10 +38,11 @@ logger = logging.getLogger(__name__)
 class Ingest:
     """`write`, `rebuild` and `reencode` may each run on a thread of their own."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, source: str = STREAM) -> None:
+        """`source` is the import that the events belong to."""
+        self._log, self._tombstones = Log(settings, source), Tombstones(settings)
         self.models = LiveModels(settings)
         self.online = open_online(settings)
-        self._log, self._tombstones = Log(settings), Tombstones(settings)
         self._settings, self._window = settings, settings.window
         self._epoch: str | None = None
         self._catching_up = threading.Lock()
@@ -52,7 +53,7 @@ class Ingest:
         """Store events, or raise; safe to repeat. Returns the clicks that newly joined their lists."""
         self._snapshot([])
         logins = [event for event in events if type(event) is Identify]
-        if self._tombstones.stones and any(map(self._tombstones.lacks, logins)):
+        if self._tombstones.by_hash and any(map(self._tombstones.lacks, logins)):
             devices = follow_logins(self._log, self._tombstones, logins)
             self.online.new_epoch()
             self.online.mark_dirty(devices)
@@ -72,7 +73,7 @@ class Ingest:
         joined: dict[str, list[ClickContext]] = defaultdict(list)
         for users in batches(by_user):
             self._fold(users, by_user, joined)
-        if not part.exists():
+        if not self._log.is_landed(part):
             # A materialization overtook this batch, so the rebuilds that it asked for may have come first.
             self.online.mark_dirty([*joined, *by_device])
         return [click for clicks in joined.values() for click in clicks]
@@ -182,7 +183,7 @@ class Ingest:
             users = list({event.user_id for owner in refused for event in owned[owner]})
 
     def _remembered(self, events: Iterable[E]) -> Iterable[E]:
-        return filterfalse(self._tombstones.covers, events) if self._tombstones.stones else events
+        return filterfalse(self._tombstones.covers, events) if self._tombstones.by_hash else events
 
     def _by_owner(
         self, users: list[str], events: dict[str, list[UserEvent]]

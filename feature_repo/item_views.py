@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import polars as pl
 
-from feature_repo.catalog import ATTRIBUTE_RATES
-from feature_repo.sources import TOTALS, Sources, as_timestamp, read_table
+from feature_repo import sql
+from feature_repo.counting import total
+from feature_repo.sources import Sources
 from slatewise import clock
+from slatewise.events import CLICK, DISPLAY
 from slatewise.settings import Settings
 
 Ids = Collection[str] | None  # None is every item
@@ -23,7 +25,8 @@ class ItemView(NamedTuple):
     history: Callable[[Settings, Ids], pl.DataFrame]  # with the `event_timestamp` from which a row is seen
 
 
-def _of(rows: pl.DataFrame, ids: Ids) -> pl.DataFrame:
+def _of(settings: Settings, table: str, ids: Ids) -> pl.LazyFrame:
+    rows = Sources(settings).scan(table)
     return rows if ids is None else rows.filter(pl.col("item_id").is_in(list(ids)))
 
 
@@ -33,36 +36,45 @@ def _or_null(rows: pl.DataFrame, ids: Ids) -> pl.DataFrame:
     return pl.DataFrame({"item_id": list(ids)}, {"item_id": pl.String}).join(rows, "item_id", "left")
 
 
+def _seen_from(microseconds: pl.Expr) -> pl.Expr:
+    return microseconds.cast(pl.Datetime("us", "UTC")).alias("event_timestamp")
+
+
 def _attributes(settings: Settings, ids: Ids) -> pl.DataFrame:
-    return _or_null(Sources(settings).item_versions().unique("item_id", keep="last").drop("valid_from"), ids)
+    return _or_null(_of(settings, "items", ids).select("item_id", "available", "fields").collect(), ids)
 
 
 def _attribute_history(settings: Settings, ids: Ids) -> pl.DataFrame:
-    seen_from = as_timestamp(
-        pl.col("valid_from") + 1
-    )  # Feast's join is inclusive, and an impression's is not
-    return _of(Sources(settings).item_versions(), ids).with_columns(seen_from)
+    # Feast's join is inclusive, and an impression's is not.
+    return _of(settings, "item_versions", ids).with_columns(_seen_from(pl.col("valid_from") + 1)).collect()
 
 
 def _totals(settings: Settings, ids: Ids) -> pl.DataFrame:
-    totals = read_table(Sources(settings).totals_file, TOTALS)
-    return _or_null(totals.select("item_id", total_shown="shown", total_clicks="clicks"), ids)
+    sums = _of(settings, "day_counts", ids).group_by("item_id").agg(**_SUMS)
+    return _or_null(sums.filter(pl.col("total_shown") > 0).collect(engine="streaming"), ids)
 
 
 def _total_history(settings: Settings, ids: Ids) -> pl.DataFrame:
-    counts = _of(pl.concat(Sources(settings).item_counts(0)), ids).filter(pl.col("minute") > 0)
-    return counts.select(
-        "item_id",
-        as_timestamp(pl.col("minute") + clock.MINUTE),  # a minute counts once it is over
-        total_shown=pl.col("shown").cum_sum().over("item_id"),
-        total_clicks=pl.col("clicks").cum_sum().over("item_id"),
-    )
+    counts = _of(settings, "minute_counts", ids).group_by("item_id", "minute").agg(**_SUMS).sort("minute")
+    seen_from = _seen_from(pl.col("minute") + clock.MINUTE)  # a minute counts once it is over
+    return counts.select("item_id", seen_from, pl.col(*_SUMS).cum_sum().over("item_id")).collect()
 
 
 def _attribute_totals(settings: Settings, _: Ids) -> pl.DataFrame:
-    return read_table(Sources(settings).attribute_rates_file, ATTRIBUTE_RATES)
+    """An attribute is a field with a string, a boolean or one string of a list."""
+    with sql.database() as db:
+        db.register("shares", _attributes(settings, None).join(_totals(settings, None), "item_id"))
+        sums = db.sql("""
+            SELECT field, value, sum(total_shown)::BIGINT AS total_shown, sum(total_clicks)::BIGINT AS total_clicks
+            FROM (
+                SELECT total_shown, total_clicks, key AS field,
+                    unnest(if(type = 'ARRAY', list_distinct(value ->> '$[*]'), [value ->> '$'])) AS value
+                FROM shares, json_each(fields) WHERE type IN ('VARCHAR', 'BOOLEAN', 'ARRAY')
+            ) GROUP BY field, value""").pl()
+    return sums.with_columns(_seen_from(pl.lit(clock.now())))
 
 
+_SUMS = {"total_shown": total(DISPLAY), "total_clicks": total(CLICK)}
 _COUNTS = {"total_shown": pl.Int64(), "total_clicks": pl.Int64()}
 VIEWS = {
     "item_attributes": ItemView(

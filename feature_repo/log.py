@@ -1,53 +1,62 @@
-"""The offline log: every accepted event, at least once, in Parquet. All else is rebuilt from it."""
+"""The offline log: every accepted event. All else is rebuilt from it."""
 
-import io
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import polars as pl
 
 from feature_repo import sql
-from feature_repo.attribution import ACCOUNT, load_periods, logins, owned
-from feature_repo.buckets import EVERYONE, Shard, in_shard
-from feature_repo.folder import Folder, part_name, parts
+from feature_repo.attribution import load_owned, load_periods, logins, owned
+from feature_repo.buckets import EVERYONE, Shard, in_buckets, in_shard, sent_by
+from feature_repo.discards import discarded, is_within
 from feature_repo.histories import Entry, read_histories, read_slates
-from feature_repo.rows import ARRIVAL, COLUMNS, before, decode, to_frame
+from feature_repo.offline import open_offline
+from feature_repo.rows import ARRIVAL, EVENT, IS_UNNAMED_CLICK, before, decode, to_part
+from feature_repo.snapshot import ALL_DAYS, reach, read
 from slatewise import clock
-from slatewise.disk import write_whole
+from slatewise.clock import DAY
 from slatewise.events import Event, Identify, UserEvent
 from slatewise.settings import Settings
 from slatewise.slate import Slate
 
+T = TypeVar("T")
+STREAM = "stream"
+_IS_ACT = "kind IN ('impression', 'click', 'action')"
+
 
 class Log:
-    def __init__(self, settings: Settings) -> None:
-        self._folder, self._settings = Folder(settings), settings
+    """Readers give users in the order of a hash of their id."""
 
-    def append(self, events: Sequence[Event]) -> Path:
-        """Write one fresh part, which lasts until a materialization takes it in. Durable on return."""
-        content = io.BytesIO()
-        to_frame(events).write_parquet(content, compression="lz4")  # it is soon rewritten
-        self._folder.create()
-        part = self._folder.fresh / part_name("fresh")
-        write_whole(part, content.getvalue())
-        return part
+    def __init__(self, settings: Settings, source: str = STREAM) -> None:
+        """`source` is the import that appended events belong to."""
+        self._offline, self._settings, self._source = open_offline(settings), settings, source
+        self._arrival = 0
+
+    def append(self, events: Sequence[Event]) -> str:
+        """Land one part, which lasts until a materialization commits it. Durable on return."""
+        self._offline.create()
+        arrival = max(clock.now(), self._arrival)
+        self._arrival = arrival + len(events)
+        return self._offline.put("landing", to_part(events, self._source, arrival))
+
+    def is_landed(self, part: str) -> bool:
+        """Whether an appended part has yet to be committed."""
+        return self._offline.storage.exists(part)
+
+    def discarded(self) -> list[tuple[int, int]]:
+        return discarded(self._offline)
 
     def by_user(
         self, *, until: int | None = None, users: Collection[str] | None = None, shard: Shard = EVERYONE
     ) -> Iterator[tuple[str, Iterator[UserEvent]]]:
         """What was sent under each id: its records, whatever their time, then its events before `until`."""
-        query = f"SELECT id, event FROM log WHERE (kind = 'user' OR kind != 'item' AND {before(until)})"
-        if users is not None:
-            query += " AND id IN (FROM wanted)"
-        ordered = self.query(
-            f"{query} AND {in_shard('id', shard)} ORDER BY md5(id), kind != 'user', impression_id, {ARRIVAL}",
-            users,
-        )
-        for user_id, rows in groupby(ordered, itemgetter(0)):
+        query = f"""
+            SELECT id, {EVENT} FROM log WHERE (kind = 'user' OR kind != 'item' AND {before(until)})
+            AND {in_buckets(shard)} AND {"true" if users is None else sent_by(users)}
+            ORDER BY md5(id), kind != 'user', impression_id, {ARRIVAL}"""
+        for user_id, rows in groupby(self.query(query, until=until), itemgetter(0)):
             yield user_id, map(decode, map(itemgetter(1), rows))
 
     def histories(
@@ -64,64 +73,84 @@ class Log:
         A list comes at the time of its request. Those of named `people` come without answers and credits.
         """
         goal_window = self._settings.goal_window if people is None else None
-        with _database(people) as db:
-            with self._viewed(db):
-                found = read_histories(db, window, goal_window, active_since, until, people, shard)
-            yield from found
+        return self.read(
+            lambda db: read_histories(db, window, goal_window, active_since, until, people, shard),
+            until=until,
+        )
 
     def slates(
         self, *, since: int | None = None, until: int | None = None, shard: Shard = EVERYONE
     ) -> Iterator[tuple[str, Slate]]:
-        """Each complete list stamped in the range, as events before `until` tell it.
+        """Each complete list stamped in the range and not discarded, as events before `until` tell it.
 
         They are grouped by the id that the request gave. Orphan clicks have no items.
         """
-        with sql.database() as db:
-            with self._viewed(db):
-                found = read_slates(
-                    db, self._settings.window, self._settings.goal_window, since, until, shard
+        window, goal_window, periods = self._settings.window, self._settings.goal_window, self.discarded()
+        found = self.read(lambda db: read_slates(db, window, goal_window, since, until, shard), since, until)
+        return (one for one in found if not is_within(one[1].timestamp, periods)) if periods else found
+
+    def people(self, active_since: int | None = None, shard: Shard = EVERYONE) -> Iterator[str]:
+        """Every id, or else the owners of an impression, click or action from `active_since` on."""
+
+        def query(db: sql.Database) -> Iterator[Any]:
+            ids = f"SELECT id FROM log WHERE kind != 'item' UNION SELECT account FROM {logins('log')}"
+            if active_since is not None:
+                load_owned(db, "(SELECT kind, id, user_id, timestamp, bucket FROM log)", shard)
+                ids = f"SELECT DISTINCT owner AS id FROM owned WHERE {_IS_ACT} AND timestamp >= {active_since:d}"
+            return sql.rows(db, f"FROM ({ids}) WHERE id != '' AND {in_shard('id', shard)} ORDER BY md5(id)")
+
+        return map(itemgetter(0), self.read(query, active_since))
+
+    def holders(self, edited: pl.DataFrame) -> Iterator[str]:
+        """At least the users with a clicked list that holds an edited `item_id`, shown from its `since` on."""
+        # A new item's attributes hold from the beginning, but no list before its first count has it.
+        counts = self._offline.table("day_counts").scan().join(edited.lazy(), "item_id")
+        first = counts.select(pl.max_horizontal("origin", "since").min()).collect(engine="streaming").item()
+
+        def query(db: sql.Database) -> Iterator[Any]:
+            db.register("edited", edited)
+            holding = f"""
+                WITH shown AS (
+                    SELECT id, impression_id, timestamp, unnest(items) AS item_id FROM log WHERE kind = 'impression'
+                ), lists AS MATERIALIZED (
+                    SELECT DISTINCT id, impression_id FROM shown JOIN edited USING (item_id) WHERE timestamp >= since
+                ), senders AS (
+                    SELECT id FROM lists WHERE impression_id IN (SELECT impression_id FROM log WHERE kind = 'click')
+                    OR id IN (SELECT id FROM log WHERE {IS_UNNAMED_CLICK} UNION SELECT device FROM {logins("log")}
+                        UNION SELECT account FROM {logins("log")})
                 )
-            yield from found
+                FROM (FROM senders UNION SELECT account FROM {logins("log")} WHERE device IN (FROM senders))
+                WHERE id != '' ORDER BY id"""
+            return sql.rows(db, holding)
+
+        return map(itemgetter(0), self.read(query, clock.now() if first is None else first))
 
     def logins(self, ids: Collection[str], *, hashed: bool = False) -> list[Identify]:
         """Those that name one of the ids, as the device or as the account. `hashed` ids are SHA-256s."""
-        key = "sha256" if hashed else ""
-        named = f"{key}(id) IN (FROM wanted) OR {key}({ACCOUNT}) IN (FROM wanted)"
-        query = f"SELECT DISTINCT event FROM log WHERE kind = 'identify' AND ({named})"
-        return [decode(event) for (event,) in self.query(query, ids)]
-
-    def people(self) -> Iterator[str]:
-        """Every id that sent an event, and every account."""
-        accounts = f"SELECT account FROM {logins('log')} WHERE account != ''"
-        return (user for (user,) in self.query(f"SELECT id FROM log WHERE kind != 'item' UNION {accounts}"))
-
-    def holders(self, edited: pl.DataFrame) -> Iterator[str]:
-        """The people with a clicked list, shown from its `since` on, that holds one of the `item_id`s."""
-        since = dict(edited.group_by("item_id").agg(pl.min("since")).iter_rows())
-        senders = {
-            user
-            for user, slate in self.slates(since=min(since.values()))
-            if slate.clicks and any(since.get(item, 2**63) <= slate.timestamp for item in slate.items)
-        }
-        return iter(senders | {login.user_id for login in self.logins(senders)} - {""})
+        key, wanted = "sha256" if hashed else "", sql.listed(ids)
+        named = f"kind = 'identify' AND ({key}(id) IN {wanted} OR {key}(user_id) IN {wanted})"
+        found = self.query(
+            f"SELECT DISTINCT user_id, id, timestamp FROM log WHERE {named} ORDER BY ALL", until=0
+        )
+        return [Identify(*row) for row in found]
 
     def concerning(self, user_id: str) -> Iterator[UserEvent]:
         """Once each, the events that were sent under the id, belong to it or log in to it."""
-        with _database([user_id]) as db:
-            with self._viewed(db):
-                load_periods(db, "periods", "log")
-            theirs = f"kind != 'identify' AND owner IN (FROM wanted) OR {ACCOUNT} IN (FROM wanted)"
-            senders = f"FROM wanted UNION SELECT device FROM {logins('log')} WHERE account IN (FROM wanted)"
-            sent = owned(f"(FROM log WHERE kind != 'item' AND id IN ({senders}))", "periods")
-            query = f"SELECT DISTINCT event FROM {sent} WHERE id IN (FROM wanted) OR {theirs}"
-            yield from (decode(event) for (event,) in self.query_in(db, query))
+
+        def query(db: sql.Database) -> Iterator[Any]:
+            load_periods(db, "periods", "log")
+            name = sql.text(user_id)
+            senders = [user_id, *sql.column(db, f"SELECT device FROM {logins('log')} WHERE account = {name}")]
+            sent = owned(f"(FROM log WHERE kind != 'item' AND {sent_by(senders)})", "periods")
+            theirs = f"id = {name} OR if(kind = 'identify', user_id, owner) = {name}"
+            return sql.rows(db, f"SELECT DISTINCT {EVENT} FROM {sent} WHERE {theirs} ORDER BY 1")
+
+        return (decode(event) for (event,) in self.read(query))
 
     def impression_days(self, until: int | None = None) -> list[int]:
         """The start of each UTC day that holds an impression."""
-        days = f"SELECT DISTINCT timestamp - timestamp % {clock.DAY} FROM log"
-        return [
-            day for (day,) in self.query(f"{days} WHERE kind = 'impression' AND {before(until)} ORDER BY 1")
-        ]
+        days = f"SELECT DISTINCT timestamp - timestamp % {DAY} FROM log WHERE kind = 'impression'"
+        return [day for (day,) in self.query(f"{days} AND {before(until)} ORDER BY 1", until=until)]
 
     def people(self, active_since: int | None = None, shard: Shard = EVERYONE) -> Iterator[str]:
         """In the order of their hashes."""
@@ -129,45 +158,35 @@ class Log:
         return (person for person, _ in found)
 
     def displayed(self, since: int | None, until: int | None) -> int:
-        """About how many items were displayed in the period."""
-        lists = f"SELECT count(DISTINCT digest) FROM log WHERE kind = 'impression' AND {before(until)}"
-        [(count,)] = self.query(f"{lists} AND timestamp >= {since or 0:d}")
-        return 20 * int(count)
+        """How many items were displayed in the period, repeats that have yet to be committed included."""
+        items = f"SELECT coalesce(sum(len(items)), 0) FROM log WHERE kind = 'impression' AND {before(until)}"
+        [(count,)] = self.query(f"{items} AND timestamp >= {since or 0:d}", since, until)
+        return int(count)
 
     def last_timestamp(self, until: int | None = None) -> int | None:
         """The time of the newest impression, click or action before `until`."""
-        newest = "SELECT max(timestamp) FROM log WHERE kind IN ('impression', 'click', 'action')"
-        [(timestamp,)] = self.query(f"{newest} AND {before(until)}")
+        [(timestamp,)] = self.query(
+            f"SELECT max(timestamp) FROM log WHERE {_IS_ACT} AND {before(until)}", until=until
+        )
         return timestamp  # type: ignore[no-any-return]
 
     def fingerprint(self, until: int | None = None) -> str:
-        """Changes with the set of events that a reader sees before `until`, and with nothing else."""
+        """Changes with the events that a reader sees before `until` and the discarded periods, and no more."""
         # Records count whatever their time: an id's first undated one holds from the beginning.
         seen = f"SELECT DISTINCT digest FROM log WHERE kind IN ('item', 'user') OR {before(until)}"
-        [(count, digest)] = self.query(f"SELECT count(*), coalesce(bit_xor(digest), 0) FROM ({seen})")
-        return f"{count}-{digest % 2**64:016x}"
+        [(count, digest)] = self.query(
+            f"SELECT count(*), coalesce(bit_xor(digest), 0) FROM ({seen})", until=until
+        )
+        periods = "".join(f"-{a}-{b}" for a, b in self.discarded() if until is None or a < until)
+        return f"{count}-{digest % 2**64:016x}{periods}"
 
-    def query(self, query: str, wanted: Collection[str] | None = None) -> Iterator[Any]:
-        """Stream a query that sorts or aggregates the view `log`; the ids are in the table `wanted`."""
-        with _database(wanted) as db:
-            yield from self.query_in(db, query)
+    def query(self, query: str, since: int | None = None, until: int | None = None) -> Iterator[Any]:
+        """Stream a query that sorts or aggregates the view `log`."""
+        return self.read(lambda db: sql.rows(db, query), since, until)
 
-    def query_in(self, db: sql.Database, query: str) -> Iterator[Any]:
-        with self._viewed(db):
-            return sql.rows(db, query)
-
-    @contextmanager
-    def _viewed(self, db: sql.Database) -> Iterator[None]:
-        with self._folder.reading():
-            db.execute(
-                f"CREATE OR REPLACE VIEW log AS {sql.scan(parts(self._folder.log, '*/*.parquet'), COLUMNS)}"
-            )
-            yield
-
-
-@contextmanager
-def _database(wanted: Collection[str] | None) -> Iterator[sql.Database]:
-    with sql.database() as db:
-        if wanted is not None:
-            db.execute("CREATE TABLE wanted AS SELECT unnest(?::VARCHAR[]) AS id", [list(wanted)])
-        yield db
+    def read(
+        self, query: Callable[[sql.Database], Iterable[T]], since: int | None = None, until: int | None = None
+    ) -> Iterator[T]:
+        """The view `log` has all records and logins, and at least the lists and actions of the period."""
+        first = max((since or 0) // DAY - reach(self._settings), 0)
+        return read(self._offline, query, ALL_DAYS[first : None if until is None else -(-until // DAY)])

@@ -1,24 +1,37 @@
-"""Brings the sources up to date with the log, and the online store up to date with both."""
+"""Commits landed events to the tables, derives again what they make dirty, and updates the online store.
+
+Each step notes in the outbox what the next must do before it changes anything, and is safe to repeat. So
+the next run finishes one that was killed, or that a store failed.
+"""
 
 import os
-from itertools import chain
+from collections.abc import Iterator
 from typing import Any
 
-import msgspec
 import polars as pl
+from msgspec.structs import replace
 
-from feature_repo import sql
-from feature_repo.attribution import logins
-from feature_repo.catalog import newest, stage_attribute_rates, stage_versions
-from feature_repo.compaction import KEPT, LEAVING, Compaction
-from feature_repo.contexts import stage_contexts
-from feature_repo.differences import load_differences, load_list_rows
-from feature_repo.folder import Change, Folder, parts
+from feature_repo.catalog import derive_versions
+from feature_repo.changes import load_changes, note_dirty
+from feature_repo.commit import commit
+from feature_repo.discards import set_discarded
 from feature_repo.follow_up import follow_up
-from feature_repo.increments import stage_action_counts, stage_counts
-from feature_repo.sources import TOTALS, Manifest, Sources, read_table
+from feature_repo.forgotten_devices import follow_logins
+from feature_repo.imports import imports
+from feature_repo.log import Log
+from feature_repo.offline import DERIVED_TABLES, SCHEMAS, Offline, open_offline
+from feature_repo.recount import recount
+from feature_repo.rows import DATED, EVENT_TABLES
+from feature_repo.snapshot import ALL_DAYS, Snapshot, around, connect, reach
+from feature_repo.sources import Manifest, read_manifest
+from feature_repo.tables import GRACE_MINUTES, File
+from feature_repo.tombstones import Tombstones
 from slatewise import clock
+from slatewise.clock import DAY
+from slatewise.locks import Lock, lock
 from slatewise.settings import Settings
+
+ROUND_EVENTS, ROUND_BYTES = 400_000, 64 * 2**20  # of landed parts that are committed together
 
 
 def materialize(settings: Settings, *, everything: bool = False, feast: bool = True) -> dict[str, Any]:
@@ -26,83 +39,121 @@ def materialize(settings: Settings, *, everything: bool = False, feast: bool = T
 
     Without `feast`, the rows of the materialized views wait for a later run and Feast is not imported.
     """
-    folder, sources = Folder(settings), Sources(settings)
-    with folder.alone("materialize"):
-        with folder.reading():
-            manifest = sources.manifest()
-        # In a new home, one whose sources were lost, or after a change of the window, all is counted anew.
-        anew = manifest.window != settings.window
-        compaction, events = Compaction(settings, manifest.forgotten_until, anew=anew), 0
-        if compaction or anew:
-            with folder.change() as change, sql.database(change.scratch) as db:
-                if anew:
-                    change.removals |= set(folder.sources.rglob("*.parquet")) - {sources.versions_file}
-                events = _stage(settings, db, change, compaction, manifest)
-        folder.sweep()
-        notes = {name: parts(folder.pending / name) for name in ("users", "edited", "items")}
+    offline = open_offline(settings)
+    with lock(settings, "materialize") as held:
+        return {"events": update_tables(offline, held)} | _update_online(offline, everything, feast)
+
+
+def discard(settings: Settings, since: int, until: int, *, restore: bool = False) -> None:
+    """Stop a period from counting, or have it count again."""
+    offline = open_offline(settings)
+    with lock(settings, "materialize"):
+        offline.create()
+        counted = offline.table("day_counts").scan().select("item_id").unique()
+        offline.note("counted", counted.collect(engine="streaming"))
+        offline.note("days", pl.DataFrame({"day": [-1]}))  # no day is dirty, but the revision is
+        set_discarded(offline, since, until, restore=restore)
+    materialize(settings)
+
+
+def update_tables(offline: Offline, held: Lock) -> int:
+    """Returns the number of events that came or went."""
+    offline.create()
+    old = read_manifest(offline)
+    events, manifest = _commit_events(offline, old, held)
+    if manifest.window != offline.settings.window or not all(
+        offline.table(name).exists() for name in DERIVED_TABLES
+    ):
+        _note_everything(offline, users=manifest.window not in (0, offline.settings.window))
+    with (
+        offline.notes("days", day=pl.Int64) as days,
+        offline.notes("records", item_id=pl.String, since=pl.Int64, undated=pl.Boolean) as records,
+    ):
+        held.check()
+        if days.height:
+            recount(offline, set(days["day"]))
+        if records.height:
+            derive_versions(offline, records)
+        edited = records.height and offline.parts("outbox/edited")
+        if days.height or edited or not manifest.revision:
+            manifest = replace(manifest, revision=os.urandom(8).hex())
+        if edited:
+            manifest = replace(manifest, catalog_revision=manifest.revision)
+        if manifest.vacuumed < clock.now() - GRACE_MINUTES * clock.MINUTE // 2:
+            for name in SCHEMAS if manifest.vacuumed else ():
+                offline.table(name).vacuum()
+            manifest = replace(manifest, vacuumed=clock.now())
+        if (manifest := replace(manifest, window=offline.settings.window)) != old:
+            offline.write("manifest.json", manifest)
+    offline.sweep()
+    return events
+
+
+def _commit_events(offline: Offline, manifest: Manifest, held: Lock) -> tuple[int, Manifest]:
+    # Listed first: a part that comes later is checked against the tombstones of a later run.
+    settings, parts = offline.settings, offline.parts("landing")
+    tombstones, undone = Tombstones(settings), tuple(one.id for one in imports(offline) if one.undone)
+    if tombstones.by_hash and (parts or tombstones.last_written() > manifest.forgotten_until):
+        follow_logins(Log(settings), tombstones)
+    erasing = tombstones.last_written() > manifest.forgotten_until or undone != manifest.undone
+    today, expired = clock.now() // DAY, set[int]()
+    first_day = max(today - (settings.retention_days or today), 0)
+    if first_day:
+        expired = {file.day for name in DATED for file in offline.table(name).files if file.day < first_day}
+    events, purge = 0, erasing or bool(expired)
+    for number, some in enumerate(_rounds(parts) if parts or purge else ()):
+        with connect(offline) as files:
+            snapshot, stored_too = Snapshot(files, some), erasing and not number
+            landed = files.db.sql(f"SELECT DISTINCT epoch_us(timestamp) // {DAY} FROM landed").fetchall()
+            days = ALL_DAYS if stored_too else around(expired.union(*landed), reach(settings))
+            snapshot.view("near", days, days)
+            events += load_changes(files.db, tombstones, undone, first_day * DAY, stored_too=stored_too)
+            note_dirty(snapshot)
+            for name in EVENT_TABLES:
+                held.check()
+                commit(snapshot, name, days)
+        offline.storage.delete(*(part.path for part in some))
+    for name in EVENT_TABLES if purge else ():
+        offline.table(name).vacuum(at_once=True)
+    return events, replace(manifest, forgotten_until=tombstones.last_written(), undone=undone)
+
+
+def _rounds(parts: list[File]) -> Iterator[list[File]]:
+    some: list[File] = []
+    events = size = 0
+    for part in parts:
+        if events >= ROUND_EVENTS or size >= ROUND_BYTES:
+            yield some
+            some, events, size = [], 0, 0
+        some.append(part)
+        events, size = events + part.rows, size + part.size
+    yield some
+
+
+def _note_everything(offline: Offline, *, users: bool) -> None:
+    """In a new home, after a derived table was lost, and with another attribution window."""
+    tables = {name: offline.table(name) for name in SCHEMAS}
+    days = {
+        file.day for name in ("impressions", "interactions", "minute_counts") for file in tables[name].files
+    }
+    offline.note("days", pl.DataFrame({"day": list(around(days, reach(offline.settings)))}))
+    items = tables["records"].scan().select("item_id").drop_nulls().unique()
+    offline.note("records", items.with_columns(since=0, undated=True).collect(engine="streaming"))
+    if users:
+        offline.note("users", pl.DataFrame({"user_id": Log(offline.settings).people()}))
+    for table in tables.values():
+        table.create()
+
+
+def _update_online(offline: Offline, everything: bool, feast: bool) -> dict[str, int]:
+    with (
+        offline.notes("users", user_id=pl.String) as users,
+        offline.notes("edited", item_id=pl.String, since=pl.Int64) as edited,
+        offline.notes("counted", item_id=pl.String) as counted,
+    ):
+        items = pl.concat([edited["item_id"], counted["item_id"]]).unique()
+        changes: Any = {"dirty_users": users["user_id"], "edited": edited, "items": items.to_list()}
+        report = follow_up(offline.settings, **changes, everything=everything, feast=feast)
         if not feast:
-            notes["items"] = []
-        found = {name: pl.read_parquet(files, glob=False) for name, files in notes.items() if files}
-        report = {"events": events} | follow_up(
-            settings,
-            dirty_users=found["users"]["id"].unique() if "users" in found else (),
-            edited=found.get("edited"),
-            items=set(found["items"]["item_id"]) if "items" in found else (),
-            everything=everything,
-            feast=feast,
-        )
-        for note in chain(*notes.values()):
-            note.unlink()
+            offline.note("counted", items.to_frame())
     return report
-
-
-def _stage(
-    settings: Settings, db: sql.Database, change: Change, compaction: Compaction, manifest: Manifest
-) -> int:
-    """Stage the log's and the sources' new files, and notes of what the online store is then owed."""
-    sources, folder, now = Sources(settings), Folder(settings), clock.now()
-    compaction.load(db)
-    compaction.stage(db, change)
-    [events] = sql.column(db, f"SELECT count(*) FROM touched WHERE fate != {KEPT}")
-    load_list_rows(db, compaction, settings.window)
-    new_window = manifest.window not in (0, settings.window)
-    sql.save(db, _dirty(settings.window, new_window), change.add(folder.pending / "users"))
-    manifest = msgspec.structs.replace(manifest, forgotten_until=compaction.forgotten_until)
-    if events or manifest.window != settings.window:
-        old_versions, old_totals = sources.item_versions(), read_table(sources.totals_file, TOTALS, change)
-        versions, edited = stage_versions(db, change, sources, old_versions)
-        load_differences(db, change.scratch, settings.window)
-        stage_action_counts(db, change, sources)
-        db.execute("DROP TABLE touched")
-        stage_contexts(db, change, sources.contexts_folder)
-        totals, counted = stage_counts(db, change, sources, old_totals)
-
-        items = pl.concat([edited.select("item_id"), counted]).unique()
-        shares = [
-            newest(state, items).join(counts, "item_id").select("fields", pl.col("shown", "clicks") * sign)
-            for sign, state, counts in ((-1, old_versions, old_totals), (1, versions, totals))
-        ]
-        stage_attribute_rates(db, change, sources, pl.concat(shares), now)
-        for name, rows in ("items", items), ("edited", edited):
-            if rows.height:
-                rows.write_parquet(change.add(folder.pending / name))
-        revision = os.urandom(8).hex()
-        catalog_revision = revision if edited.height else manifest.catalog_revision
-        manifest = Manifest(revision, catalog_revision, manifest.forgotten_until, settings.window)
-    change.put(sources.manifest_file).write_bytes(msgspec.json.encode(manifest))
-    return int(events)
-
-
-def _dirty(window: int, new_window: bool) -> str:
-    """A query for the users whose rows the stream cannot have kept exact."""
-    leaving = f"(FROM touched WHERE fate = {LEAVING})"
-    # Repeats count in a list's spread too: one that came after a rebuild has made the row dirty again.
-    spread = "true" if new_window else f"max(timestamp) - min(timestamp) > {window}"
-    periods = "(FROM periods_before UNION ALL FROM periods_after)"
-    return f"""
-        WITH losing AS (
-            SELECT id FROM {leaving} UNION SELECT account FROM {logins(leaving)} UNION FROM dropped
-        ) FROM (
-            FROM losing UNION SELECT account FROM {periods} WHERE device IN (FROM losing)
-            UNION SELECT owner FROM list_rows GROUP BY owner, list_id HAVING {spread}
-        ) WHERE id != ''"""

@@ -5,10 +5,10 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import duckdb
+import polars as pl
 
 from slatewise.errors import SlatewiseError
 
@@ -16,17 +16,15 @@ Database = duckdb.DuckDBPyConnection
 
 
 @contextmanager
-def database(scratch: Path | None = None) -> Iterator[Database]:
-    """An empty database that spills under `scratch`, or else the system's temporary folder."""
-    with tempfile.TemporaryDirectory(prefix="slatewise-", dir=scratch) as spill:
+def database() -> Iterator[Database]:
+    """An empty database that spills to the system's temporary folder."""
+    with tempfile.TemporaryDirectory(prefix="slatewise-") as spill:
         limits = {"memory_limit": "600MB", "threads": "2", "preserve_insertion_order": "false"}
         try:
             with duckdb.connect(config={**limits, "temp_directory": spill}) as db:
                 db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
                 # Joins run as written, with the right side in memory: the left often has the bulky events.
                 db.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
-                # A sort then merges 2,048 rows at a time. Its usual 122,880 do not fit if events are large.
-                db.execute("PRAGMA verify_parallelism")
                 yield db
         except (duckdb.OperationalError, duckdb.InvalidInputException) as error:
             raise SlatewiseError(f"the offline store failed: {str(error).splitlines()[0]}") from None
@@ -46,29 +44,32 @@ def text(value: object) -> str:
     return "'" + str(value).replace("'", "''") + "'"
 
 
-def files(paths: Iterable[Path]) -> str:
+def files(paths: Iterable[object]) -> str:
     """A list of files for DuckDB, which reads each name as a pattern."""
     return "[" + ", ".join(text(glob.escape(str(path))) for path in paths) + "]"
 
 
-def scan(paths: list[Path], columns: dict[str, str]) -> str:
+def scan(paths: list[str], schema: pl.Schema) -> str:
     """The rows of some Parquet files, or of none, each with its `filename`."""
     if not paths:
-        nulls = ", ".join(f"NULL::{kind} AS {name}" for name, kind in columns.items())
+        nulls = ", ".join(f'NULL::{_type(kind)} AS "{name}"' for name, kind in schema.items())
         return f"(SELECT {nulls}, '' AS filename LIMIT 0)"
     source = f"read_parquet({files(paths)}, filename = true, hive_partitioning = false)"
-    return f"(SELECT {', '.join(columns)}, filename FROM {source})"
+    return f"(SELECT {names(schema)}, parse_filename(filename) AS filename FROM {source})"
 
 
-def save(db: Database, query: str, path: Path, *, wide: bool = False) -> None:
-    """Write a result as Parquet, unless it is empty.
+def names(columns: Iterable[str]) -> str:
+    return ", ".join(f'"{name}"' for name in columns)
 
-    Small row groups let look-ups skip most of a file. Each is read whole, so `wide` rows get fewer to one.
-    """
-    group = 4096 if wide else 32768
-    options = f"FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZE {group}"
-    if column(db, f"COPY ({query}) TO {text(path)} ({options})") == [0]:
-        path.unlink()
+
+def listed(values: Iterable[object]) -> str:
+    """A list for IN. Unlike a subquery, it lets DuckDB skip row groups."""
+    return f"({', '.join(str(one) if isinstance(one, int) else text(one) for one in values) or 'NULL'})"
+
+
+def frames(db: Database, query: str, size: int) -> Iterator[pl.DataFrame]:
+    """Stream a result in frames of up to `size` rows."""
+    return map(pl.DataFrame, run(db, query).to_arrow_reader(size))
 
 
 def rows(db: Database, query: str) -> Iterator[Any]:
@@ -79,3 +80,13 @@ def rows(db: Database, query: str) -> Iterator[Any]:
 
 def column(db: Database, query: str) -> list[Any]:
     return [row[0] for row in run(db, query).fetchall()]
+
+
+def _type(kind: Any) -> str:
+    if isinstance(kind, pl.List):
+        return f"{_type(kind.inner)}[]"
+    if isinstance(kind, pl.Struct):
+        return "STRUCT(" + ", ".join(f'"{one.name}" {_type(one.dtype)}' for one in kind.fields) + ")"
+    return {"String": "VARCHAR", "Float64": "DOUBLE", "Datetime": "TIMESTAMPTZ"}.get(
+        name := str(kind.base_type()), name
+    )

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 import msgspec
 from msgspec.structs import replace
 
-from feature_repo.folder import Folder
+from feature_repo.offline import open_offline
 from slatewise import clock
-from slatewise.disk import write_whole
 from slatewise.events import Event, Identify, ItemRecord, UserEvent, UserRecord
+from slatewise.locks import lock
 from slatewise.logins import in_force
 from slatewise.settings import Settings
 from slatewise.slate import canonical
@@ -19,7 +19,7 @@ NEVER = -1
 
 
 class Tombstone(msgspec.Struct, frozen=True):
-    laid: int = 0
+    written: int = 0
     until: int = NEVER  # events stamped up to this time are dropped
     records: frozenset[str] = frozenset()  # digests of undated records, which come again with a new time
     # Of a device that a forgotten account used: the time of each login, and the `until` of its account.
@@ -42,26 +42,26 @@ class Tombstones:
     """By the SHA-256 of the user id."""
 
     def __init__(self, settings: Settings) -> None:
-        self._folder = Folder(settings)
-        self._file = self._folder.root / "forgotten.json"
-        self.stones: dict[str, Tombstone] = {}
+        self._offline = open_offline(settings)
+        self.by_hash: dict[str, Tombstone] = {}
         self.reload()
 
     def reload(self) -> None:
-        if self._file.exists():
-            self.stones = msgspec.json.decode(self._file.read_bytes(), type=dict[str, Tombstone])
+        self.by_hash = self._offline.read("forgotten.json", dict[str, Tombstone], self.by_hash)
 
     def of(self, user_id: str) -> Tombstone:
-        return self.stones.get(_hash(user_id.encode()), _NONE)
+        return self.by_hash.get(_hash(user_id.encode()), _NONE)
 
     def covers(self, event: Event) -> bool:
         """A forgotten account's login is not covered until its device's tombstone has it."""
-        if not self.stones or isinstance(event, ItemRecord):
+        if not self.by_hash or isinstance(event, ItemRecord):
             return False
         if isinstance(event, Identify):
             return self.erases(event) and not self.lacks(event)
-        stone = self.of(event.user_id)
-        return stone is not _NONE and (stone.covers(event.timestamp) or _digest(event) in stone.records)
+        tombstone = self.of(event.user_id)
+        return tombstone is not _NONE and (
+            tombstone.covers(event.timestamp) or _digest(event) in tombstone.records
+        )
 
     def erases(self, login: Identify) -> bool:
         return login.timestamp <= max(self.of(login.user_id).until, self.of(login.anonymous_id).until)
@@ -75,7 +75,7 @@ class Tombstones:
             return account.until != NEVER
         return login.timestamp <= max(account.until, *(until for _, until in device.logins))
 
-    def lay(self, user_id: str, logged: Iterable[UserEvent]) -> None:
+    def add(self, user_id: str, logged: Iterable[UserEvent]) -> None:
         """Cover everything up to now, and the logged events, which may be stamped a little ahead."""
         until, records = clock.now(), []
         for event in logged:
@@ -89,24 +89,24 @@ class Tombstones:
     @contextmanager
     def changing(self) -> Iterator[None]:
         """What is `put` in here is durable on leaving."""
-        with self._folder.alone("forget"):
+        with lock(self._offline.settings, "forget"):
             self.reload()
-            before = self.stones
+            before = self.by_hash
             try:
                 yield
-                if self.stones is not before:
-                    write_whole(self._file, msgspec.json.encode(self.stones))
+                if self.by_hash is not before:
+                    self._offline.write("forgotten.json", self.by_hash)
             except BaseException:
-                self.stones = before
+                self.by_hash = before
                 raise
 
-    def put(self, user_id: str, stone: Tombstone, records: Iterable[UserEvent]) -> None:
-        digests = stone.records | (set(map(_digest, records)) - {""})
-        stone = replace(stone, laid=max(clock.now(), self.last_laid() + 1), records=digests)
-        self.stones = self.stones | {_hash(user_id.encode()): stone}
+    def put(self, user_id: str, tombstone: Tombstone, records: Iterable[UserEvent]) -> None:
+        digests = tombstone.records | (set(map(_digest, records)) - {""})
+        tombstone = replace(tombstone, written=max(clock.now(), self.last_written() + 1), records=digests)
+        self.by_hash = self.by_hash | {_hash(user_id.encode()): tombstone}
 
-    def last_laid(self) -> int:
-        return max((stone.laid for stone in self.stones.values()), default=0)
+    def last_written(self) -> int:
+        return max((tombstone.written for tombstone in self.by_hash.values()), default=0)
 
 
 def _digest(event: UserEvent) -> str:

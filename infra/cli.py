@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from feature_repo.migration import migrate
 from infra.command import Commands, Result
 from infra.commands import demo, history, models, ranking, services, stream, traffic, training
 from slatewise.errors import SlatewiseError
@@ -40,6 +41,7 @@ def main(argv: list[str] | None = None) -> int:
     try:
         settings = load_settings(getattr(arguments, "home", None))
         if arguments.run not in (demo.demo, services.down, services.status):
+            migrate(settings)
             move_home(settings)
         result: Result | None = arguments.run(settings, arguments)
     except (SlatewiseError, OSError) as error:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:  # every command comes through here, and most have nothing to 
     from slatewise.storage import Storage
 
 # Every top folder that is written through Storage and cannot be made again.
-FOLDERS = ("models", "offline", "rejects", "reports", "tables", "validation")
+FOLDERS = ("models", "rejects", "reports", "tables", "validation")
 REGISTRY = "registry.db"
 BEGUN, ENDED = "moving-to", "moved-to"  # notes in the home that name the storage
 
@@ -30,8 +30,7 @@ def unmoved(settings: Settings) -> list[str]:
     """What the home holds that other replicas cannot see."""
     if not settings.storage_url:
         return []
-    folders = _folders(settings.home) if (settings.home / ENDED).exists() else FOLDERS
-    return [name for name in (*folders, REGISTRY, key.NAME, BEGUN) if (settings.home / name).exists()]
+    return [name for name in (*FOLDERS, REGISTRY, key.NAME, BEGUN) if (settings.home / name).exists()]
 
 
 def move_home(settings: Settings) -> None:
@@ -61,7 +60,7 @@ def _move(settings: Settings) -> None:
     _begin(home, storage)
     database.set_default(MOVING, str(home))
     logger.info("moving %s to %s", home, storage.root)
-    for folder in (folders := _folders(home)):
+    for folder in FOLDERS:
         for entry in Storage(Settings(home=home)).list(folder):
             with (home / entry.path).open("rb") as file:
                 storage.put(entry.path, file)
@@ -73,17 +72,11 @@ def _move(settings: Settings) -> None:
         (home / REGISTRY).replace(home / f"{REGISTRY}.unused")
     (home / key.NAME).unlink(missing_ok=True)
     # A copy left here would be out of reach of `forget`. The online store is rebuilt in Redis.
-    for folder in *folders, "online":
+    for folder in *FOLDERS, "online":
         if (home / folder).exists():
             shutil.rmtree(home / folder)
     database.unset(MOVING)
     (home / BEGUN).replace(home / ENDED)
-
-
-def _folders(home: Path) -> tuple[str, ...]:
-    """The log of release 0.1.0 stays for the migration, which writes it to the storage as tables."""
-    released = (home / "offline" / "log").exists()
-    return tuple(folder for folder in FOLDERS if not (released and folder == "offline"))
 
 
 def _begin(home: Path, storage: "Storage") -> None:

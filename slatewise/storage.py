@@ -106,6 +106,16 @@ class Storage:
                     file = stack.enter_context((self._home / path).open("rb"))
             yield file
 
+    def get_range(self, path: str, start: int, end: int) -> bytes:
+        """Some bytes of an object under `storage_url`."""
+        with self.errors():
+            return bytes(obstore.get_range(self._bucket, path, start=start, end=end))
+
+    def exists(self, path: str) -> bool:
+        with self.errors(), suppress(FileNotFoundError):
+            return bool(obstore.head(self._bucket, path)) if self.remote else (self._home / path).exists()
+        return False
+
     def list(self, folder: str) -> list[Entry]:
         """The files in a folder and below it, sorted by path. Names that begin with a dot are left out."""
         with self.errors():

@@ -4,8 +4,9 @@ Rows are first sorted by user, next to what the log has of the same lists. That 
 and a user's row is written once however their events were spread over the files.
 """
 
+import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -14,21 +15,23 @@ from msgspec.structs import replace
 from tqdm import tqdm
 
 from feature_repo import sql
+from feature_repo.imports import begin_import, imports, update_import
 from feature_repo.ingest import Ingest
 from feature_repo.log import Log
 from feature_repo.materialize import materialize
-from feature_repo.rows import ARRIVAL, decode, to_frame
+from feature_repo.offline import open_offline
+from feature_repo.rows import ARRIVAL, EVENT, EVENT_TABLES, PART, as_log, batches, decode, part_rows, to_part
+from feature_repo.snapshot import reach
 from feature_repo.tombstones import Tombstones
 from slatewise import clock, records
-from slatewise.errors import InvalidEvent
-from slatewise.events import Click, Event, Record
+from slatewise.errors import InvalidEvent, UsageError
+from slatewise.events import Click, Event, Identify, Record
 from slatewise.messages import message_type, parse
 from slatewise.settings import Settings
 from slatewise.slate import canonical
 from streaming.files import Row
 from streaming.rejects import Rejects
 
-BATCH_BYTES = 8 * 2**20
 _PLURALS = {"click": "clicks", "action": "actions", "identify": "identifies", "answer": "answers"}
 # `extended` rows add items to a known list, and `forgotten` rows belong to erased users.
 COUNTS = (
@@ -46,40 +49,63 @@ _Sized = tuple[Event, int]
 # The first five columns group the rows that may repeat each other. In a group, the log's come first.
 _BESIDE_THE_LOG = f"""
     SELECT kind = 'item', id, impression_id, if(kind = 'click', 'impression', kind),
-        if(kind IN ('action', 'identify', 'answer'), digest, 0), new, event
+        if(kind IN ('action', 'identify', 'answer'), digest, 0), new, {EVENT}
     FROM (
-        SELECT kind, id, impression_id, digest, false AS new, event
-        FROM log SEMI JOIN incoming USING (id, impression_id)
-        UNION ALL SELECT kind, id, impression_id, digest, true, event FROM incoming)
+        SELECT *, false AS new FROM log SEMI JOIN incoming USING (id, impression_id)
+        UNION ALL BY NAME SELECT *, true AS new FROM incoming)
     ORDER BY 1, 2, 3, 4, 5, 6, {ARRIVAL}"""
 
 
-def import_rows(settings: Settings, rows: Iterable[Row], *, check: bool = False) -> dict[str, Any]:
+def import_rows(
+    settings: Settings, rows: Iterable[Row], *, check: bool = False, files: Sequence[str] = ()
+) -> dict[str, Any]:
     """Store and materialize the rows, and count them. With `check`, only count."""
-    counts = Counter(dict.fromkeys(COUNTS, 0))
-    log = Log(settings)
-    with Rejects(settings) as rejects:
-        with sql.database() as db:
-            db.from_arrow(to_frame([]).to_arrow()).create("incoming")
-            read = tqdm(rows, "reading", unit=" rows", delay=1, disable=None)
-            for events in _batches(_validated(settings, read, rejects, counts)):
-                db.from_arrow(to_frame(events).to_arrow()).insert_into("incoming")
-            [total] = sql.column(db, "SELECT count(*) FROM incoming")
-            ingest = None if check else Ingest(settings)
-            with tqdm(desc="loading", total=total, unit=" events", delay=1, disable=None) as progress:
-                for events in _batches(_counted(log.query_in(db, _BESIDE_THE_LOG), counts)):
-                    if ingest:
-                        ingest.write(events)
-                    progress.update(len(events))
+    counts, offline, import_id = Counter(dict.fromkeys(COUNTS, 0)), open_offline(settings), None
+    with Rejects(settings) as rejects, tempfile.TemporaryDirectory(prefix="slatewise-") as scratch:
+        read = tqdm(rows, "reading", unit=" rows", delay=1, disable=None)
+        parts, total, times = [], 0, []
+        for events in batches(_validated(settings, read, rejects, counts)):
+            parts.append(f"{scratch}/{total}.parquet")
+            to_part(events, "", total).write_parquet(parts[-1], compression="lz4")
+            total += len(events)
+            if dated := [event.timestamp for event in events if not isinstance(event, Record | Identify)]:
+                times += [min(dated), max(dated)]
+        if not check:
+            import_id = begin_import(offline, list(files))
+
+        def beside_the_log(db: sql.Database) -> Iterator[Any]:
+            tables = (as_log(table, part_rows(table, sql.scan(parts, PART))) for table in EVENT_TABLES)
+            db.execute(f"CREATE VIEW incoming AS {' UNION ALL BY NAME '.join(tables)}")
+            return sql.rows(db, _BESIDE_THE_LOG)
+
+        until = max(times) + (reach(settings) + 1) * clock.DAY if times else 0
+        ordered = Log(settings).read(beside_the_log, min(times, default=0), until)
+        ingest = Ingest(settings, import_id) if import_id else None
+        with tqdm(desc="loading", total=total, unit=" events", delay=1, disable=None) as progress:
+            for events in batches(_counted(ordered, counts)):
+                if ingest:
+                    ingest.write(events)
+                progress.update(len(events))
         counts["rejected"] = rejects.count
         report = {
             **counts,
             "first_rejected": rejects.first,
             "rejects_file": None if check else rejects.keep(),
         }
-    if not check:
+    if import_id:
+        update_import(offline, import_id, counts=dict(counts))
         materialize(settings)
     return report
+
+
+def undo_import(settings: Settings, import_id: str) -> int:
+    """Take out the events that nothing else brought. Returns their number."""
+    offline = open_offline(settings)
+    if import_id not in (one.id for one in imports(offline)):
+        raise UsageError(f"there is no import {import_id!r}: `slatewise imports` lists them")
+    materialize(settings, feast=False)  # so that the count is of this import alone
+    update_import(offline, import_id, undone=True)
+    return int(materialize(settings)["events"])
 
 
 def _validated(
@@ -98,18 +124,6 @@ def _validated(
             counts["forgotten"] += 1
         else:
             yield event, len(message)
-
-
-def _batches(events: Iterable[_Sized]) -> Iterator[list[Event]]:
-    batch: list[Event] = []
-    room = BATCH_BYTES
-    for event, size in events:
-        batch.append(event)
-        if (room := room - size) < 0:
-            yield batch
-            batch, room = [], BATCH_BYTES
-    if batch:
-        yield batch
 
 
 def _counted(rows: Iterable[Any], counts: Counter[str]) -> Iterator[_Sized]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from feature_repo.attribution import FOREVER
 from feature_repo.buckets import EVERYONE, Shard
+from feature_repo.discards import is_within
 from feature_repo.histories import Entry
 from feature_repo.log import Log
 from slatewise.events import Answer, Click, Impression
@@ -28,11 +29,12 @@ class Request(NamedTuple):
 def requests(
     log: Log, window: int, since: int | None, until: int | None, shard: Shard = EVERYONE
 ) -> Iterator[Request]:
-    """Every list from `since` on, a person at a time. Its state is valid until the next is taken."""
+    """Every list from `since` on that is not discarded, a person at a time. A state lasts until the next."""
+    discarded = log.discarded()
     people = log.histories(window, active_since=since or 0, until=until, shard=shard)
     for user_id, entries in people:
         for state, slate in replay(entries, window):
-            if slate.timestamp >= (since or 0):
+            if slate.timestamp >= (since or 0) and not (discarded and is_within(slate.timestamp, discarded)):
                 yield Request(user_id, state, slate)
 
 

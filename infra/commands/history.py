@@ -1,4 +1,4 @@
-"""Commands on stored history: import, materialize, user and forget."""
+"""Commands on stored history: import, imports, discard, materialize, user and forget."""
 
 from argparse import ArgumentTypeError, Namespace
 
@@ -8,6 +8,7 @@ from infra.command import Commands, Result
 from infra.commands.file_options import add_file_options, file_options
 from infra.stopping import interruptible
 from slatewise import clock, records
+from slatewise.errors import UsageError
 from slatewise.messages import to_id
 from slatewise.settings import Settings
 
@@ -16,6 +17,13 @@ def declare(commands: Commands) -> None:
     parser = commands.add("import", _import)
     add_file_options(parser)
     parser.add_argument("--check", action="store_true", help="report what would be loaded, and write nothing")
+    parser = commands.add("imports", _imports)
+    parser.add_argument("verb", nargs="?", choices=["undo"], help="take an import back")
+    parser.add_argument("import_id", nargs="?", metavar="ID")
+    parser = commands.add("discard", _discard)
+    parser.add_argument("--since", type=clock.parse_time, metavar="TIME", help="the period's start")
+    parser.add_argument("--until", type=clock.parse_time, metavar="TIME", help="the first time after it")
+    parser.add_argument("--restore", action="store_true", help="have the period count again")
     parser = commands.add("materialize", _materialize)
     parser.add_argument("--all", action="store_true", help="write every row again, as for a lost store")
     for name, run in ("user", _user), ("forget", _forget):
@@ -29,7 +37,10 @@ def _import(settings: Settings, arguments: Namespace) -> Result:
     from streaming.importer import COUNTS, import_rows
 
     report = import_rows(
-        settings, read_rows(arguments.files, file_options(settings, arguments)), check=arguments.check
+        settings,
+        read_rows(arguments.files, file_options(settings, arguments)),
+        check=arguments.check,
+        files=list(map(str, arguments.files)),
     )
     lines = [f"{name}: {report[name]:,}" for name in COUNTS]
     # As literals, since a reason may quote the file.
@@ -39,6 +50,43 @@ def _import(settings: Settings, arguments: Namespace) -> Result:
     if arguments.check:
         lines.append("Nothing was written.")
     return Result(report, "\n".join(lines), exit_status=3 if report["rejected"] else 0)
+
+
+def _imports(settings: Settings, arguments: Namespace) -> Result:
+    """List the imports, or take one back. Events that another import or the stream also brought stay."""
+    from feature_repo.imports import imports
+    from feature_repo.offline import open_offline
+
+    if arguments.verb:
+        from streaming.importer import undo_import
+
+        if arguments.import_id is None:
+            raise UsageError("name the import to undo: `slatewise imports` lists them")
+        removed = undo_import(settings, arguments.import_id)
+        return Result({"import_id": arguments.import_id, "events_removed": removed})
+    found, lines = [], []
+    for one in imports(open_offline(settings)):
+        state = "undone" if one.undone else "unfinished" if one.counts is None else "done"
+        found.append(asdict(one) | {"started": clock.to_iso(one.started), "state": state})
+        counts = ", ".join(f"{count:,} {name}" for name, count in (one.counts or {}).items() if count)
+        lines.append(f"{one.id}  {found[-1]['started'][:19]}Z  {state}  {one.files!r}  {counts}")
+    return Result({"imports": found}, "\n".join(lines) or "Nothing has been imported.")
+
+
+def _discard(settings: Settings, arguments: Namespace) -> Result:
+    """Stop a period from counting, in the counts and in training. With no period, list those discarded."""
+    from feature_repo.sources import Sources
+
+    since, until = arguments.since, arguments.until
+    if since is not None or until is not None or arguments.restore:
+        from feature_repo.materialize import discard
+
+        if since is None or until is None or since >= until:
+            raise UsageError("give a period: --since TIME, and a later --until TIME")
+        discard(settings, since, until, restore=arguments.restore)
+    periods = [{"since": clock.to_iso(a), "until": clock.to_iso(b)} for a, b in Sources(settings).discarded()]
+    lines = [f"discarded: {period['since']} until {period['until']}" for period in periods]
+    return Result({"discarded": periods}, "\n".join(lines) or "No period is discarded.")
 
 
 def _materialize(settings: Settings, arguments: Namespace) -> Result:

@@ -1,23 +1,22 @@
 """Events for tests, and all that a home holds in a form that can be compared."""
 
-import json
 import random
-import re
 from collections import Counter
 
 import polars as pl
 
-from feature_repo.folder import Folder
+from feature_repo import counting
+from feature_repo.counting import total
 from feature_repo.ingest import Ingest
 from feature_repo.log import Log
 from feature_repo.materialize import materialize
 from feature_repo.online import open_online
+from feature_repo.rows import EVENT
 from feature_repo.sources import Sources
 from slatewise.clock import DAY, HOUR, MINUTE, SECOND, parse_time
-from slatewise.events import Click, Impression, ItemRecord, UserRecord
+from slatewise.events import CLICK, DISPLAY, Click, Impression, ItemRecord, UserRecord
 
 START = parse_time("2026-03-01")
-_ARRIVAL = re.compile(r',"arrival":\d+')
 
 
 def shown(user, key, items, at=0):
@@ -61,43 +60,48 @@ def states(settings):
     return {user: row.state for user, row in zip(users, online.read(users), strict=True)}
 
 
+def table(settings, name):
+    return Sources(settings).scan(name).collect()
+
+
+def versions(settings):
+    return sorted(
+        table(settings, "item_versions").select("item_id", "valid_from", "available", "fields").rows()
+    )
+
+
+def counts(settings):
+    """Displays and clicks by item and minute."""
+    rows = table(settings, "minute_counts").filter(pl.col("action").is_in([DISPLAY, CLICK]))
+    return sorted(rows.group_by("item_id", "minute").agg(a=total(DISPLAY), b=total(CLICK)).rows())
+
+
+def action_counts(settings):
+    rows = table(settings, "minute_counts").filter(~pl.col("action").is_in([DISPLAY, CLICK]))
+    return sorted(rows.group_by("item_id", "minute", "action").agg(pl.sum("count")).rows())
+
+
 def contents(settings):
-    sources = Sources(settings)
-    attributes = pl.read_parquet(sources.attribute_rates_file).drop("event_timestamp")
-    contexts = pl.concat(map(pl.read_parquet, sources.contexts_folder.glob("*.parquet")))
-    return {
-        "log": sorted(
-            _ARRIVAL.sub("", row) for (row,) in Log(settings).query("SELECT event FROM log ORDER BY 1")
-        ),
+    derived = {name: sorted(table(settings, name).rows()) for name in ("items", *counting.TABLES)}
+    lists = table(settings, "impressions").select("user_id", "impression_id", "timestamp", "items")
+    return derived | {
+        "log": [row for (row,) in Log(settings).query(f"SELECT {EVENT} FROM log ORDER BY 1")],
+        "lists": sorted(lists.rows()),
         "states": states(settings),
-        "versions": sources.item_versions().rows(),
-        "counts": [row for frame in list(sources.item_counts(0))[1:] for row in frame.rows()],
-        "totals": next(sources.item_counts(START + 99 * DAY)).rows(),
-        "attributes": sorted(attributes.rows()),
-        "contexts": sorted(contexts.rows(), key=lambda row: row[:5]),
+        "versions": versions(settings),
     }
 
 
 def plain_counts(settings):
-    """Displays and clicks by item and minute, and by attribute, with a plain loop over the log."""
+    """Displays and clicks by item and minute, with a plain loop over the log."""
     displays, clicks = Counter(), Counter()
     for _, slate in Log(settings).slates():
         times = dict(zip(slate.items, slate.shown_at or [slate.timestamp] * len(slate.items), strict=True))
         displays.update((name, moment // MINUTE * MINUTE) for name, moment in times.items())
         for name, moment in slate.joined(settings.window).items():
             clicks[name, max(moment, times[name]) // MINUTE * MINUTE] += 1
-    counts = sorted(
-        ((*key, displays[key], clicks[key]) for key in displays | clicks), key=lambda r: (r[1], r[0])
-    )
-    fields = {name: json.loads(text) for name, _, _, text in Sources(settings).item_versions().rows()}
-    attributes = {}
-    for name, _, times_shown, times_clicked in counts:
-        for field, values in fields.get(name, {}).items():
-            for value in values if isinstance(values, list) else [values]:
-                sums = attributes.get((field, value), (0, 0))
-                attributes[field, value] = sums[0] + times_shown, sums[1] + times_clicked
-    return counts, sorted((*key, *sums) for key, sums in attributes.items())
+    return sorted((*key, displays[key], clicks[key]) for key in displays | clicks)
 
 
 def files(settings):
-    return {path: path.read_bytes() for path in Folder(settings).root.rglob("*") if path.is_file()}
+    return {path: path.read_bytes() for path in (settings.home / "tables").rglob("*") if path.is_file()}

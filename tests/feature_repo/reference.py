@@ -118,13 +118,6 @@ class Reference:
                 clicks[item, max(at, times[item]) // MINUTE * MINUTE] += 1
         return sorted((*key, displays[key], clicks[key]) for key in displays | clicks)
 
-    def contexts(self):
-        return sorted(
-            (person, slate.impression_id, item, at)
-            for person, _, _, slate, _ in self.slates()
-            for item, at in slate.joined(self.window).items()
-        )
-
     def action_counts(self):
         counts = Counter(
             (one.item_id, one.timestamp - one.timestamp % MINUTE, one.action)

@@ -6,16 +6,14 @@ import polars as pl
 import pytest
 from msgspec.structs import replace
 
-from feature_repo import sql
 from feature_repo.forget import forget
 from feature_repo.ingest import Ingest
 from feature_repo.log import Log
 from feature_repo.materialize import materialize
 from feature_repo.online import open_online
-from feature_repo.sources import Sources
 from feature_repo.tombstones import Tombstones
 from slatewise import clock
-from slatewise.events import Action, Answer, Identify, Impression, UserRecord
+from slatewise.events import Action, Answer, Identify, UserRecord
 from tests.feature_repo.homes import START, contents, load, shown, states, traffic
 from tests.feature_repo.test_ingest import before_first
 from tests.trained import write_events
@@ -59,7 +57,7 @@ def test_a_paused_worker_does_not_bring_the_user_back(settings, pause):
 
 
 def test_the_next_materialization_finishes_an_interrupted_forget(settings, other):
-    Tombstones(load(settings, EVENTS)).lay(USER, [])
+    Tombstones(load(settings, EVENTS)).add(USER, [])
     materialize(settings, feast=False)
     assert contents(settings) == contents(load(other, OTHERS))
 
@@ -76,23 +74,6 @@ def test_the_command_erases_rejects_and_outlasts_a_second_import(settings, cli, 
     assert mentions(settings) == []
     with Path(rejects).open() as kept:
         assert [json.loads(json.loads(line)["event"]) for line in kept] == [lists[1]]
-
-
-@pytest.mark.slow
-def test_a_few_counts_are_taken_out_of_millions(settings):
-    Ingest(settings).write([Impression("ann", "r", clock.MINUTE, ["0"], [1])])
-    materialize(settings, feast=False)
-    folder = Sources(settings).item_rates_folder
-    [part] = set(folder.iterdir()) - {folder / "empty.parquet"}
-    others = f"SELECT (range % 9999 + 1)::VARCHAR, range // 9999 * {clock.MINUTE}, 1, 0 FROM range(9000000)"
-    with sql.database() as db:
-        sql.save(db, f"FROM '{part}' UNION ALL {others}", folder / "part-many.parquet")
-    part.unlink()
-    assert forget(settings, "ann") == 1
-    assert pl.scan_parquet(folder).select(pl.sum("shown"), pl.min("item_id")).collect().row(0) == (
-        9_000_000,
-        "1",
-    )
 
 
 def visit(user, key, at):
@@ -120,7 +101,7 @@ ON_DEVICES.append(UserRecord("own-phone", timestamp=START, fields={"city": "Lyon
 def kept(settings):
     found = contents(settings)
     found["log"] = [event for event in found["log"] if '"user_id":""' not in event]
-    return found | {"actions": [frame.rows() for frame in Sources(settings).action_counts(0)]}
+    return found
 
 
 @pytest.mark.parametrize("links", ["compacted", "fresh", "later", "imported later"])

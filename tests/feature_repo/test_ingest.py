@@ -2,13 +2,13 @@ import random
 
 import pytest
 
-from feature_repo.folder import Folder
 from feature_repo.ingest import Ingest
 from feature_repo.log import Log
 from feature_repo.materialize import materialize
 from slatewise.clock import DAY, HOUR, SECOND
 from slatewise.state import MAX_LISTS
-from tests.feature_repo.homes import click, contents, load, plain_counts, shown, states, traffic
+from slatewise.storage import StorageError
+from tests.feature_repo.homes import click, contents, counts, load, plain_counts, shown, states, traffic
 from tests.feature_repo.test_online import wipe
 
 FULL = [shown("ann", f"r{n}", "ab", n * DAY) for n in range(MAX_LISTS + 1)]
@@ -86,19 +86,20 @@ def test_a_batch_overtaken_by_a_materialization_is_rebuilt(settings):
 
 def test_nothing_is_folded_that_the_log_did_not_take(settings):
     ingest = Ingest(settings)
-    Folder(settings).root.mkdir(parents=True)
-    Folder(settings).log.write_text("a file in the folder's place")
-    with pytest.raises(OSError):
+    (settings.home / "tables").mkdir(parents=True)
+    (settings.home / "tables/_landing").write_text("a file in the folder's place")
+    with pytest.raises(StorageError):
         ingest.write([shown("ann", "r", "ab")])
     assert states(settings) == {}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
-def test_any_order_repetition_and_batching_equals_a_clean_load(each_store, other, seed):
+def test_any_order_repetition_and_batching_equals_a_clean_load(each_store, other, seed, monkeypatch):
+    monkeypatch.setattr("feature_repo.counting.DAILY_CAP", 5 if seed else 999)
     events, chance = traffic(seed), random.Random(seed)
     expected = contents(load(other, events))
-    assert (expected["counts"], expected["attributes"]) == plain_counts(other)
+    assert seed or counts(other) == plain_counts(other)
     assert {len(state.lists) for state in expected["states"].values()} == {MAX_LISTS}
 
     stream = events + chance.sample(events, 60)

@@ -14,11 +14,10 @@ from feature_repo.ingest import Ingest
 from feature_repo.live import LiveModels
 from feature_repo.materialize import materialize
 from feature_repo.online import open_online
-from feature_repo.sources import Sources
 from slatewise.clock import DAY
 from slatewise.errors import SlatewiseError
 from slatewise.registry import Registry
-from tests.feature_repo.homes import click, item, shown
+from tests.feature_repo.homes import click, item, shown, versions
 from tests.feature_repo.test_ingest import before_first
 
 pytestmark = pytest.mark.slow
@@ -38,7 +37,7 @@ def visit(user):
 
 def edit(home):
     """A record that gives the item `new` the attributes of a known item."""
-    return item("new", **json.loads(Sources(home).item_versions()["fields"][0]))
+    return item("new", **json.loads(versions(home)[0][3]))
 
 
 def another_model(home):

@@ -1,7 +1,6 @@
 import pytest
 from msgspec.structs import replace
 
-from feature_repo.folder import Folder
 from feature_repo.log import Log
 from feature_repo.materialize import materialize
 from slatewise.clock import DAY, HOUR
@@ -70,7 +69,7 @@ def test_a_reader_in_progress_neither_blocks_compaction_nor_is_harmed(settings):
     reader = log.slates()
     next(reader)
     materialize(settings, feast=False)
-    assert not list(Folder(settings).fresh.iterdir())
+    assert not list(settings.home.glob("tables/_landing/*"))
     assert len(list(reader)) == 5999
 
 
@@ -89,12 +88,12 @@ def test_a_home_may_have_any_name(settings, tmp_path):
 
 
 def test_a_later_format_is_refused(log, settings):
-    (Folder(settings).root / "format").write_text("3")
+    (settings.home / "offline/format").write_text("3")
     with pytest.raises(SlatewiseError, match=r"has format 3.*upgrade"):
         Log(settings)
 
 
 def test_a_damaged_part_is_named(log, settings):
-    (Folder(settings).fresh / "damaged.parquet").write_bytes(b"not a Parquet file")
+    (settings.home / "tables/_landing/damaged.parquet").write_bytes(b"not a Parquet file")
     with pytest.raises(SlatewiseError, match=r"damaged\.parquet"):
         list(log.slates())

@@ -1,18 +1,35 @@
+import random
 import shutil
-from pathlib import Path
+from itertools import count
 
 import pytest
 from msgspec.structs import replace
 
-from feature_repo.folder import Folder
+from feature_repo import tables
 from feature_repo.ingest import Ingest
 from feature_repo.log import Log
 from feature_repo.materialize import materialize
+from feature_repo.offline import SCHEMAS, Offline
 from feature_repo.sources import Sources
+from feature_repo.tables import Table
 from slatewise import clock
-from slatewise.clock import DAY, MINUTE, SECOND
+from slatewise.clock import DAY, MINUTE
 from slatewise.events import Record
-from tests.feature_repo.homes import START, click, contents, files, item, load, shown, traffic
+from slatewise.records import item_versions
+from slatewise.slate import canonical
+from tests.feature_repo.homes import (
+    START,
+    click,
+    contents,
+    counts,
+    files,
+    item,
+    load,
+    shown,
+    table,
+    traffic,
+    versions,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -29,51 +46,84 @@ def test_revisions_change_only_with_what_they_stand_for(settings):
     second = after([click("ann", "r", "a"), item("a", DAY, kind="x")])
     assert (second[0] != first[0], second[1] == first[1]) == (True, True)
     assert after([item("a", 2 * DAY, available=False)])[1] != first[1]
-    assert sources.item_versions().rows() == [
+    assert versions(settings) == [
         ("a", START, True, '{"kind":"x"}'),
         ("a", START + 2 * DAY, False, '{"kind":"x"}'),
     ]
 
 
-def test_counts_before_a_minute_are_summed_and_the_rest_come_in_order(settings):
-    late = [shown("ann", "r1", "ab"), click("ann", "r1", "a", 70 * SECOND)]
-    load(settings, [shown("ann", "r2", "a", 2 * MINUTE)], late)
-    before, later = Sources(settings).item_counts(START + 90 * SECOND)
-    assert before.rows() == [("a", 0, 1, 0), ("b", 0, 1, 0)]
-    assert later.rows() == [("a", START + MINUTE, 0, 1), ("a", START + 2 * MINUTE, 1, 0)]
+def test_a_small_addition_rewrites_no_large_file_and_files_stay_few(settings):
+    load(settings, [shown(f"u{n}", "r", "ab", n % 2 * 9 * DAY) for n in range(1000)])
+    large = {path for path in files(settings) if path.match("impressions/day=*/*") or path.match("*-10/*")}
+    load(settings, *([shown("ann", f"r{n}", "ab", n), click("ann", f"r{n}", "a")] for n in range(8)))
+    offline = Offline(settings)
+    live = [file for name in SCHEMAS for file in offline.table(name).files]
+    assert large <= {settings.home / file.path for file in live}
+    assert len(offline.table("impressions").files) <= 5 and len(offline.table("interactions").files) <= 3
 
 
-def test_a_small_addition_rewrites_no_large_part_and_parts_stay_few(settings):
-    load(
-        settings,
-        [event for n in range(500) for event in (shown(f"u{n}", "r", "ab"), click(f"u{n}", "r", "a"))],
-    )
-    large = {
-        path for path in files(settings) if path.name.startswith("part-") and "pending" not in path.parts
-    }
-    load(settings, *([shown("ann", f"r{n}", "ab", -n), click("ann", f"r{n}", "a")] for n in range(8)))
-    assert len(large) == 3 and large <= files(settings).keys()
-    assert all(len(list(path.parent.glob("part-*"))) <= 4 for path in large)
+def test_replaced_files_and_old_versions_are_deleted_after_their_grace(settings, monkeypatch):
+    for name in "deletedFileRetentionDuration", "logRetentionDuration":
+        monkeypatch.setitem(tables._PROPERTIES, f"delta.{name}", "interval 0 seconds")
+    monkeypatch.setattr("feature_repo.materialize.GRACE_MINUTES", 0)
+    load(settings, *([shown("ann", f"r{n}", "a", n)] for n in range(9)))
+    folder = settings.home / "tables/traffic"
+    assert len(list(folder.glob("day=*/*"))) == 1
+    assert not (folder / f"_delta_log/{1:020}.json").exists()
 
 
-@pytest.mark.parametrize("step", ["rename", "replace", "unlink"])
-def test_a_crash_before_or_during_the_commit_changes_no_result(settings, other, monkeypatch, step):
+@pytest.mark.parametrize("step", [1, 2, 3, 5, 8])
+def test_a_crash_between_commits_changes_no_result(settings, other, monkeypatch, step):
     events = traffic(1, lists=20)
-    Ingest(load(settings, events[:30])).write(events[30:])
-    original, calls = getattr(Path, step), []
+    Ingest(load(settings, events[3:30])).write(events[:3] + events[30:])
+    commit, calls = Table.commit, count(1)
 
-    def crash(path, *arguments, **named):
-        calls.append(path)
-        if step == "rename" or (len(calls) > 1 and (Folder(settings).root / "commit").exists()):
+    def crash(*arguments):
+        if next(calls) == step:
             raise KeyboardInterrupt
-        return original(path, *arguments, **named)
+        commit(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Path, step, crash)
+        patch.setattr(Table, "commit", crash)
         materialize(settings, feast=False)
     assert Log(settings).fingerprint() == Log(load(other, events)).fingerprint()
     materialize(settings, feast=False)
     assert contents(settings) == contents(other)
+
+
+def test_rounds_and_shards_change_no_result(settings, other, monkeypatch):
+    events = traffic(5, lists=30, users=("ann", "bob", "cy"))
+    load(other, events)
+    monkeypatch.setattr("feature_repo.materialize.ROUND_EVENTS", 40)
+    monkeypatch.setattr("feature_repo.recount.TASK_ROWS", 40)
+    for start in range(4):
+        Log(settings).append(events[start::4])
+    materialize(replace(settings, processes=1), feast=False)
+    assert len(Offline(settings).table("minute_counts").files) > 3
+    assert counts(settings) == counts(other)
+    assert contents(settings)["lists"] == contents(other)["lists"]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_item_versions_follow_the_records_in_any_batching(settings, seed):
+    chance, records = random.Random(seed), []
+    for step in range(6):
+        batch = [
+            replace(
+                item(name, chance.choice([step, step, step, 1]) * DAY, chance.choice([None, True, False])),
+                fields={chance.choice("xy"): chance.choice([1, 2.0, None])},
+                sequence=chance.choice([None, None, step]),
+            )
+            for name in chance.sample("abcdefgh", 6)
+        ]
+        records += batch
+        assert versions(load(settings, batch)) == [
+            (name, timestamp, available, canonical(fields).decode())
+            for name in "abcdefgh"
+            for timestamp, available, fields in item_versions(one for one in records if one.item_id == name)
+        ]
+    newest = {row[0]: row for row in versions(settings)}
+    assert sorted(row[:4] for row in table(settings, "items").rows()) == list(newest.values())
 
 
 def test_retention_leaves_what_a_load_of_the_rest_would(settings, other, monkeypatch):
@@ -83,15 +133,15 @@ def test_retention_leaves_what_a_load_of_the_rest_would(settings, other, monkeyp
     load(replace(settings, retention_days=2), events[-40:])
     load(other, [event for event in events if isinstance(event, Record) or event.timestamp >= START + DAY])
     assert contents(settings) == contents(other)
-    assert not (Folder(settings).log / "2026-03-01").exists()
+    assert not list(settings.home.glob("tables/i[mn]*/day=2026-03-01"))
 
 
-def test_another_window_and_lost_sources_are_counted_anew(settings, other):
+def test_another_window_and_a_lost_table_are_counted_anew(settings, other):
     events = traffic(3, lists=30)
     wide = contents(load(settings, events))
     narrow = replace(settings, attribution_seconds=10)
     materialize(narrow, feast=False)
     assert wide != contents(narrow) == contents(load(replace(other, attribution_seconds=10), events))
-    shutil.rmtree(Folder(settings).sources)
+    shutil.rmtree(settings.home / "tables/day_counts")
     materialize(narrow, feast=False)
     assert contents(narrow) == contents(other)

@@ -7,12 +7,11 @@ from feature_repo.ingest import Ingest
 from feature_repo.log import Log
 from feature_repo.materialize import materialize
 from feature_repo.online import open_online
-from feature_repo.sources import Sources
 from slatewise import clock, records
 from slatewise.clock import DAY, HOUR, MINUTE, SECOND
 from slatewise.events import Action, Answer, Click, Identify, UserRecord
 from slatewise.state import MAX_ACTIONS
-from tests.feature_repo.homes import START, click, item, load, shown, states
+from tests.feature_repo.homes import START, action_counts, click, counts, item, load, shown, states, versions
 from tests.feature_repo.test_ingest import before_first
 from tests.trained import write_events
 from training.replay import requests
@@ -71,8 +70,7 @@ def test_equal_actions_are_one_unless_an_event_id_tells_them_apart(settings):
     events = [shown("u", "r", "a"), act("u", "click", "a", 0), bought, bought, replace(bought, event_id="2")]
     assert slates(load(settings, events), bought)["r"].revenue() == {"a": 4.0}
     assert len(states(settings)["u"].actions["purchase"]) == 2
-    [before] = Sources(settings).action_counts(START + DAY)
-    assert before.to_dicts() == [{"item_id": "a", "minute": 0, "action": "purchase", "count": 2}]
+    assert action_counts(settings) == [("a", START + MINUTE, "purchase", 2)]
 
 
 def test_revenue_on_a_repeat_of_a_click_counts_once_from_when_it_came(settings):
@@ -101,7 +99,7 @@ def test_a_late_list_takes_a_click_and_what_was_credited_to_it(settings):
     load(settings, events, [shown("u", "late", "ca", SECOND)])
     assert credits(slates(settings)) == {"old": [], "late": ["purchase"]}
     assert clicks(states(settings)["u"]) == [("late", "a")]
-    assert next(Sources(settings).item_counts(START + DAY)).row(0) == ("a", 0, 2, 1)
+    assert counts(settings)[:2] == [("a", START, 2, 0), ("a", START + MINUTE, 0, 1)]
 
 
 def test_hundreds_of_views_do_not_push_out_a_purchase(settings):
@@ -208,7 +206,7 @@ def test_retention_takes_actions_back_and_keeps_logins(settings):
     )
     materialize(replace(settings, retention_days=3), feast=False)
     assert list(states(settings)["ann"].actions) == ["cart"]
-    assert [frame["action"].to_list() for frame in Sources(settings).action_counts(0)] == [["cart"], ["cart"]]
+    assert [row[2] for row in action_counts(settings)] == ["cart"]
     assert sorted(Log(settings).query("SELECT kind FROM log")) == [("action",), ("identify",)]
 
 
@@ -219,7 +217,7 @@ def test_of_records_that_tie_the_later_arrival_wins_and_a_repeat_keeps_its_first
 
     load(settings, *([record for value in batch for record in both(value)] for batch in batches))
     assert records.attributes(states(settings)["u"].stamps) == {"city": "a"}
-    assert Sources(settings).item_versions()["fields"].to_list() == ['{"city":"a"}']
+    assert [row[3] for row in versions(settings)] == ['{"city":"a"}']
     Log(settings).append([*both("z"), shown("u", "r", "i", 1)])
     assert [records.attributes(one.state.stamps) for one in requests(Log(settings), HOUR, 0, None)] == [
         {"city": "a"}

@@ -14,7 +14,7 @@ from infra.cli import main
 from streaming import importer
 from streaming.rejects import Rejects, erase_rejects
 from tests.conftest import INPUTS, RANKLENS
-from tests.feature_repo.homes import contents, files, states
+from tests.feature_repo.homes import contents, files, states, versions
 from tests.servers import wait_for
 from tests.trained import write_events
 
@@ -74,7 +74,7 @@ def test_undated_records_are_repeats_only_if_they_change_nothing(cli, settings, 
             for kind in ("item", "user")
         ]
         found = counts(cli("import", write_events(tmp_path / "records.jsonl", rows)))
-        assert cli("user", "a")["fields"] == json.loads(Sources(settings).item_versions()["fields"][-1])
+        assert cli("user", "a")["fields"] == json.loads(versions(settings)[-1][3])
         return found, cli("user", "a")["fields"]["price"]
 
     assert load(1, 2, 2) == ({"items": 2, "users": 2, "duplicates": 2}, 2)
@@ -165,7 +165,7 @@ def test_a_homes_name_is_not_read_as_a_url(tmp_path):
         main(["import", str(INPUTS / "displays.csv"), "--home", str(home), str(INPUTS / "displays.csv")]) == 0
     )
     assert list(home.parent.iterdir()) == [home]
-    assert (home / "feast" / "registry.db").is_file()
+    assert (home / "feast" / "registry.pb").is_file()
 
 
 @pytest.mark.slow

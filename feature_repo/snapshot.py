@@ -1,0 +1,117 @@
+"""The log at one instant, as SQL: the event tables and the parts that have yet to be committed."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from typing import TypeVar
+
+import duckdb
+import polars as pl
+
+from feature_repo import sql
+from feature_repo.offline import Offline
+from feature_repo.rows import DATED, EVENT_TABLES, PART, as_log, messages, part_rows
+from feature_repo.tables import File
+from slatewise.clock import DAY
+from slatewise.settings import Settings
+
+T = TypeVar("T")
+ALL_DAYS = range(10**7)
+ATTEMPTS = 6
+
+
+def reach(settings: Settings) -> int:
+    """In how many days before and after an event the others of its list are looked for."""
+    return 2 + 2 * settings.window // DAY
+
+
+def around(days: Iterable[int], distance: int) -> set[int]:
+    return {day + step for day in days for step in range(-distance, distance + 1)}
+
+
+class Files:
+    """Gives a database the storage's Parquet files."""
+
+    def __init__(self, offline: Offline, db: sql.Database) -> None:
+        self.offline, self.db, self.objects = offline, db, None
+        if offline.storage.remote:
+            from feature_repo.objects import Objects
+
+            self.objects = Objects(offline.storage)
+            db.register_filesystem(self.objects)
+            db.execute("SET prefetch_all_parquet_files = true")
+
+    def scan(self, files: Collection[File], schema: pl.Schema) -> str:
+        if self.objects is None:
+            return sql.scan([self.offline.storage.uri(file.path) for file in files], schema)
+        self.objects.sizes |= {file.path: file.size for file in files}
+        return sql.scan([f"{self.objects.protocol}://{file.path}" for file in files], schema)
+
+
+@contextmanager
+def connect(offline: Offline) -> Iterator[Files]:
+    with sql.database() as db:
+        files = Files(offline, db)
+        try:
+            yield files
+        except (duckdb.Error, OSError) as error:
+            raise (files.objects and files.objects.failure) or error from None
+
+
+class Snapshot:
+    """A part is deleted only after its commit, so parts listed before this is made leave nothing out."""
+
+    def __init__(self, files: Files, parts: list[File], *, copy: bool = False) -> None:
+        """With `copy` the parts are read now, so that a materialization may take them meanwhile."""
+        self.files, self.db = files, files.db
+        landed = f"SELECT * REPLACE (NULL::VARCHAR AS filename) FROM {files.scan(parts, PART)}"
+        sql.run(self.db, f"CREATE {'TABLE' if copy and parts else 'VIEW'} landed AS {landed}")
+        self.tables = {name: files.offline.table(name) for name in EVENT_TABLES}
+
+    def stored(self, table: str, days: Collection[int]) -> str:
+        """A table's events in the partitions of some days."""
+        rows = self.files.scan(self.tables[table].on(days), EVENT_TABLES[table])
+        return messages(rows) if table == "impressions" else rows
+
+    def view(
+        self, name: str, days: Collection[int] = ALL_DAYS, record_days: Collection[int] = ALL_DAYS
+    ) -> None:
+        """Make a view of the events, some of them more than once. A landed one has no `filename`."""
+        branches = []
+        for table in EVENT_TABLES:
+            stored = self.stored(
+                table, days if table in DATED else record_days if table == "records" else ALL_DAYS
+            )
+            branches.append(
+                as_log(table, f"(FROM {stored} UNION ALL BY NAME FROM {part_rows(table, 'landed')})")
+            )
+        self.db.execute(f"CREATE VIEW {name} AS {' UNION ALL BY NAME '.join(branches)}")
+
+
+def read(
+    offline: Offline, query: Callable[[sql.Database], Iterable[T]], days: Collection[int] = ALL_DAYS
+) -> Iterator[T]:
+    """Stream a query on the view `log`, which it must have read when it returns, as one that sorts has.
+
+    Readers take no lock. One whose files a materialization deletes starts again.
+    """
+    for attempt in count(1):
+        with connect(offline) as files:
+            parts, snapshot = offline.parts("landing"), None
+            try:
+                snapshot = Snapshot(files, parts, copy=attempt > 1)
+                snapshot.view("log", days)
+                found = query(files.db)
+            except duckdb.Error:
+                if attempt == ATTEMPTS or not _outdated(offline, parts, snapshot):
+                    raise
+            else:
+                yield from found
+                return
+
+
+def _outdated(offline: Offline, parts: list[File], snapshot: Snapshot | None) -> bool:
+    tables = snapshot.tables.items() if snapshot else ()
+    return not set(parts) <= set(offline.parts("landing")) or any(
+        not set(table.files) <= set(offline.table(name).files) for name, table in tables
+    )

@@ -1,0 +1,175 @@
+"""One Delta table, partitioned by day. Its files are written here, and its log names nothing that they hold."""
+
+import io
+import json
+import os
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from datetime import date, timedelta
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+from deltalake import DeltaTable
+from deltalake.exceptions import DeltaError, TableNotFoundError
+from deltalake.transaction import AddAction, RemoveAction
+
+from slatewise import clock
+from slatewise.disk import flush
+from slatewise.storage import Storage
+
+FILE_BYTES = 64 * 2**20
+GRACE_MINUTES = 10  # for which a replaced file stays, for those who are reading it
+_EPOCH = date(1970, 1, 1)
+_PROPERTIES = {
+    "delta.deletedFileRetentionDuration": f"interval {GRACE_MINUTES} minutes",
+    "delta.logRetentionDuration": f"interval {GRACE_MINUTES} minutes",
+    "delta.checkpointInterval": "10",
+    "delta.dataSkippingNumIndexedCols": "0",  # statistics would put user ids in the log
+}
+
+
+class File(NamedTuple):
+    path: str  # in the storage
+    day: int  # since 1970
+    rows: int
+    size: int
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+
+class Table:
+    """The version that is current when this is made. Only the holder of the lock `materialize` writes."""
+
+    def __init__(self, storage: Storage, folder: str, schema: pl.Schema) -> None:
+        self._storage, self._folder, self.schema = storage, folder, schema
+        self._local = None if storage.remote else Path(storage.uri(folder))
+        self._uri = self._local.as_uri() if self._local else storage.uri(folder)
+        self._delta: DeltaTable | None = None
+        self.files: list[File] = []
+        if not self._local or self._local.exists():
+            with storage.errors(DeltaError), suppress(TableNotFoundError):
+                self._delta = DeltaTable(self._uri, storage_options=storage.options)
+                self._list()
+
+    def exists(self) -> bool:
+        return self._delta is not None
+
+    def create(self) -> DeltaTable:
+        if self._delta is None:
+            schema = pl.Schema(self.schema | {"day": pl.Date()}).to_frame().to_arrow().schema
+            if self._local:
+                self._local.mkdir(parents=True, exist_ok=True)
+            with self._storage.errors(DeltaError):
+                options = {"configuration": _PROPERTIES, "storage_options": self._storage.options}
+                self._delta = DeltaTable.create(self._uri, schema, partition_by="day", **options)  # type: ignore[arg-type]
+                self._flush()
+        return self._delta
+
+    def on(self, days: Collection[int]) -> list[File]:
+        return [file for file in self.files if file.day in days]
+
+    def scan(self) -> pl.LazyFrame:
+        """With the column `day`, by which a filter prunes."""
+        if not self.files:
+            return pl.LazyFrame(schema=self.schema | {"day": pl.Date()})
+        return pl.scan_parquet(
+            [self._storage.uri(file.path) for file in self.files],
+            glob=False,
+            hive_partitioning=False,
+            storage_options=self._storage.polars_options,
+            credential_provider=None,
+        ).select(*self.schema, "day")
+
+    def write(self, frames: Iterable[pl.DataFrame]) -> list[File]:
+        """Write rows, in order of their column `day`, for a later commit. A frame makes a row group."""
+        files = []
+        for day, same in groupby(self._by_day(frames), itemgetter(0)):
+            groups = map(itemgetter(1), same)
+            for first in groups:
+                content, rows = io.BytesIO(), len(first)
+                with pq.ParquetWriter(
+                    content, first.schema, compression="zstd", store_schema=False
+                ) as writer:
+                    writer.write_table(first)
+                    while content.tell() < FILE_BYTES and (group := next(groups, None)) is not None:
+                        writer.write_table(group)
+                        rows += len(group)
+                path = f"{self._folder}/day={day}/part-{os.urandom(12).hex()}.parquet"
+                self._storage.put(path, content.getvalue())
+                files.append(File(path, (day - _EPOCH).days, rows, content.tell()))
+        return files
+
+    def small_files(self, new_rows: dict[int, int]) -> list[File]:
+        """Those to rewrite along with each day's new rows: no file is merged into one of much the same size."""
+        taken, rows = [], dict(new_rows)
+        for file in sorted(self.on(rows), key=lambda file: file.rows):
+            if file.size < FILE_BYTES // 2 and file.rows <= 2 * rows[file.day]:
+                taken.append(file)
+                rows[file.day] += file.rows
+        return taken
+
+    def commit(self, added: Iterable[File], removed: Iterable[File]) -> None:
+        """Durable on return."""
+        now, start = clock.now() // 1000, len(self._folder) + 1
+        actions: list[AddAction | RemoveAction] = [
+            AddAction(file.path[start:], file.size, _partition(file), now, True, _statistics(file))
+            for file in added
+        ]
+        actions += [
+            RemoveAction(file.path[start:], True, now, file.size, _partition(file)) for file in removed
+        ]
+        if actions:
+            delta = self.create()
+            with self._storage.errors(DeltaError):
+                delta.create_write_transaction(actions, "append", delta.schema(), partition_by="day")
+                delta.update_incremental()
+                self._flush()
+                self._list()
+
+    def vacuum(self, *, at_once: bool = False) -> None:
+        """Delete replaced files, and those of writes that were never committed."""
+        if self._delta:
+            with self._storage.errors(DeltaError):
+                self._delta.vacuum(0 if at_once else None, False, False, full=True)
+                self._flush()
+        for folder in self._local.glob("day=*") if self._local else ():
+            for unfinished in folder.glob(".*.tmp"):
+                unfinished.unlink()
+            with suppress(OSError):
+                folder.rmdir()
+
+    def _by_day(self, frames: Iterable[pl.DataFrame]) -> Iterator[tuple[date, pa.Table]]:
+        for frame in frames:
+            typed = frame.select(*self.schema, pl.col("day").cast(pl.Date)).cast(self.schema)
+            for (day,), rows in typed.partition_by("day", as_dict=True).items():
+                yield day, rows.to_arrow()
+
+    def _list(self) -> None:
+        assert self._delta
+        found = pl.DataFrame(self._delta.get_add_actions(flatten=True))
+        columns = "path", pl.col("partition.day").cast(pl.Int32), "num_records", "size_bytes"
+        rows = found.select(columns).iter_rows() if found.height else ()
+        self.files = sorted(File(f"{self._folder}/{path}", *rest) for path, *rest in rows)
+
+    def _flush(self) -> None:
+        """deltalake leaves its log to the system's cache."""
+        if self._local and self._delta:
+            log = self._local / "_delta_log"
+            newest = [path for path in log.iterdir() if path.name >= f"{self._delta.version() - 1:020}"]
+            for path in *newest, log, self._local, self._local.parent:
+                flush(path)
+
+
+def _partition(file: File) -> dict[str, str]:
+    return {"day": str(_EPOCH + timedelta(file.day))}
+
+
+def _statistics(file: File) -> str:
+    return json.dumps({"numRecords": file.rows})
