@@ -152,11 +152,6 @@ class Log:
         days = f"SELECT DISTINCT timestamp - timestamp % {DAY} FROM log WHERE kind = 'impression'"
         return [day for (day,) in self.query(f"{days} AND {before(until)} ORDER BY 1", until=until)]
 
-    def people(self, active_since: int | None = None, shard: Shard = EVERYONE) -> Iterator[str]:
-        """In the order of their hashes."""
-        found = self.histories(self._settings.window, active_since=active_since, shard=shard)
-        return (person for person, _ in found)
-
     def displayed(self, since: int | None, until: int | None) -> int:
         """How many items were displayed in the period, repeats that have yet to be committed included."""
         items = f"SELECT coalesce(sum(len(items)), 0) FROM log WHERE kind = 'impression' AND {before(until)}"
