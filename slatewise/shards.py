@@ -7,10 +7,12 @@ import pickle
 import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from functools import lru_cache
+from itertools import chain, islice
+from operator import length_hint
 from typing import Any, TypeVar
 
 from tqdm import tqdm
@@ -35,21 +37,24 @@ def shards_for(rows: int, rows_per_shard: int | None = None) -> list[Shard]:
 
 
 def map_shards(
-    settings: Settings, work: Callable[[S], T], shards: Sequence[S], title: str = ""
+    settings: Settings, work: Callable[[S], T], shards: Iterable[S], title: str = ""
 ) -> Iterator[T]:
-    """`work(shard)` for each shard, in order. Only a few results wait in memory at a time.
+    """`work(shard)` for each shard, in order. Only a few shards and results are in memory at a time.
 
     `work` is unpickled once in each process, which keeps it for all its shards. On Ray a shard runs again if
     its node is lost, so what it writes must be safe to write twice. A `title` shows progress.
     """
+    total, rest = length_hint(shards), iter(shards)
+    several = len(first := list(islice(rest, 2))) > 1
+    shards = chain(first, rest)
     if settings.ray_address:
         results = _on_ray(settings, work, shards)
-    elif len(shards) > 1 and (count := min(len(shards), settings.processes or _cores())) > 1:
+    elif several and (count := settings.processes or _cores()) > 1:
         results = _on_processes(work, shards, count)
     else:
         results = map(work, shards)
-    hidden = None if title and len(shards) > 1 else True
-    yield from tqdm(results, title, len(shards), leave=False, unit=" shards", disable=hidden)
+    hidden = None if title and several else True
+    yield from tqdm(results, title, total or None, leave=False, unit=" shards", disable=hidden)
 
 
 def in_order(started: Iterable[S], result: Callable[[S], T], ahead: int) -> Iterator[T]:
@@ -69,7 +74,7 @@ def _cores() -> int:
     return polars.thread_pool_size()  # unlike `os.cpu_count`, it heeds a container's quota
 
 
-def _on_processes(work: Callable[[S], T], shards: Sequence[S], count: int) -> Iterator[T]:
+def _on_processes(work: Callable[[S], T], shards: Iterable[S], count: int) -> Iterator[T]:
     pickled = pickle.dumps(work, pickle.HIGHEST_PROTOCOL)
     # A fork would inherit the locks of library threads.
     pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start)
@@ -95,7 +100,7 @@ def _start() -> None:
     os.environ.update(OMP_NUM_THREADS="1", POLARS_MAX_THREADS="1")
 
 
-def _on_ray(settings: Settings, work: Callable[[S], T], shards: Sequence[S]) -> Iterator[T]:
+def _on_ray(settings: Settings, work: Callable[[S], T], shards: Iterable[S]) -> Iterator[T]:
     ray = cluster.connect(settings)
     task = ray.remote(num_cpus=1, max_retries=cluster.RETRIES, scheduling_strategy="SPREAD")(_run)
     started = set()
