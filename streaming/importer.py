@@ -1,36 +1,42 @@
 """Loads files straight into the stores, through the same validation and the same `Ingest` as the stream.
 
 Rows are first sorted by user, next to what the log has of the same lists. That tells exactly what is new,
-and a user's row is written once however their events were spread over the files.
+and a user's row is written once however their events were spread over the files. Each shard of
+users is loaded by itself.
 """
 
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 from tqdm import tqdm
 
 from feature_repo import sql
+from feature_repo.buckets import in_buckets
 from feature_repo.imports import begin_import, imports, update_import
 from feature_repo.ingest import Ingest
 from feature_repo.log import Log
 from feature_repo.materialize import materialize
 from feature_repo.offline import open_offline
-from feature_repo.rows import ARRIVAL, EVENT, EVENT_TABLES, PART, as_log, batches, decode, part_rows, to_part
+from feature_repo.rows import ARRIVAL, EVENT, EVENT_TABLES, PART, as_log, batches, decode, part_rows
 from feature_repo.snapshot import reach
 from feature_repo.tombstones import Tombstones
 from slatewise import clock, records
 from slatewise.errors import InvalidEvent, UsageError
-from slatewise.events import Click, Event, Identify, Record
+from slatewise.events import Click, Event, Record
 from slatewise.messages import message_type, parse
 from slatewise.settings import Settings
+from slatewise.shards import Shard, map_shards
 from slatewise.slate import canonical
 from streaming.files import Row
 from streaming.rejects import Rejects
+from streaming.staged import Staged
 
 _PLURALS = {"click": "clicks", "action": "actions", "identify": "identifies", "answer": "answers"}
 # `extended` rows add items to a known list, and `forgotten` rows belong to erased users.
@@ -51,7 +57,7 @@ _BESIDE_THE_LOG = f"""
     SELECT kind = 'item', id, impression_id, if(kind = 'click', 'impression', kind),
         if(kind IN ('action', 'identify', 'answer'), digest, 0), new, {EVENT}
     FROM (
-        SELECT *, false AS new FROM log SEMI JOIN incoming USING (id, impression_id)
+        SELECT *, false AS new FROM known SEMI JOIN incoming USING (id, impression_id)
         UNION ALL BY NAME SELECT *, true AS new FROM incoming)
     ORDER BY 1, 2, 3, 4, 5, 6, {ARRIVAL}"""
 
@@ -60,34 +66,20 @@ def import_rows(
     settings: Settings, rows: Iterable[Row], *, check: bool = False, files: Sequence[str] = ()
 ) -> dict[str, Any]:
     """Store and materialize the rows, and count them. With `check`, only count."""
-    counts, offline, import_id = Counter(dict.fromkeys(COUNTS, 0)), open_offline(settings), None
+    counts, offline = Counter(dict.fromkeys(COUNTS, 0)), open_offline(settings)
     with Rejects(settings) as rejects, tempfile.TemporaryDirectory(prefix="slatewise-") as scratch:
+        staged = Staged(Path(scratch))
         read = tqdm(rows, "reading", unit=" rows", delay=1, disable=None)
-        parts, total, times = [], 0, []
         for events in batches(_validated(settings, read, rejects, counts)):
-            parts.append(f"{scratch}/{total}.parquet")
-            to_part(events, "", total).write_parquet(parts[-1], compression="lz4")
-            total += len(events)
-            if dated := [event.timestamp for event in events if not isinstance(event, Record | Identify)]:
-                times += [min(dated), max(dated)]
-        if not check:
-            import_id = begin_import(offline, list(files))
-
-        def beside_the_log(db: sql.Database) -> Iterator[Any]:
-            tables = (as_log(table, part_rows(table, sql.scan(parts, PART))) for table in EVENT_TABLES)
-            db.execute(f"CREATE VIEW incoming AS {' UNION ALL BY NAME '.join(tables)}")
-            return sql.rows(db, _BESIDE_THE_LOG)
-
-        until = max(times) + (reach(settings) + 1) * clock.DAY if times else 0
-        ordered = Log(settings).read(beside_the_log, min(times, default=0), until)
-        ingest = Ingest(settings, import_id) if import_id else None
-        with tqdm(desc="loading", total=total, unit=" events", delay=1, disable=None) as progress:
-            for events in batches(_counted(ordered, counts)):
-                if ingest:
-                    ingest.write(events)
-                progress.update(len(events))
+            staged.add(events)
+        import_id = None if check else begin_import(offline, list(files))
+        for own in map_shards(
+            settings, partial(_load, settings, import_id, staged.period), staged, "loading"
+        ):
+            counts.update(own)
         counts["rejected"] = rejects.count
         report = {
+            "import_id": import_id,
             **counts,
             "first_rejected": rejects.first,
             "rejects_file": None if check else rejects.keep(),
@@ -106,6 +98,30 @@ def undo_import(settings: Settings, import_id: str) -> int:
     materialize(settings, feast=False)  # so that the count is of this import alone
     update_import(offline, import_id, undone=True)
     return int(materialize(settings)["events"])
+
+
+def _load(
+    settings: Settings, import_id: str | None, period: tuple[int, int], content: tuple[Shard, list[bytes]]
+) -> Counter[str]:
+    """Count one shard's events, and with an `import_id` store them."""
+    (shard, parts), (first, last), counts = content, period, Counter[str]()
+    ingest = Ingest(settings, import_id) if import_id else None
+    with tempfile.TemporaryDirectory(prefix="slatewise-") as scratch:
+        paths = [f"{scratch}/{number}.parquet" for number in range(len(parts))]
+        for path, part in zip(paths, parts, strict=True):
+            Path(path).write_bytes(part)
+
+        def beside_the_log(db: sql.Database) -> Iterator[Any]:
+            tables = (as_log(table, part_rows(table, sql.scan(paths, PART))) for table in EVENT_TABLES)
+            db.execute(f"CREATE VIEW incoming AS {' UNION ALL BY NAME '.join(tables)}")
+            db.execute(f"CREATE VIEW known AS FROM log WHERE {in_buckets(shard)}")
+            return sql.rows(db, _BESIDE_THE_LOG)
+
+        until = last and last + (reach(settings) + 1) * clock.DAY
+        for events in batches(_counted(Log(settings).read(beside_the_log, first, until), counts)):
+            if ingest:
+                ingest.write(events)
+    return counts
 
 
 def _validated(

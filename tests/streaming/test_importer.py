@@ -11,8 +11,11 @@ from feature_repo.ingest import Ingest
 from feature_repo.log import Log
 from feature_repo.sources import Sources
 from infra.cli import main
+from slatewise.settings import Settings
 from streaming import importer
+from streaming.files import Row
 from streaming.rejects import Rejects, erase_rejects
+from streaming.simulator import Scenario, simulate
 from tests.conftest import INPUTS, RANKLENS
 from tests.feature_repo.homes import contents, files, states, versions
 from tests.servers import wait_for
@@ -53,6 +56,23 @@ def test_awkward_rows_give_their_results_in_any_order_and_twice(cli, settings, t
     assert str(rejects) == first["rejects_file"]
     assert sorted(row["reason"].partition(":")[0] for row in rows) == ["event", "items", "timestamp"]
     assert all(lines[int(row["origin"].rpartition(":")[2]) - 1] == row["event"].encode() for row in rows)
+
+
+@pytest.mark.slow
+def test_shards_on_two_processes_load_what_one_does(settings, tmp_path, monkeypatch):
+    scenario = Scenario(lists=300, users=40, items=30, days=2)
+    messages = [json.dumps(one).encode() for one in simulate(scenario)]
+    logins = ({"type": "identify", "user_id": f"u{n}", "anonymous_id": f"u{n + 9}"} for n in range(6))
+    messages += (json.dumps(one | {"timestamp": scenario.time_of(150)}).encode() for one in logins)
+    rows = [Row("", one, one) for one in messages + messages[-50:]]
+    whole = counts(importer.import_rows(settings, rows))
+
+    monkeypatch.setattr("feature_repo.rows.BATCH_BYTES", sum(map(len, messages)) // 12)
+    sharded = Settings(home=tmp_path / "sharded", processes=2)
+    assert counts(importer.import_rows(sharded, rows)) == whole
+    assert contents(sharded) == contents(settings)
+    again = importer.import_rows(Settings(home=sharded.home, processes=1), rows, check=True)
+    assert counts(again) == {"duplicates": len(rows)}
 
 
 @pytest.mark.slow
