@@ -1,5 +1,6 @@
 """The contract with Feast: it reads what is written here, on each kind of store."""
 
+import gc
 import json
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ import numpy as np
 import pandas as pd
 import psycopg
 import pytest
+import redis
 from msgspec.structs import replace
 
 from feature_repo.ingest import Ingest
@@ -221,6 +223,29 @@ def test_a_users_history_is_what_the_earlier_events_alone_give(settings, tmp_pat
         state = states(earlier)["ann"]
         expected = state.lists, state.clicks, {"city": "Lyon"}
         assert values == [msgspec.json.encode(value).decode() for value in expected]
+
+
+def test_a_role_in_an_empty_folder_makes_its_repository_and_no_connection_is_left(s3_settings, tmp_path):
+    def connections():
+        with psycopg.connect(s3_settings.database_url.replace("+psycopg", "")) as database:
+            query = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()"
+            return *database.execute(query).fetchone(), len(client.client_list())
+
+    client, counts = redis.Redis.from_url(s3_settings.redis_url), []
+    for number in range(4):
+        materialize(load(s3_settings, [*EVENTS, shown("cy", f"r{number}", "b", DAY)]))
+        gc.collect()
+        counts.append(connections())
+    assert all(last <= first for first, last in zip(counts[0], counts[-1], strict=True))
+    replica = replace(s3_settings, home=tmp_path / "empty")
+    materialize(replica)
+    feast(replica, "materialize-incremental", "2099-01-01T00:00:00")
+    assert "6" in feast(replica, "get-online-features", "-e", "item_id=b", "-f", RATES[0])
+    store = store_of(replica)
+    assert store.get_feature_view("recent_lists").batch_source.path.startswith(s3_settings.storage_url)
+    assert history(
+        store, [*RATES, "display_context_history:item_id"], [MINUTE], item_id="b", user_id=USER
+    ) == [[1, 1, "b"]]
 
 
 def test_history_has_no_look_ahead_in_a_home_that_was_moved(settings, other):
