@@ -232,20 +232,29 @@ def test_a_role_in_an_empty_folder_makes_its_repository_and_no_connection_is_lef
             return *database.execute(query).fetchone(), len(client.client_list())
 
     client, counts = redis.Redis.from_url(s3_settings.redis_url), []
-    for number in range(4):
-        materialize(load(s3_settings, [*EVENTS, shown("cy", f"r{number}", "b", DAY)]))
+    for number in range(3):
+        Ingest(s3_settings).write([*EVENTS * (not number), shown("cy", f"r{number}", "b", DAY)])
+        materialize(s3_settings)
         gc.collect()
         counts.append(connections())
     assert all(last <= first for first, last in zip(counts[0], counts[-1], strict=True))
     replica = replace(s3_settings, home=tmp_path / "empty")
     materialize(replica)
-    feast(replica, "materialize-incremental", "2099-01-01T00:00:00")
-    assert "6" in feast(replica, "get-online-features", "-e", "item_id=b", "-f", RATES[0])
-    store = store_of(replica)
+    printed = feast(replica, "get-online-features", "-e", "item_id=b", "-f", RATES[0])
+    assert json.loads(printed)["total_shown"] == [5]
+    store, features = store_of(replica), [*RATES, "display_context_history:position"]
     assert store.get_feature_view("recent_lists").batch_source.path.startswith(s3_settings.storage_url)
-    assert history(
-        store, [*RATES, "display_context_history:item_id"], [MINUTE], item_id="b", user_id=USER
-    ) == [[1, 1, "b"]]
+    assert history(store, features, [MINUTE], item_id="b", user_id=USER) == [[1, 1, 2]]
+
+
+def test_the_feature_service_has_a_history_also_for_strangers(settings):
+    store, when = store_of(load(settings, EVENTS)), clock.to_datetime(START + DAY)
+    for user, item_id, known in (USER, "b", True), ("stranger", "z", False):
+        asked = pd.DataFrame({"user_id": [user], "item_id": [item_id], "event_timestamp": [when]})
+        [row] = (
+            store.get_historical_features(asked, store.get_feature_service("ranking")).to_arrow().to_pylist()
+        )
+        assert {row[name] is not None for name in ("lists", "actions", "fields", "total_shown")} == {known}
 
 
 def test_history_has_no_look_ahead_in_a_home_that_was_moved(settings, other):
