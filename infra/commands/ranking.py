@@ -132,7 +132,8 @@ def _table(response: RankResponse) -> str:
         goals = "".join(f"  {goal} {value:.4f}" for goal, value in expected.items() if len(expected) > 1)
         lines.append(f"{place:4}  {item.score:.4f}  {item.item_id}{goals}{'  (explored)' * item.explored}")
         for factor in item.factors or ():
-            lines.append(f"{'':14}{factor.effect:+.4f} from the {factor.kind} {factor.name}")
+            named = factor.name if factor.kind == "context" else f"the {factor.kind} {factor.name}"
+            lines.append(f"{'':14}{factor.effect:+.4f} from {named}")
         for reason in item.explanation or ():
             over = ", ".join(reason.chosen_over) or "nothing"
             lines.append(f"{'':14}{reason.weight:.0%} from the click on {reason.item_id}, over {over}")
