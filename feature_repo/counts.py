@@ -3,13 +3,14 @@
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator
 from itertools import pairwise
+from typing import NamedTuple
 
 import msgspec
 import polars as pl
 
 from feature_repo.outages import NEVER, find_outages
 from feature_repo.sources import Sources
-from slatewise.clock import DAY, HOUR, MINUTE
+from slatewise.clock import DAY, HOUR, MINUTE, to_datetime
 from slatewise.features.rates import Period, Timeline
 from slatewise.settings import Settings
 from slatewise.storage import Storage
@@ -35,6 +36,25 @@ def rule_out(settings: Settings, days: Collection[int], since: int, until: int) 
     spans = sorted({*spans, *((day, min(day + DAY, until)) for day in days)})
     if spans != before:
         Storage(settings).put(BAD_DAYS, msgspec.json.encode(spans))
+
+
+class CappedUser(NamedTuple):
+    """What did not count of one user's events."""
+
+    fingerprint: str
+    days: int
+    displays: int
+    actions: int
+
+
+def capped_users(settings: Settings, since: int, until: int) -> list[CappedUser]:
+    """The ten heaviest on the days of a period."""
+    sources, days = Sources(settings), (to_datetime(time).date() for time in (since, until))
+    rows = sources.scan("capped_users").filter(pl.col("day").is_between(*days)).group_by("fingerprint")
+    sums = rows.agg(pl.n_unique("day"), pl.sum("displays", "actions"))
+    with sources.errors():
+        heaviest = sums.sort(-pl.col("displays") - pl.col("actions"), "fingerprint").head(10).collect()
+    return list(map(CappedUser._make, heaviest.rows()))
 
 
 class Counts:

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from feature_repo.counts import capped_users
 from feature_repo.log import Log
 from feature_repo.materialize import materialize
 from slatewise import clock
@@ -104,8 +105,7 @@ class _Run:
         if isinstance(found, Prepared):
             return found
         path = self._write(RunReport(self._started, "Validation stopped the run", found))
-        acceptable = all(check.passed for check in found.checks if check.date is None)
-        advice = " If the change is deliberate, run `slatewise train --accept-change`" * acceptable
+        advice = " If the change is deliberate, run `slatewise train --accept-change`" * found.acceptable
         raise SlatewiseError(f"validation failed: {'; '.join(found.failures)}. See {path}.{advice}")
 
     def conclude(self, prepared: Prepared, learned: Learned) -> dict[str, Any]:
@@ -166,7 +166,9 @@ class _Run:
         }
 
     def _write(self, report: RunReport) -> str:
-        storage = Storage(self._settings)
+        storage, checked = Storage(self._settings), report.validation.checks
+        first = min((check.measure.day for check in checked if check.measure.day), default=self._until)
+        report.capped_users = capped_users(self._settings, first, self._until)
         path = f"reports/{clock.to_datetime(self._started):%Y-%m-%dT%H%M%S.%f}.html"
         storage.put(path, render(report).encode())
         pages = [entry.path for entry in storage.list("reports") if entry.path.endswith(".html")]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from feature_repo.counts import Counts, rule_out
+from feature_repo.counts import Counts
 from feature_repo.log import Log
 from feature_repo.versions import Versions
 from slatewise.errors import SlatewiseError
@@ -24,6 +24,7 @@ from training.replay import Request
 from training.schema import infer_schema
 from training.survey import Part, Split, cut, survey
 from training.validation import Validation, validate
+from training.validation.profile import SAMPLED_ITEMS
 
 EXAMPLE_USERS = 3
 
@@ -51,11 +52,10 @@ def prepare(
 ) -> Prepared | Validation:
     """Build the data set in `folder`, or return the validation that forbids it."""
     found = survey(settings, Log(settings), until)
-    versions = Versions(settings).daily_sample(10_000, found.since, until)
+    versions = Versions(settings).daily_sample(SAMPLED_ITEMS, found.since, until)
     validation = validate(
-        found.profile, versions, until=until, accept_change=accept_change, accepted_day=accepted_day
+        settings, found.profile, versions, until=until, accept_change=accept_change, accepted_day=accepted_day
     )
-    rule_out(settings, validation.bad_days, found.since, until)
     if not validation.passed:
         return validation
     registry = Registry(settings)

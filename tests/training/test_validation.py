@@ -19,14 +19,14 @@ ITEMS, POSITIONS = list("abcdefghij"), list(range(1, 11))
 def day(number, lists=200, rate=0.05, orphans=0.02, hours=24, fields=None, shown=None):
     draw = random.Random(number)
     for _ in range(lists * hours // 24):
-        moment = MONDAY + number * DAY + draw.randrange(hours * HOUR)
-        clicks = {item: (moment + SECOND, 0.0) for item in ITEMS if draw.random() < rate}
+        timestamp = MONDAY + number * DAY + draw.randrange(hours * HOUR)
+        clicks = {item: (timestamp + SECOND, 0.0) for item in ITEMS if draw.random() < rate}
         if clicks and draw.random() < orphans:
-            yield Slate("lost", moment, clicks=clicks)
+            yield Slate("lost", timestamp, clicks=clicks)
             clicks = {}
         item_fields = [{"price": 9.5} if shown is None else shown] * 10
         request = {"device": "ios"} if fields is None else fields
-        yield Slate("r", moment, ITEMS, POSITIONS, item_fields, request, clicks=clicks)
+        yield Slate("r", timestamp, ITEMS, POSITIONS, item_fields, request, clicks=clicks)
 
 
 def catalogue(*changes):
@@ -36,14 +36,18 @@ def catalogue(*changes):
     return pl.DataFrame(rows, ["item_id", "valid_from", "available", "fields"], orient="row")
 
 
-def night(days=10, changed=None, *, items=(), until=None, accept=False, accepted=None, ignore=(), **usual):
+def night(
+    settings, days=10, changed=None, *, items=(), until=None, accept=False, accepted=None, ignore=(), **usual
+):
     """Validate at 03:00 after `days` days. `changed` maps a day's number to how it differs."""
     profile, changed = Profile(HOUR, ignore), changed or {}
     for number in {*range(days), *changed}:
         for slate in day(number, **usual | changed.get(number, {})):
             profile.add(slate)
     until = until or MONDAY + days * DAY + 3 * HOUR
-    return validate(profile, catalogue(*items), until=until, accept_change=accept, accepted_day=accepted)
+    return validate(
+        settings, profile, catalogue(*items), until=until, accept_change=accept, accepted_day=accepted
+    )
 
 
 BROKEN = {
@@ -61,48 +65,52 @@ BROKEN = {
 
 @slow
 @pytest.mark.parametrize("cause", BROKEN)
-def test_a_broken_day_stops_the_run_if_it_is_the_newest_and_is_left_out_if_older(cause):
-    stopped = night(changed={9: BROKEN[cause]})
+def test_a_broken_day_stops_the_run_if_it_is_the_newest_and_is_left_out_if_older(settings, cause):
+    stopped = night(settings, changed={9: BROKEN[cause]})
     assert any(failure.startswith(f"2025-03-12: {cause}") for failure in stopped.failures), stopped.failures
-    later = night(changed={6: BROKEN[cause]})
+    later = night(settings, changed={6: BROKEN[cause]})
     assert (later.failures, later.bad_days) == ([], [MONDAY + 6 * DAY])
 
 
 @slow
 @pytest.mark.parametrize("cause", list(BROKEN)[1:])
-def test_a_change_stops_every_night_until_it_is_accepted_and_none_after(cause):
+def test_a_change_stops_every_night_until_it_is_accepted_and_none_after(settings, cause):
     changed = dict.fromkeys(range(9, 12), BROKEN[cause])
-    assert not night(12, changed).passed
-    accepted = night(12, changed, accept=True)
+    assert not night(settings, 12, changed).passed
+    accepted = night(settings, 12, changed, accept=True)
     assert (accepted.passed, accepted.bad_days) == (True, [])
     for days in 13, 25:
-        following = night(days, dict.fromkeys(range(9, days), BROKEN[cause]), accepted=accepted.accepted_day)
+        following = night(
+            settings, days, dict.fromkeys(range(9, days), BROKEN[cause]), accepted=accepted.accepted_day
+        )
         assert (following.failures, following.accepted_day) == ([], accepted.accepted_day)
-    assert night(13, changed, accepted=accepted.accepted_day).passed, "nor does a return to the old ways"
-    assert not night(13, changed | {12: {"rate": 0}}, accepted=accepted.accepted_day).passed
+    assert night(settings, 13, changed, accepted=accepted.accepted_day).passed, (
+        "nor does a return to the old ways"
+    )
+    assert not night(settings, 13, changed | {12: {"rate": 0}}, accepted=accepted.accepted_day).passed
 
 
 @slow
-def test_an_accepted_change_outlasts_its_days_place_in_the_window():
-    assert not night(orphans=0.7).passed
-    assert night(orphans=0.7, accepted=MONDAY - 5 * DAY).passed
+def test_an_accepted_change_outlasts_its_days_place_in_the_window(settings):
+    assert not night(settings, orphans=0.7).passed
+    assert night(settings, orphans=0.7, accepted=MONDAY - 5 * DAY).passed
 
 
 @slow
-def test_a_day_without_clicks_is_never_learned_from_and_never_becomes_usual():
-    accepted = night(changed={9: {"rate": 0}}, accept=True)
+def test_a_day_without_clicks_is_never_learned_from_and_never_becomes_usual(settings):
+    accepted = night(settings, changed={9: {"rate": 0}}, accept=True)
     assert (accepted.passed, accepted.bad_days) == (True, [MONDAY + 9 * DAY])
     assert not night(
-        25, {number: {"rate": 0} for number in range(9, 25)}, accepted=accepted.accepted_day
+        settings, 25, {number: {"rate": 0} for number in range(9, 25)}, accepted=accepted.accepted_day
     ).passed
 
 
 @slow
 @pytest.mark.parametrize(("fields", "cause"), [({}, "went empty"), ({"brand": ["x"]}, "changed type")])
-def test_a_broken_catalogue_stops_the_run(fields, cause):
-    [failure] = night(items=[(9, fields)]).failures
+def test_a_broken_catalogue_stops_the_run(settings, fields, cause):
+    [failure] = night(settings, items=[(9, fields)]).failures
     assert f"item field 'brand' {cause}" in failure
-    assert night(items=[(9, fields)], ignore=["brand"]).passed
+    assert night(settings, items=[(9, fields)], ignore=["brand"]).passed
 
 
 @slow
@@ -117,7 +125,7 @@ def test_broken_user_records_stop_the_run(settings, age, causes):
     for _, slate in lists:
         profile.add(slate)
     profile.add_users(log, lists)
-    failures = validate(profile, catalogue(), until=MONDAY + 10 * DAY, accept_change=False).failures
+    failures = validate(settings, profile, catalogue(), until=MONDAY + 10 * DAY, accept_change=False).failures
     assert len(failures) == len(causes)
     assert all(f"user field 'age' {cause}" in failures[0] for cause in causes)
 
@@ -149,19 +157,19 @@ ORDINARY = {
 
 @slow
 @pytest.mark.parametrize("case", ORDINARY)
-def test_ordinary_change_stops_nothing_and_leaves_nothing_out(case):
-    found = night(**ORDINARY[case])
+def test_ordinary_change_stops_nothing_and_leaves_nothing_out(settings, case):
+    found = night(settings, **ORDINARY[case])
     assert (found.failures, found.bad_days) == ([], [])
 
 
 @slow
-def test_a_silent_day_in_a_live_log_is_a_collapse():
-    assert "the volume collapsed" in night(changed={9: {"lists": 0}, 10: {"hours": 3}}).failures[0]
+def test_a_silent_day_in_a_live_log_is_a_collapse(settings):
+    assert "the volume collapsed" in night(settings, changed={9: {"lists": 0}, 10: {"hours": 3}}).failures[0]
 
 
 @slow
-def test_an_unfinished_day_is_left_out_but_stops_nothing():
-    found = night(changed={10: {"hours": 22, "rate": 0}}, until=MONDAY + 10 * DAY + 22 * HOUR)
+def test_an_unfinished_day_is_left_out_but_stops_nothing(settings):
+    found = night(settings, changed={10: {"hours": 22, "rate": 0}}, until=MONDAY + 10 * DAY + 22 * HOUR)
     assert (found.passed, found.bad_days) == (True, [MONDAY + 10 * DAY])
 
 
@@ -174,11 +182,13 @@ def test_an_unfinished_day_is_left_out_but_stops_nothing():
         ([Slate("r", MONDAY, ["a"], [1], clicks={"a": (MONDAY, 0)})], "every displayed item was clicked"),
     ],
 )
-def test_rows_that_cannot_be_learned_from_cannot_be_accepted(slates, cause):
+def test_rows_that_cannot_be_learned_from_cannot_be_accepted(settings, slates, cause):
     profile = Profile(HOUR)
     for slate in slates:
         profile.add(slate)
-    [failure] = validate(profile, catalogue().clear(), until=MONDAY + DAY, accept_change=True).failures
+    [failure] = validate(
+        settings, profile, catalogue().clear(), until=MONDAY + DAY, accept_change=True
+    ).failures
     assert cause in failure
 
 
@@ -200,11 +210,13 @@ def test_ever_new_field_names_neither_grow_the_profile_nor_hide_a_known_field():
 
 @slow
 @pytest.mark.parametrize(("strays", "passes"), [(1, True), (100, False)])
-def test_clicks_after_the_last_list_stop_a_run_only_if_they_are_many(strays, passes):
+def test_clicks_after_the_last_list_stop_a_run_only_if_they_are_many(settings, strays, passes):
     profile, late = Profile(HOUR), MONDAY + 11 * DAY + HOUR
     for number in range(10):
         for slate in day(number):
             profile.add(slate)
     for _ in range(strays):
         profile.add(Slate("lost", late, clicks={"a": (late, 0.0)}))
-    assert validate(profile, catalogue(), until=late + 9 * DAY, accept_change=False).passed == passes
+    assert (
+        validate(settings, profile, catalogue(), until=late + 9 * DAY, accept_change=False).passed == passes
+    )

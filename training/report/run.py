@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from feature_repo.counts import CappedUser
 from slatewise.features.arrays import Factor
 from slatewise.features.schema import Curve
 from training.gate import Verdict
@@ -95,3 +96,4 @@ class RunReport:
     denoising: Denoising | None = None
     backtest: Backtest | None = None
     examples: list[Example] = field(default_factory=list)
+    capped_users: list[CappedUser] = field(default_factory=list)

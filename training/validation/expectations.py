@@ -1,35 +1,99 @@
-"""The one place that runs Great Expectations."""
+"""The one place that runs Great Expectations: our suites, and those that a team keeps in the storage."""
 
-from typing import Any
+import json
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any, NamedTuple
 
-from training.validation.measures import Measure
+import great_expectations as gx
+import pandas as pd
+from great_expectations.data_context.types import base
+from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
+
+from slatewise.errors import SlatewiseError
+from slatewise.storage import Storage
+from training.validation.results import Result
+from training.validation.suites import our_suites
+from training.validation.tables import TABLES
+
+FOLDER = "validation/suites"
+OURS = "slatewise.json"
 
 
-def out_of_range(measures: list[Measure]) -> set[int]:
-    """The places of the measures that fail the suite."""
-    # These take seconds to import, which a run that finds no new data need not pay.
-    import great_expectations as gx
-    import pandas as pd
-    from great_expectations.data_context.types import base
+class Suite(NamedTuple):
+    table: str
+    file: str
+    text: str
+    expectations: list[Any]
 
-    gxe: Any = gx.expectations  # it does not declare what it exports
+
+def store_ours(storage: Storage) -> list[Suite]:
+    """What is run is what a team can read."""
+    suites = []
+    for table, suite in our_suites().items():
+        path, text = f"{FOLDER}/{table}/{OURS}", json.dumps(suite.to_json_dict(), indent=2).encode()
+        if storage.get(path) != text:
+            storage.put(path, text)
+        suites.append(_parse(storage, path, text))
+    return suites
+
+
+def load_theirs(storage: Storage) -> list[Suite]:
+    paths = [entry.path for entry in storage.list(FOLDER) if entry.path.endswith(".json")]
+    return [
+        _parse(storage, path, storage.get(path) or b"") for path in paths if not path.endswith(f"/{OURS}")
+    ]
+
+
+def run(storage: Storage, suite: Suite, frame: pd.DataFrame) -> Iterator[tuple[Result, list[int]]]:
+    """Each expectation's result, with the rows that failed it."""
     config = base.DataContextConfig(
         store_backend_defaults=base.InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
         progress_bars=base.ProgressBarsConfig(globally=False),
         analytics_enabled=False,
     )
-    context = gx.get_context(config, mode="ephemeral")
-    asset = context.data_sources.add_pandas("log").add_dataframe_asset("measures")
-    frame = pd.DataFrame([(m.low, m.value, m.high) for m in measures], columns=["low", "value", "high"])
-    batch = asset.add_batch_definition_whole_dataframe("window").get_batch({"dataframe": frame})
-    at_least = gxe.ExpectColumnPairValuesAToBeGreaterThanB
-    suite = gx.ExpectationSuite(
-        "nightly",
-        [
-            gxe.ExpectColumnValuesToNotBeNull(column="value"),
-            at_least(column_A="value", column_B="low", or_equal=True),
-            at_least(column_A="high", column_B="value", or_equal=True),
-        ],
+    source = gx.get_context(config, mode="ephemeral").data_sources.add_pandas("log")
+    batch = source.add_dataframe_asset(suite.table).add_batch_definition_whole_dataframe("window")
+    numbered = [one.copy(update={"meta": {"at": at}}) for at, one in enumerate(suite.expectations)]
+    results = batch.get_batch({"dataframe": frame}).validate(
+        gx.ExpectationSuite("nightly", numbered), result_format="COMPLETE"
     )
-    results = batch.validate(suite, result_format="COMPLETE").results
-    return {at for result in results for at in result.result["unexpected_index_list"]}
+    for found in sorted(results.results, key=lambda found: found.expectation_config.meta["at"]):
+        own, figures = found.expectation_config, found.result
+        for info in found.exception_info, *found.exception_info.values():
+            if hasattr(info, "get") and info.get("raised_exception"):
+                reason = f"{own.type}: {info.get('exception_message')}"
+                raise _broken(storage, f"{FOLDER}/{suite.table}/{suite.file}", reason)
+        observed = figures.get("observed_value")
+        result = Result(
+            suite.table,
+            suite.file,
+            own.type,
+            own.kwargs.get("column", ""),
+            own.description or "",
+            own.severity.value,
+            bool(found.success),
+            figures.get("element_count", len(frame)),
+            figures.get("unexpected_count"),
+            float(observed) if isinstance(observed, Real) else None,
+        )
+        yield result, figures.get("unexpected_index_list") or []
+
+
+def _parse(storage: Storage, path: str, text: bytes) -> Suite:
+    table, _, file = path.removeprefix(f"{FOLDER}/").partition("/")
+    if table not in TABLES or not file:
+        raise _broken(storage, path, f"put it in the folder of its table: {', '.join(TABLES)}")
+    try:
+        suite = json.loads(text)
+        if not isinstance(suite, dict) or not isinstance(suite.get("expectations"), list):
+            raise ValueError('it has no list of "expectations"')
+        # One by one, since ExpectationSuite skips an expectation whose type is misspelt.
+        expectations = [ExpectationConfiguration(**one).to_domain_obj() for one in suite["expectations"]]
+    except Exception as error:  # Great Expectations and pydantic raise many kinds
+        raise _broken(storage, path, str(error)) from None
+    return Suite(table, file, json.dumps(suite, ensure_ascii=False), expectations)
+
+
+def _broken(storage: Storage, path: str, reason: str) -> SlatewiseError:
+    return SlatewiseError(f"cannot run the suite {storage.uri(path)}: {' '.join(reason.split())[:300]}")

@@ -1,6 +1,5 @@
 """What validation needs to know of the log, counted by UTC day in one pass."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -61,8 +60,8 @@ class Profile:
             joined = slate.joined(self._window)
             day.clicks += len(joined)
             day.unjoined += len(slate.clicks) - len(joined)
-            for moment in joined.values():
-                self._delays[_round_up(moment - slate.timestamp)] += 1
+            for timestamp in joined.values():
+                self._delays[_round_up(timestamp - slate.timestamp)] += 1
         if slate.items or day.unjoined > FEW_CLICKS:  # a few stray clicks do not lengthen the log
             self.last = max(self.last, slate.timestamp)
         if not slate.items:
@@ -107,10 +106,8 @@ class Profile:
                         records.apply(stamps, record)
                 self._count(self.days[start], self._types("user", records.attributes(stamps)))
 
-    def add_catalogue(self, item_versions: pl.DataFrame) -> None:
+    def add_catalogue(self, sample: pl.DataFrame) -> None:
         """Count a sample of the available items as they stood at the end of each day. Call it once, last."""
-        one_in = max(1, math.ceil(item_versions["item_id"].n_unique() / SAMPLED_ITEMS))
-        sample = item_versions.filter(pl.col("item_id").hash() % one_in == 0)
         shape_of = lru_cache(2 * SAMPLED_ITEMS)(
             lambda text: frozenset(self._types("item", msgspec.json.decode(text)))
         )
