@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.runs import Figures
-from feature_repo.counts import Counts
+from feature_repo.counts import timeline
 from feature_repo.log import Log
 from feature_repo.versions import Versions
 from infra.cli import main
@@ -80,7 +80,7 @@ class Holdout:
         """The trainer's inputs and labels for every list from `since` on."""
         window, schema = self.settings.window, self.prepared.dataset.schema
         catalog, lists = Catalog(schema, Versions(self.settings).history()), []
-        rates = Rates(catalog, Counts(self.settings).timeline(since or 0))
+        rates = Rates(catalog, timeline(self.settings, since or 0))
         collector = Collector(catalog, window)
         for user_id, state, slate in logged_requests(self.settings, window, since, None):
             collector.add(state, slate)

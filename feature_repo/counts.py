@@ -9,6 +9,7 @@ import msgspec
 import polars as pl
 
 from feature_repo.outages import NEVER, find_outages
+from feature_repo.queries import collect
 from feature_repo.sources import Sources
 from slatewise.clock import DAY, HOUR, MINUTE, to_datetime
 from slatewise.features.rates import Period, Timeline
@@ -52,27 +53,27 @@ def capped_users(settings: Settings, since: int, until: int) -> list[CappedUser]
     sources, days = Sources(settings), (to_datetime(time).date() for time in (since, until))
     rows = sources.scan("capped_users").filter(pl.col("day").is_between(*days)).group_by("fingerprint")
     sums = rows.agg(pl.n_unique("day"), pl.sum("displays", "actions"))
-    with sources.errors():
-        heaviest = sums.sort(-pl.col("displays") - pl.col("actions"), "fingerprint").head(10).collect()
-    return list(map(CappedUser._make, heaviest.rows()))
+    heaviest = sums.sort(-pl.col("displays") - pl.col("actions"), "fingerprint").head(10)
+    return list(map(CappedUser._make, collect(settings, heaviest).rows()))
+
+
+def timeline(settings: Settings, since: int) -> Timeline:
+    """The counts for lists that were displayed from `since` on."""
+    return Timeline(max(0, since - HOUR), lambda start: Counts(settings).periods(start))
 
 
 class Counts:
     """Reads one version of the tables. An event counts once its minute is over."""
 
     def __init__(self, settings: Settings) -> None:
-        sources = Sources(settings)
+        self._settings, sources = settings, Sources(settings)
         self._minutes, self._days = sources.scan("minute_counts"), sources.scan("day_counts")
         spans = [*sources.discarded(), *bad_days(settings)]
         self._ruled_out = [(since - since % MINUTE, until + -until % MINUTE) for since, until in spans]
         traffic = sources.scan("traffic").group_by("minute").agg(pl.sum("shown", "clicks", "events"))
-        self._traffic = traffic.sort("minute").collect(engine="streaming")
+        self._traffic = collect(settings, traffic).sort("minute")
         counted = self._traffic.filter(~_within("minute", self._ruled_out))
         self._outages, self._renewals = find_outages(counted, settings.window), _renewals(counted)
-
-    def timeline(self, since: int) -> Timeline:
-        """For lists that were displayed from `since` on."""
-        return Timeline(max(0, since - HOUR), self.periods)
 
     def periods(self, since: int) -> Iterator[Period]:
         """A period ends where earlier events change their weight."""
@@ -80,11 +81,13 @@ class Counts:
         changes = {time for one in self._outages for time in (one.noticed, one.cleared)} | {*self._renewals}
         for start, end in pairwise([since, *sorted(time for time in changes if since < time < NEVER), NEVER]):
             weighed = self._before(start).with_columns(self._decayed(start))
-            yield Period(start, _summed(weighed.filter(pl.col("count") > 0)), self._steps(start, end))
+            yield Period(start, self._summed(weighed.filter(pl.col("count") > 0)), self._steps(start, end))
 
     def between(self, since: int, until: int) -> pl.DataFrame:
         """The `count` of each `item_id` and `action` from the day of `since` on, without decay."""
-        return _summed(self._before(until - until % MINUTE).filter(pl.col("origin") >= since - since % DAY))
+        return self._summed(
+            self._before(until - until % MINUTE).filter(pl.col("origin") >= since - since % DAY)
+        )
 
     def _before(self, timestamp: int) -> pl.LazyFrame:
         """The rows that count at a whole minute: by day, but for its own and those that count in part."""
@@ -109,7 +112,11 @@ class Counts:
         for span in pairwise([*cuts, end]):
             found = rows.filter(_within("minute", [span]))
             found = found.select("minute", "item_id", "action", self._decayed(start))
-            yield found.collect(engine="streaming").sort("minute", "item_id", "action")
+            yield collect(self._settings, found).sort("minute", "item_id", "action")
+
+    def _summed(self, rows: pl.LazyFrame) -> pl.DataFrame:
+        keys = "item_id", "action"
+        return collect(self._settings, rows.group_by(keys).agg(pl.sum("count"))).sort(keys)
 
     def _hidden(self, timestamp: int) -> list[Span]:
         outages = [(one.start, one.end) for one in self._outages if one.noticed <= timestamp < one.cleared]
@@ -144,8 +151,3 @@ def _renewals(traffic: pl.DataFrame) -> list[int]:
 def _within(column: str, spans: Iterable[Span]) -> pl.Expr:
     tests = [(pl.col(column) >= since) & (pl.col(column) < until) for since, until in spans]
     return pl.any_horizontal(tests) if tests else pl.lit(False)
-
-
-def _summed(rows: pl.LazyFrame) -> pl.DataFrame:
-    keys = "item_id", "action"
-    return rows.group_by(keys).agg(pl.sum("count")).collect(engine="streaming").sort(keys)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import torch
 
-from feature_repo.counts import Counts
+from feature_repo.counts import timeline
 from feature_repo.versions import Versions
 from slatewise.bundle import Bundle
 from slatewise.events import CLICK
@@ -38,7 +38,7 @@ class Registered:
     @cached_property
     def predictor(self) -> Predictor:
         predictor = Predictor(self.bundle, self._version, Versions(self.settings).history())
-        predictor.count(Counts(self.settings).timeline(self._since))
+        predictor.count(timeline(self.settings, self._since))
         return predictor
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from feature_repo.counts import Counts
+from feature_repo.counts import timeline
 from feature_repo.log import Log
 from feature_repo.versions import Versions
 from slatewise.errors import SlatewiseError
@@ -114,4 +114,4 @@ class _Builder:
     @cached_property
     def _counted(self) -> tuple[Catalog, Rates]:
         catalog = Catalog(self.schema, Versions(self.settings).history())
-        return catalog, Rates(catalog, Counts(self.settings).timeline(self.split.since))
+        return catalog, Rates(catalog, timeline(self.settings, self.split.since))

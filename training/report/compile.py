@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from feature_repo.counts import Counts
+from feature_repo.counts import timeline
 from feature_repo.versions import Versions
 from slatewise import clock
 from slatewise.bundle import Bundle
@@ -46,7 +46,7 @@ def compile_report(
     report.fields_left_out = prepared.fields_left_out
     if rows["ctr"].is_finite().all():
         predictor, since = Predictor(bundle, "", Versions(settings).history()), prepared.split.gate_from[0]
-        predictor.count(Counts(settings).timeline(since))
+        predictor.count(timeline(settings, since))
         report.backtest = cut_backtest(rows, measure)
         report.factors = weigh_factors(bundle, dataset, judged.objective)
         report.examples = weigh_clicks(predictor, prepared.examples)

@@ -8,6 +8,7 @@ import msgspec
 import polars as pl
 import polars.selectors as cs
 
+from feature_repo.queries import collect
 from feature_repo.sources import Sources
 from slatewise import clock
 from slatewise.settings import Settings
@@ -72,8 +73,7 @@ def sample(settings: Settings, table: str, since: int, until: int, suite: str) -
 
     Each `fields.NAME` that it names becomes a column.
     """
-    sources = Sources(settings)
-    rows = sources.scan(table)
+    rows = Sources(settings).scan(table)
     if table != "items":
         start, end = clock.to_datetime(since), clock.to_datetime(until)
         rows = rows.filter(pl.col("day") >= start.date(), pl.col("timestamp").is_between(start, end, "left"))
@@ -82,9 +82,8 @@ def sample(settings: Settings, table: str, since: int, until: int, suite: str) -
     fields = set(re.findall(r'"fields\.([^"]+)"', suite))
     bulky = cs.expand_selector(rows, cs.list() | cs.ends_with("fields") | cs.matches("^messages$"))
     rows = rows.drop(name for name in bulky if f'"{name}"' not in suite and f'"{name}.' not in suite)
-    with sources.errors():
-        count = rows.select(pl.len()).collect(engine="streaming").item()
-        frame = rows.gather_every(max(1, math.ceil(count / SAMPLED_ROWS))).collect(engine="streaming")
+    count = collect(settings, rows.select(pl.len())).item()
+    frame = collect(settings, rows.gather_every(max(1, math.ceil(count / SAMPLED_ROWS))))
     found = frame.to_pandas()
     if fields and "fields" in frame.columns:
         decoded = (msgspec.json.decode(text or "{}") for text in frame["fields"])
