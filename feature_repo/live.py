@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+import polars as pl
+
 from feature_repo.sources import Sources
 from feature_repo.versions import Versions
 from slatewise.errors import SlatewiseError
@@ -12,15 +14,22 @@ from slatewise.registry import Deployment, Registry
 from slatewise.settings import Settings
 
 if TYPE_CHECKING:
+    from feature_repo.item_rows import ItemRows
     from slatewise.bundle import Bundle
     from slatewise.predictor import Predictor
 
 
 class LiveModels:
-    """`prepare` is called on each new predictor before anyone can see it."""
+    """`prepare` is called on each new predictor before anyone can see it.
 
-    def __init__(self, settings: Settings, prepare: Callable[["Predictor"], None] = lambda _: None) -> None:
+    With `rows`, items have the attributes that Feast materialized, and the tables give their earlier ones.
+    """
+
+    def __init__(
+        self, settings: Settings, prepare: Callable[["Predictor"], None] = lambda _: None, rows: "ItemRows | None" = None
+    ) -> None:
         self._registry, self._sources, self._prepare = Registry(settings), Sources(settings), prepare
+        self._rows = rows
         self._refreshing = threading.Lock()
         self._bundles: dict[str, Bundle] = {}
         self._settings, self._catalog, self._written = settings, "", 0
@@ -53,7 +62,8 @@ class LiveModels:
 
     def _follow(self, deployment: Deployment) -> bool:
         catalog = self._sources.catalog_revision()
-        if deployment == self.deployment and catalog == self._catalog:
+        fresh = self._rows.refresh() if self._rows else pl.DataFrame()
+        if deployment == self.deployment and catalog == self._catalog and fresh.is_empty():
             return False
         versions = deployment.models
         bundles = {version: self._bundles.get(version) or self._load(version) for version in versions}
@@ -61,8 +71,8 @@ class LiveModels:
         if versions:
             items = Versions(self._settings)
             count, written = items.extent()
-            if written != self._written:
-                predictors = {version: self._updated(old, items) for version, old in predictors.items()}
+            if written != self._written or fresh.height:
+                predictors = {version: self._updated(old, items, fresh) for version, old in predictors.items()}
             for version in versions:
                 # The count tells of versions that were taken back, as by `imports undo`.
                 if version not in predictors or len(predictors[version].catalog.versions) != count:
@@ -76,14 +86,16 @@ class LiveModels:
 
         return Bundle.load(self._registry.folder(version))
 
-    def _updated(self, old: "Predictor", items: Versions) -> "Predictor":
+    def _updated(self, old: "Predictor", items: Versions, fresh: pl.DataFrame) -> "Predictor":
         predictor = copy.copy(old)
-        predictor.catalog = old.catalog.updated(items.history(self._written))
+        predictor.catalog = old.catalog.updated(items.history(self._written)).with_newest(fresh)
         return predictor
 
     def _start(self, version: str, bundle: "Bundle", items: Versions) -> "Predictor":
         from slatewise.predictor import Predictor
 
         predictor = Predictor(bundle, version, items.history())
+        if self._rows:
+            predictor.catalog = predictor.catalog.with_newest(self._rows.frame)
         self._prepare(predictor)
         return predictor

@@ -39,9 +39,10 @@ class Versions:
             ordered = db.execute(f"FROM read_parquet({sql.files([path])}) ORDER BY item_id, valid_from")
             yield from map(pl.DataFrame, ordered.to_arrow_reader(FRAME_ROWS))
 
-    def at(self, timestamp: int) -> pl.DataFrame:
+    def at(self, timestamp: int, item_ids: pl.Series | None = None) -> pl.DataFrame:
         """The version that each item has had since that time or before."""
-        return self._last(self._table.filter(pl.col("valid_from") <= timestamp), pl.col("item_id"))
+        wanted = True if item_ids is None else pl.col("item_id").is_in(item_ids.implode())
+        return self._last(self._table.filter(pl.col("valid_from") <= timestamp, wanted), pl.col("item_id"))
 
     def next_change(self, timestamp: int) -> float:
         later = self._table.filter(pl.col("valid_from") > timestamp).select(pl.min("valid_from"))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import polars as pl
 
 from feature_repo.counts import Counts, Span, bad_days
+from feature_repo.item_rows import ItemRows
 from feature_repo.live import LiveModels
 from feature_repo.sources import Sources
 from feature_repo.versions import Versions
@@ -40,7 +41,7 @@ class Model:
 
 
 class Revision(NamedTuple):
-    catalog: str
+    catalog: tuple[str, int]  # in the tables, and in the online store
     counts: str
     bad_days: list[Span]
 
@@ -88,7 +89,8 @@ class Snapshots:
     """Follows the registry and the materializations. With `warm`, a snapshot comes with its indexes built."""
 
     def __init__(self, settings: Settings, warm: bool) -> None:
-        self._live = LiveModels(settings, lambda new: new.set_precision(settings.serving_precision))
+        self._rows = ItemRows(settings)
+        self._live = LiveModels(settings, lambda new: new.set_precision(settings.serving_precision), self._rows)
         self._settings, self._warm = settings, warm
         try:
             self._live.refresh()
@@ -123,12 +125,13 @@ class Snapshots:
 
     def _revision(self) -> Revision:
         manifest = Sources(self._settings).manifest()
-        return Revision(manifest.catalog_revision, manifest.revision, bad_days(self._settings))
+        return Revision((manifest.catalog_revision, self._rows.cursor), manifest.revision, bad_days(self._settings))
 
     def _take(self, now: int, records: Records | None, revision: Revision) -> tuple[Snapshot, list[Period]]:
         """Read `revision` before calling, so that a change during the call is noticed later."""
         periods = [one._replace(steps=list(one.steps)) for one in Counts(self._settings).periods(now)]
-        catalog = Catalog(records or _records(Versions(self._settings), now), _counted(periods, now), now)
+        records = records or Records(*self._rows.at(now))
+        catalog = Catalog(records, _counted(periods, now), now)
         deployment, predictors = self._live.current
         models = {}
         for version, live in predictors.items():

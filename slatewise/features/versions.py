@@ -53,6 +53,11 @@ class EncodedVersions:
             self._searched(len(items[some]))
         self._days.update(np.unique(valid_from // DAY).tolist())
 
+    def is_newest(self, items: Ints, valid_from: Ints) -> Ints:
+        rows = self._newest.take(items, mode="clip")
+        found: Ints = (rows["valid_from"] == valid_from) & (rows["number"] > 0)
+        return found
+
     def before(self, items: Ints, timestamps: Ints) -> Ints:
         """The number of each item's last version before a time. One of time 0 holds from the start."""
         items, timestamps = np.minimum(items, len(self._newest) - 1), np.maximum(timestamps, 1)
