@@ -95,6 +95,8 @@ if __name__ == "__main__":
         settings = Settings(home=folder / "home")
         for hours in sorted(options.hours):
             write(settings, options.items, range(written, written := hours))
-            found = apart(worker, settings, options.items, hours) | apart(trainer, settings, options.items, hours)
+            found = apart(worker, settings, options.items, hours) | apart(
+                trainer, settings, options.items, hours
+            )
             figures = "; ".join(f"{name}: {figure:.1f}" for name, figure in found.items())
             print(f"{options.items * hours:,} versions: {figures}", flush=True)

@@ -41,7 +41,7 @@ def _seen_from(microseconds: pl.Expr) -> pl.Expr:
 
 
 def _attributes(settings: Settings, ids: Ids) -> pl.DataFrame:
-    return _or_null(_of(settings, "items", ids).select("item_id", "available", "fields").collect(), ids)
+    return _or_null(_of(settings, "items", ids).select(*_ATTRIBUTES).collect(), ids)
 
 
 def _attribute_history(settings: Settings, ids: Ids) -> pl.DataFrame:
@@ -75,11 +75,14 @@ def _attribute_totals(settings: Settings, _: Ids) -> pl.DataFrame:
 
 
 _SUMS = {"total_shown": total(DISPLAY), "total_clicks": total(CLICK)}
+_ATTRIBUTES = pl.Schema(
+    {"item_id": pl.String(), "valid_from": pl.Int64(), "available": pl.Boolean(), "fields": pl.String()}
+)
 _COUNTS = {"total_shown": pl.Int64(), "total_clicks": pl.Int64()}
 VIEWS = {
     "item_attributes": ItemView(
         ("item_id",),
-        pl.Schema({"item_id": pl.String(), "available": pl.Boolean(), "fields": pl.String()}),
+        _ATTRIBUTES,
         "item_versions",
         _attributes,
         _attribute_history,

@@ -26,7 +26,10 @@ class LiveModels:
     """
 
     def __init__(
-        self, settings: Settings, prepare: Callable[["Predictor"], None] = lambda _: None, rows: "ItemRows | None" = None
+        self,
+        settings: Settings,
+        prepare: Callable[["Predictor"], None] = lambda _: None,
+        rows: "ItemRows | None" = None,
     ) -> None:
         self._registry, self._sources, self._prepare = Registry(settings), Sources(settings), prepare
         self._rows = rows
@@ -72,7 +75,9 @@ class LiveModels:
             items = Versions(self._settings)
             count, written = items.extent()
             if written != self._written or fresh.height:
-                predictors = {version: self._updated(old, items, fresh) for version, old in predictors.items()}
+                predictors = {
+                    version: self._updated(old, items, fresh) for version, old in predictors.items()
+                }
             for version in versions:
                 # The count tells of versions that were taken back, as by `imports undo`.
                 if version not in predictors or len(predictors[version].catalog.versions) != count:

@@ -90,7 +90,9 @@ class Snapshots:
 
     def __init__(self, settings: Settings, warm: bool) -> None:
         self._rows = ItemRows(settings)
-        self._live = LiveModels(settings, lambda new: new.set_precision(settings.serving_precision), self._rows)
+        self._live = LiveModels(
+            settings, lambda new: new.set_precision(settings.serving_precision), self._rows
+        )
         self._settings, self._warm = settings, warm
         try:
             self._live.refresh()
@@ -125,7 +127,9 @@ class Snapshots:
 
     def _revision(self) -> Revision:
         manifest = Sources(self._settings).manifest()
-        return Revision((manifest.catalog_revision, self._rows.cursor), manifest.revision, bad_days(self._settings))
+        return Revision(
+            (manifest.catalog_revision, self._rows.cursor), manifest.revision, bad_days(self._settings)
+        )
 
     def _take(self, now: int, records: Records | None, revision: Revision) -> tuple[Snapshot, list[Period]]:
         """Read `revision` before calling, so that a change during the call is noticed later."""

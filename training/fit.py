@@ -126,7 +126,7 @@ class Fit:
         if self._network.goals:
             goals = binary_cross_entropy_with_logits(logits[:, 1:], found.labels[:, 1:], reduction="none")
             losses = losses + goals.sum(1)
-        return losses
+        return losses * found.weight[:, 0]
 
     def _partly_hidden(self, batch: Batch) -> Batch:
         """Some lists lose their order and some items their past, so that the model can do without either."""
@@ -161,7 +161,9 @@ class Fit:
             for chunk in self.dataset.chunks()
             for lists in batches(chunk.examples, chunk.lists(Part.VALIDATION))
         ]
-        logits, labels, observed = (torch.cat(column).T.cpu().numpy() for column in zip(*found, strict=True))
+        logits, labels, observed, weight = (
+            torch.cat(column).T.cpu().numpy() for column in zip(*found, strict=True)
+        )
         fitted = [
             fit_calibration(
                 logits[at, rows],
@@ -170,7 +172,7 @@ class Fit:
                 slopes[at] if slopes else None,
                 TRUST[at > 0],
             )
-            for at, rows in enumerate(observed > 0)
+            for at, rows in enumerate(observed * weight > 0)
         ]
         table = torch.tensor(processes.from_first(fitted), dtype=torch.float64).T
         self.model.calibration.copy_(table[:2])

@@ -23,6 +23,7 @@ class Heads(NamedTuple):
     logits: Tensor
     labels: Tensor
     observed: Tensor
+    weight: Tensor  # [displays, 1]: 0 past a user's cap
 
     def thinned(self) -> Tensor:
         """The logit of `observed · sigmoid(logit)`."""
@@ -40,4 +41,5 @@ def heads(network: Network, batch: Batch, chunk: Chunk, lists: Ints) -> Heads:
         logits,
         torch.cat([clicked, reached * clicked, reached * (1 - clicked)], 1),
         torch.cat([seen, matured * clicked, matured * seen * (1 - clicked)], 1),
+        torch.from_numpy(outcomes.weight[displays, None]).to(seen),
     )

@@ -17,6 +17,7 @@ from slatewise.slate import Slate
 from training.curves import CurveTally
 from training.goals import GoalTally
 from training.validation import Profile
+from training.weights import Cap
 
 SAMPLED_ROWS = 250_000
 FEWEST_SAMPLED_ROWS = 5000  # of a shard
@@ -149,7 +150,10 @@ def cut(
     shards = found.shards[: math.ceil(share * len(found.shards))]  # the others need not be read
     user_share = share * len(found.shards) / len(shards)
     whole = Split(found.since, until - found.profile.click_delay, bad_days, shards, user_share)
-    keys = sorted(_key(slate) for _, slate in found.sample if whole.part(slate) is not None)
+    # Or one user's burst at the end of the log could fill the held-out parts with lists that have no weight.
+    cap, by_user = Cap(), sorted(found.sample, key=lambda drawn: (drawn[0], drawn[1].timestamp))
+    counted = (slate for user_id, slate in by_user if any(cap.weights(user_id, slate)))
+    keys = sorted(_key(slate) for slate in counted if whole.part(slate) is not None)
     if len(keys) < len(Part):
         raise SlatewiseError(
             f"training needs at least {len(Part)} lists whose clicks have had time to arrive,"

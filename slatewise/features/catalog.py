@@ -47,7 +47,9 @@ class Catalog:
         """A catalogue that takes its values from those of the rows that are their items' newest versions."""
         if rows.is_empty():
             return self
-        items = np.fromiter(map(self.index.get, rows["item_id"].to_list(), repeat(2**30)), np.int64, len(rows))
+        items = np.fromiter(
+            map(self.index.get, rows["item_id"].to_list(), repeat(2**30)), np.int64, len(rows)
+        )
         return self.updated([rows.filter(self.versions.is_newest(items, rows["valid_from"].to_numpy()))])
 
     def _add(self, history: Iterable[pl.DataFrame]) -> None:

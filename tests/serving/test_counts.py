@@ -1,15 +1,18 @@
 """Nothing but what users at large did lately may move an item for everybody, with a model or without."""
 
 import shutil
+from pathlib import Path
 
+import polars as pl
 import pytest
 from msgspec.structs import replace
 
 from feature_repo.counting import DAILY_CAP, fingerprint
 from feature_repo.counts import HALF_LIFE, Counts, capped_users, rule_out
-from feature_repo.materialize import discard
+from feature_repo.item_rows import ItemRows
+from feature_repo.materialize import discard, materialize
 from serving.scorer import Scorer
-from slatewise.clock import DAY, HOUR, MINUTE, SECOND
+from slatewise.clock import DAY, HOUR, MINUTE, SECOND, to_datetime
 from slatewise.events import Answer
 from tests.serving.homes import ask, backtest_scores, feed, ids, item, scores, visit
 from tests.trained import SCENARIO
@@ -128,3 +131,30 @@ def test_served_scores_equal_the_backtests_through_an_outage_and_for_a_list_requ
         logged += visit(f"new{number}", response.impression_id, shown, ids(response))
     feed(modelled, *logged, *records)
     assert served == pytest.approx(backtest_scores(modelled, shown, tmp_path), abs=1e-5)
+
+
+def test_one_users_clicks_teach_the_next_model_nothing_and_the_report_names_them(modelled):
+    from training.pipeline import train
+
+    poor = ranking(modelled)[150]
+    clicks = [one for n in range(300) for one in visit("fan", n, END - HOUR + n * SECOND, [poor], [poor])]
+    feed(modelled, *clicks)
+    result = train(modelled, until=END)
+    assert result["promoted"] and ranking(modelled).index(poor) >= 30
+    page = Path(result["report"]).read_text()
+    assert f"<code>{fingerprint('fan')}</code>" in page and ">fan<" not in page
+
+
+def test_serving_reads_the_item_rows_that_feast_wrote(modelled):
+    from feature_repo.store import feature_store
+
+    materialize(modelled)
+    scorer, request = Scorer(modelled), {"items": ["i1", "i2"], "ordered": False}
+    before = scores(ask(scorer, **request))
+    rows = ItemRows(modelled).refresh().filter(item_id="i1")
+    edited = rows.with_columns(fields=pl.lit('{"seen": "online"}'), event_timestamp=to_datetime(END))
+    feature_store(modelled).write_to_online_store("item_attributes", edited.to_pandas())
+    scorer.refresh()
+    for one in scorer, Scorer(modelled):
+        assert ids(ask(one, filter={"seen": "online"})) == ["i1"]
+        assert scores(ask(one, **request))["i1"] != pytest.approx(before["i1"], abs=1e-4)
