@@ -5,6 +5,7 @@ They are never made again. To add one for a new release: python -m tests.test_re
 
 import json
 import shutil
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -13,6 +14,7 @@ import msgspec
 import polars as pl
 import pytest
 
+from feature_repo import counting, counts
 from feature_repo.ingest import Ingest
 from feature_repo.online import open_online
 from infra.cli import main
@@ -46,11 +48,25 @@ def test_a_released_home_gives_its_scores_as_it_is_and_rebuilt_and_trains_on(
 ):
     shutil.copytree(release / "home", settings.home)
     expected = json.loads((release / "scores.json").read_text())
-    assert answers(settings.home, tmp_path) == pytest.approx(expected, abs=1e-5)
+    found = answers(settings.home, tmp_path)
+    # The cap and the decay of everyone's counts move them. Its 20 users see the same 40 items all day.
+    moved = [abs(found[name] - score) for name, score in expected.items()]
+    assert found.keys() == expected.keys() and max(moved) < 0.03 and statistics.fmean(moved) < 0.01
     shutil.rmtree(settings.home / "online")
     cli("materialize", "--all")
-    assert answers(settings.home, tmp_path) == pytest.approx(expected, abs=1e-5)
+    assert answers(settings.home, tmp_path) == pytest.approx(found, abs=1e-5)
     assert cli("train")["model_version"] == "2"
+
+
+@pytest.mark.slow
+def test_nothing_but_the_cap_and_the_decay_moves_the_scores_of_the_first_release(
+    settings, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(counting, "DAILY_CAP", 10**9)
+    monkeypatch.setattr(counts, "HALF_LIFE", 10**18)
+    shutil.copytree(RELEASED / "0.1.0/home", settings.home)
+    expected = json.loads((RELEASED / "0.1.0/scores.json").read_text())
+    assert answers(settings.home, tmp_path) == pytest.approx(expected, abs=1e-5)
 
 
 def make(release, scratch):

@@ -12,6 +12,7 @@ from feature_repo.counts import HALF_LIFE, Counts, capped_users, rule_out
 from feature_repo.item_rows import ItemRows
 from feature_repo.materialize import discard, materialize
 from serving.scorer import Scorer
+from slatewise import clock
 from slatewise.clock import DAY, HOUR, MINUTE, SECOND, to_datetime
 from slatewise.events import Answer
 from tests.serving.homes import ask, backtest_scores, feed, ids, item, scores, visit
@@ -90,7 +91,7 @@ def counted(settings, now):
 
 def test_counts_age_with_the_log_and_not_with_the_clock_or_a_trickle(settings):
     feed(settings, *crowd("u", END, 200, ["a"], lambda n: "a" * (n % 2)))
-    feed(settings, *crowd("v", END + HALF_LIFE - DAY, 3, ["b"]), *crowd("v", END + HALF_LIFE, 3, ["b"]))
+    feed(settings, *crowd("t", END + HALF_LIFE - DAY, 3, ["b"]), *crowd("v", END + HALF_LIFE, 3, ["b"]))
     assert counted(settings, END + 900 * DAY) == {("a", ""): 200, ("a", "click"): 100, ("b", ""): 6}
     feed(settings, *crowd("w", END + HALF_LIFE, 50, ["c"], lambda _: "c"))
     found = counted(settings, END + 900 * DAY)
@@ -152,7 +153,7 @@ def test_serving_reads_the_item_rows_that_feast_wrote(modelled):
     scorer, request = Scorer(modelled), {"items": ["i1", "i2"], "ordered": False}
     before = scores(ask(scorer, **request))
     rows = ItemRows(modelled).refresh().filter(item_id="i1")
-    edited = rows.with_columns(fields=pl.lit('{"seen": "online"}'), event_timestamp=to_datetime(END))
+    edited = rows.with_columns(fields=pl.lit('{"seen": "online"}'), event_timestamp=to_datetime(clock.now()))
     feature_store(modelled).write_to_online_store("item_attributes", edited.to_pandas())
     scorer.refresh()
     for one in scorer, Scorer(modelled):

@@ -61,7 +61,7 @@ def test_a_teams_suite_stops_the_run_unless_it_only_warns_and_no_result_names_a_
     assert found.failures == [
         "items/shop.json: not met: expect_column_values_to_be_between(fields.price) (1 of 2 rows unexpected)"
     ]
-    assert [one.unexpected_rows for one in found.results if not one.success] == [10, 3, None, 1]
+    assert [one.unexpected_rows for one in found.results if not one.success] == [10, 3, 3, 1]
     assert not found.acceptable
     kept = Storage(settings).get(found.results_path).decode() + render(RunReport(0, "", found))
     assert not any(f"ann{n}" in kept for n in range(4))

@@ -24,7 +24,9 @@ def parts(seconds, rival_until=0, click_every=1):
         clicks = {} if number % click_every else {"a": (second * SECOND, 0.0)}
         slates.append(Slate(str(number), second * SECOND, ["a", "b"], [1, 2], clicks=clicks))
         profile.add(slates[-1])
-    found = Survey(0, DAY, profile, GoalTally(HOUR, DAY), CurveTally(HOUR), [("u", one) for one in slates])
+    found = Survey(
+        0, DAY, profile, GoalTally(HOUR, DAY), CurveTally(HOUR), [(one.impression_id, one) for one in slates]
+    )
     split = cut(Settings(home=Path()), found, DAY, [], rival_until * SECOND)
     return [split.part(slate) for slate in slates]
 
