@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator
+from hashlib import sha256
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -65,9 +66,12 @@ def timeline(settings: Settings, since: int) -> Timeline:
 class Counts:
     """Reads one version of the tables. An event counts once its minute is over."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, item_ids: Collection[str] | None = None) -> None:
         self._settings, sources = settings, Sources(settings)
         self._minutes, self._days = sources.scan("minute_counts"), sources.scan("day_counts")
+        if item_ids is not None:
+            wanted = pl.col("item_id").is_in(list(item_ids))
+            self._minutes, self._days = self._minutes.filter(wanted), self._days.filter(wanted)
         spans = [*sources.discarded(), *bad_days(settings)]
         self._ruled_out = [(since - since % MINUTE, until + -until % MINUTE) for since, until in spans]
         traffic = sources.scan("traffic").group_by("minute").agg(pl.sum("shown", "clicks", "events"))
@@ -78,16 +82,25 @@ class Counts:
     def periods(self, since: int) -> Iterator[Period]:
         """A period ends where earlier events change their weight."""
         since -= since % MINUTE
-        changes = {time for one in self._outages for time in (one.noticed, one.cleared)} | {*self._renewals}
-        for start, end in pairwise([since, *sorted(time for time in changes if since < time < NEVER), NEVER]):
+        for start, end in pairwise([since, *self._changes(since)]):
             weighed = self._before(start).with_columns(self._decayed(start))
             yield Period(start, self._summed(weighed.filter(pl.col("count") > 0)), self._steps(start, end))
+
+    def weights(self, timestamp: int) -> tuple[str, int]:
+        """A name for the weights that events have in the period at that time, and when the period ends."""
+        start = timestamp - timestamp % MINUTE
+        end = self._changes(start)[0]
+        return sha256(repr([self._present(start), self._hidden(start), end]).encode()).hexdigest()[:12], end
 
     def between(self, since: int, until: int) -> pl.DataFrame:
         """The `count` of each `item_id` and `action` from the day of `since` on, without decay."""
         return self._summed(
             self._before(until - until % MINUTE).filter(pl.col("origin") >= since - since % DAY)
         )
+
+    def _changes(self, since: int) -> list[int]:
+        changes = {time for one in self._outages for time in (one.noticed, one.cleared)} | {*self._renewals}
+        return [*sorted(time for time in changes if since < time < NEVER), NEVER]
 
     def _before(self, timestamp: int) -> pl.LazyFrame:
         """The rows that count at a whole minute: by day, but for its own and those that count in part."""

@@ -22,7 +22,7 @@ _TYPES: dict[Any, Any] = {
     pl.Float64: Float64,
 }
 _JSON = {"fields", "item_fields", "lists", "waiting", "clicks", "attributes", "stamps", "actions", "logins"}
-_NOT_RANKED_BY = user_views.CONTEXT_HISTORY, "attribute_click_rates"
+_NOT_RANKED_BY = user_views.CONTEXT_HISTORY, "item_click_rates", "attribute_click_rates"
 
 
 def define(settings: Settings) -> dict[str, Any]:

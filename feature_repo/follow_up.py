@@ -7,10 +7,12 @@ from functools import partial
 from itertools import chain, islice
 
 import polars as pl
+from msgspec.structs import replace
 from tqdm import tqdm
 
 from feature_repo import item_views
 from feature_repo.buckets import EVERYONE, Shard
+from feature_repo.count_rows import Written
 from feature_repo.ingest import SHARD_USERS, Ingest
 from feature_repo.log import Log
 from feature_repo.online import open_online
@@ -45,10 +47,14 @@ def follow_up(
         if first or (edited is not None and edited.height):
             online.new_epoch()
         online.mark_dirty(chain(first, dirty))
-        if lost or (feast and (everything or len(items) or not is_current(settings))):
+        written = Written.read(online)
+        lagging = everything or len(items) or not written.is_current(settings)
+        if lost or (feast and (lagging or not is_current(settings))):
             from feature_repo.store import materialize_items  # Feast takes seconds to import
 
             report = materialize_items(settings, None if everything else items)
+        elif lagging and written.revision:
+            replace(written, revision="").save(online)
         encoded = 0
         if edited is not None and edited.height and Registry(settings).deployment().serving:
             encoded = Ingest(settings).encode(log.holders(edited), keep=False)

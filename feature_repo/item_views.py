@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from feature_repo import sql
+from feature_repo import count_rows, sql
 from feature_repo.counting import total
 from feature_repo.sources import Sources
 from slatewise import clock
@@ -60,6 +60,14 @@ def _total_history(settings: Settings, ids: Ids) -> pl.DataFrame:
     return counts.select("item_id", seen_from, pl.col(*_SUMS).cum_sum().over("item_id")).collect()
 
 
+def _decayed(settings: Settings, ids: Ids) -> pl.DataFrame:
+    return _or_null(count_rows.rows(settings, ids), ids)
+
+
+def _decayed_history(settings: Settings, ids: Ids) -> pl.DataFrame:
+    return count_rows.rows(settings, ids).with_columns(_seen_from(pl.lit(clock.now())))
+
+
 def _attribute_totals(settings: Settings, _: Ids) -> pl.DataFrame:
     """An attribute is a field with a string, a boolean or one string of a list."""
     with sql.database() as db:
@@ -90,6 +98,7 @@ VIEWS = {
     "item_click_rates": ItemView(
         ("item_id",), pl.Schema({"item_id": pl.String()} | _COUNTS), "minute_counts", _totals, _total_history
     ),
+    count_rows.VIEW: ItemView(("item_id",), count_rows.SCHEMA, "day_counts", _decayed, _decayed_history),
     "attribute_click_rates": ItemView(
         ("field", "value"),
         pl.Schema({"field": pl.String(), "value": pl.String()} | _COUNTS),

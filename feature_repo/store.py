@@ -5,7 +5,7 @@ from collections.abc import Collection
 from feast import FeatureStore, RepoConfig
 from tqdm import tqdm
 
-from feature_repo import item_views
+from feature_repo import count_rows, item_views
 from feature_repo.definitions import define
 from feature_repo.online import open_online
 from feature_repo.repository import configuration, is_current, repository, write_repository
@@ -33,12 +33,15 @@ def materialize_items(settings: Settings, item_ids: Collection[str] | None) -> d
     rewrites the registry twice for each view.
     """
     store, online, views = feature_store(settings), open_online(settings), define(settings)
-    store.config.offline_store.item_ids = item_ids
+    before, after = count_rows.Written.read(online), count_rows.Written.now(settings)
     now = max(clock.now(), online.materialized_at() + 1)  # another replica's clock may be ahead
     online.update_header(materialized_at=str(now))
     for name in item_views.VIEWS:
+        reweighed = name == count_rows.VIEW and after.weights != before.weights
+        store.config.offline_store.item_ids = None if reweighed else item_ids
         start, end = clock.to_datetime(0), clock.to_datetime(now)
         store.provider.materialize_single_feature_view(
             store.config, views[name], start, end, store.registry, store.project, tqdm
         )
+    after.save(online)
     return {name: store.config.offline_store.pulled[name] for name in item_views.VIEWS}

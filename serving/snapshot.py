@@ -2,12 +2,14 @@
 
 import copy
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
+from feature_repo.count_rows import CountRows
 from feature_repo.counts import Counts, Span, bad_days
 from feature_repo.item_rows import ItemRows
 from feature_repo.live import LiveModels
@@ -89,7 +91,7 @@ class Snapshots:
     """Follows the registry and the materializations. With `warm`, a snapshot comes with its indexes built."""
 
     def __init__(self, settings: Settings, warm: bool) -> None:
-        self._rows = ItemRows(settings)
+        self._rows, self._counts = ItemRows(settings), CountRows(settings)
         self._live = LiveModels(
             settings, lambda new: new.set_precision(settings.serving_precision), self._rows
         )
@@ -102,7 +104,8 @@ class Snapshots:
             logging.getLogger(__name__).warning("every user gets the serving model: %s", error)
         self._loaded = self._live.current
         self._replay: Replay | None = None
-        self.current, _ = self._take(clock.now(), None, self._revision())
+        now, revision = clock.now(), self._revision(self._counts.refresh())
+        self.current, _ = self._take(now, None, revision, self._counts.periods(now))
 
     def refresh(self) -> None:
         """With the registry or the storage down, or a bundle damaged, this raises. What is in use stays."""
@@ -110,10 +113,12 @@ class Snapshots:
             self._live.refresh()
         finally:
             old, now, loaded = self.current, clock.now(), self._live.current
-            revision, records = self._revision(), old.catalog.records
+            revision, records = self._revision(self._counts.refresh()), old.catalog.records
             same = revision.catalog == old.revision.catalog and now < records.expires
             if not (same and revision == old.revision and loaded is self._loaded):
-                self.current, _ = self._take(now, records if same else None, revision)
+                self.current, _ = self._take(
+                    now, records if same else None, revision, self._counts.periods(now)
+                )
                 self._loaded, self._replay = loaded, None
 
     def at(self, now: int) -> Snapshot:
@@ -121,19 +126,25 @@ class Snapshots:
         revision, replay = self._revision(), self._replay
         if not (replay and replay.snapshot.revision == revision and replay.reaches(now)):
             versions = Versions(self._settings)
-            snapshot, periods = self._take(now, _records(versions, now), revision)
+            snapshot, periods = self._take(
+                now, _records(versions, now), revision, Counts(self._settings).periods(now)
+            )
             replay = self._replay = Replay(snapshot, versions, periods)
         return replay.move_to(now)
 
-    def _revision(self) -> Revision:
+    def _revision(self, counts: str = "") -> Revision:
         manifest = Sources(self._settings).manifest()
         return Revision(
-            (manifest.catalog_revision, self._rows.cursor), manifest.revision, bad_days(self._settings)
+            (manifest.catalog_revision, self._rows.cursor),
+            counts or manifest.revision,
+            bad_days(self._settings),
         )
 
-    def _take(self, now: int, records: Records | None, revision: Revision) -> tuple[Snapshot, list[Period]]:
+    def _take(
+        self, now: int, records: Records | None, revision: Revision, counts: Iterable[Period]
+    ) -> tuple[Snapshot, list[Period]]:
         """Read `revision` before calling, so that a change during the call is noticed later."""
-        periods = [one._replace(steps=list(one.steps)) for one in Counts(self._settings).periods(now)]
+        periods = [one._replace(steps=list(one.steps)) for one in counts]
         records = records or Records(*self._rows.at(now))
         catalog = Catalog(records, _counted(periods, now), now)
         deployment, predictors = self._live.current

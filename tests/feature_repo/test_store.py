@@ -127,7 +127,8 @@ def test_feast_reads_streamed_and_materialized_rows(home):
     assert materialize(home)["item_attributes"] == 1
     for _ in range(2):
         found = online(store, store.get_feature_service("ranking"), item_id="b", user_id=USER)
-        assert (found["total_shown"], found["total_clicks"], found["available"]) == (3, 1, False)
+        assert (found["action"], found["available"]) == (["", "click"], False)
+        assert online(store, RATES, item_id="b") == {"item_id": "b", "total_shown": 3, "total_clicks": 1}
         assert (found["fields"]["kind"], found["clicks"][-1]) == ("shoe", newest)
         for field, value in ("kind", "shoe"), ("tags", "red"), ("sale", "true"):
             rate = online(store, ["attribute_click_rates:total_shown"], field=field, value=value)
@@ -198,7 +199,7 @@ def test_feast_serve_answers_from_a_repository_that_holds_no_secret(settings, re
             server.terminate()
     names = found["metadata"]["feature_names"]
     values = {name: result["values"][0] for name, result in zip(names, found["results"], strict=True)}
-    assert values["total_shown"] == 2 and "context_positions" in str(values["clicks"])
+    assert values["count"] == [2, 1] and "context_positions" in str(values["clicks"])
     stored = b"".join(path.read_bytes() for path in home.home.rglob("*") if path.is_file())
     assert not [url for url in (redis_url, postgres_url) if url.encode() in stored]
     with psycopg.connect(postgres_url.replace("+psycopg", "")) as database:
@@ -254,7 +255,7 @@ def test_the_feature_service_has_a_history_also_for_strangers(settings):
         [row] = (
             store.get_historical_features(asked, store.get_feature_service("ranking")).to_arrow().to_pylist()
         )
-        assert {row[name] is not None for name in ("lists", "actions", "fields", "total_shown")} == {known}
+        assert {row[name] is not None for name in ("lists", "actions", "fields", "available")} == {known}
 
 
 def test_history_has_no_look_ahead_in_a_home_that_was_moved(settings, other):
