@@ -1,13 +1,13 @@
 """Reads the table of item versions, in memory that follows the number of items and not of their changes."""
 
 import math
+import os
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 
 import polars as pl
 
-from feature_repo import sql
 from feature_repo.queries import collect, reading
 from feature_repo.sources import Sources
 from slatewise.clock import DAY
@@ -29,15 +29,19 @@ class Versions:
         return count, written or 0
 
     def history(self, written_after: int = -1) -> Iterator[pl.DataFrame]:
+        """Frames of whole items, so that no more than one is sorted at a time."""
         rows = self._table.filter(pl.col("written_at") > written_after).select(_COLUMNS)
-        if collect(self._settings, rows.select(pl.len())).item() <= FRAME_ROWS:
-            yield collect(self._settings, rows).sort("item_id", "valid_from")
-            return
-        with tempfile.TemporaryDirectory(prefix="slatewise-") as folder, sql.database() as db:
-            with reading(self._settings):
-                rows.sink_parquet(path := Path(folder, "versions"), compression="lz4")
-            ordered = db.execute(f"FROM read_parquet({sql.files([path])}) ORDER BY item_id, valid_from")
-            yield from map(pl.DataFrame, ordered.to_arrow_reader(FRAME_ROWS))
+        buckets = 1 + collect(self._settings, rows.select(pl.len())).item() // FRAME_ROWS
+        pieces: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        with tempfile.TemporaryFile() as file:
+            for frame in self._frames(rows):
+                for (bucket,), part in frame.group_by(bucket=pl.col("item_id").hash() % buckets):
+                    content = part.select(_COLUMNS).write_ipc(None, compression="lz4").getvalue()
+                    pieces[bucket].append((file.write(content), file.tell() - len(content)))
+            file.flush()
+            for bucket in sorted(pieces):
+                parts = (pl.read_ipc(os.pread(file.fileno(), *piece)) for piece in pieces[bucket])
+                yield pl.concat(parts).sort("item_id", "valid_from")
 
     def at(self, timestamp: int, item_ids: pl.Series | None = None) -> pl.DataFrame:
         """The version that each item has had since that time or before."""
@@ -61,10 +65,13 @@ class Versions:
 
         rows = rows.select(_COLUMNS)
         frames = [rows.collect_schema().to_frame()]
-        with reading(self._settings):
-            for frame in rows.collect_batches(chunk_size=FRAME_ROWS):
-                frames.append(frame)
-                if sum(map(len, frames[1:])) > len(frames[0]):
-                    # Filtered strings keep all the text that they were cut from, unless they are copied.
-                    frames = [pl.DataFrame(newest(frames).to_arrow(compat_level=pl.CompatLevel.oldest()))]
+        for frame in self._frames(rows):
+            frames.append(frame)
+            if sum(map(len, frames[1:])) > len(frames[0]):
+                # Filtered strings keep all the text that they were cut from, unless they are copied.
+                frames = [pl.DataFrame(newest(frames).to_arrow(compat_level=pl.CompatLevel.oldest()))]
         return newest(frames).sort("item_id", "valid_from")
+
+    def _frames(self, rows: pl.LazyFrame) -> Iterator[pl.DataFrame]:
+        with reading(self._settings):
+            yield from rows.collect_batches(chunk_size=FRAME_ROWS)

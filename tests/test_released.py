@@ -51,7 +51,7 @@ def test_a_released_home_gives_its_scores_as_it_is_and_rebuilt_and_trains_on(
     found = answers(settings.home, tmp_path)
     # The cap and the decay of everyone's counts move them. Its 20 users see the same 40 items all day.
     moved = [abs(found[name] - score) for name, score in expected.items()]
-    assert found.keys() == expected.keys() and max(moved) < 0.03 and statistics.fmean(moved) < 0.01
+    assert found.keys() == expected.keys() and max(moved) < 0.028 and statistics.fmean(moved) < 0.0043
     shutil.rmtree(settings.home / "online")
     cli("materialize", "--all")
     assert answers(settings.home, tmp_path) == pytest.approx(found, abs=1e-5)
