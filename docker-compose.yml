@@ -1,4 +1,4 @@
-# Needs POSTGRES_PASSWORD and REDIS_PASSWORD, in the environment or in .env: see docs/deploy.md.
+# Needs POSTGRES_PASSWORD, REDIS_PASSWORD and STORAGE_PASSWORD, in the environment or in .env: see docs/deploy.md.
 x-service: &service
   restart: unless-stopped
   logging:
@@ -16,19 +16,23 @@ x-role: &role
   user: slatewise
   init: true
   stop_grace_period: 30s
-  volumes: [home:/data]
   environment:
-    SLATEWISE_HOME: /data
+    SLATEWISE_HOME: /data # in the container: it holds only caches
     SLATEWISE_HOST: 0.0.0.0
     SLATEWISE_PORT: 8080
     SLATEWISE_METRICS_PORT: 9100
     SLATEWISE_KAFKA_BOOTSTRAP: kafka:19092
     SLATEWISE_REDIS_URL: redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379/0
     SLATEWISE_DATABASE_URL: postgresql://slatewise:${POSTGRES_PASSWORD:?set it in .env}@postgres:5432/slatewise
+    SLATEWISE_STORAGE_URL: s3://slatewise
+    SLATEWISE_STORAGE_ENDPOINT: http://storage:8333
+    SLATEWISE_STORAGE_ACCESS_KEY: slatewise
+    SLATEWISE_STORAGE_SECRET_KEY: ${STORAGE_PASSWORD:?set it in .env}
   depends_on:
     kafka: { condition: service_healthy }
     redis: { condition: service_healthy }
     postgres: { condition: service_healthy }
+    storage: { condition: service_healthy }
 
 services:
   stream:
@@ -72,9 +76,15 @@ services:
 
   redis:
     <<: *service
-    image: redis:7.4.2-alpine
+    image: redis:7.4.6-alpine
     user: redis
-    command: [redis-server, /etc/redis.conf, --requirepass, "${REDIS_PASSWORD:?set it in .env}"]
+    command:
+      - redis-server
+      - /etc/redis.conf
+      - --requirepass
+      - ${REDIS_PASSWORD:?set it in .env}
+      - --maxmemory # without a limit, a full machine kills Redis instead of stopping the stream
+      - ${REDIS_MEMORY:-4gb}
     volumes: [redis:/data, ./infra/redis.conf:/etc/redis.conf:ro]
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD:?set it in .env}
@@ -90,8 +100,36 @@ services:
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it in .env}
     healthcheck: { <<: *check, test: [CMD, pg_isready, --host, 127.0.0.1, --username, slatewise] }
 
+  storage:
+    <<: *service
+    image: chrislusf/seaweedfs:4.18
+    user: seaweed
+    entrypoint: [weed]
+    command:
+      - server
+      - -dir=/data
+      - -ip=127.0.0.1 # its other parts have no sign-in, so only S3 listens on the network
+      - -s3
+      - -s3.ip.bind=0.0.0.0
+      - -s3.port.iceberg=0
+      - -master.telemetry=false
+      - -master.volumeSizeLimitMB=256
+      - -master.garbageThreshold=0.01 # frees the bytes of deleted objects soon
+      - -volume.max=0
+    volumes: [storage:/data]
+    environment:
+      AWS_ACCESS_KEY_ID: slatewise
+      AWS_SECRET_ACCESS_KEY: ${STORAGE_PASSWORD:?set it in .env}
+    healthcheck: # the first check also makes the bucket
+      <<: *check
+      test:
+        - CMD-SHELL
+        - >-
+          curl -fs http://127.0.0.1:8333/healthz &&
+          curl -fs --request PUT http://127.0.0.1:8888/buckets/slatewise/.keep
+
 volumes:
-  home:
+  storage:
   kafka:
   redis:
   postgres:

@@ -1,6 +1,6 @@
 """The fault run: events go through Kafka while every part fails, and must end as a clean import does.
 
-python -m benchmarks.faults [--events 100000] [--stores redis sqlite]
+python -m benchmarks.faults [--events 100000] [--stores s3 redis sqlite]
 """
 
 import argparse
@@ -8,10 +8,11 @@ import json
 import os
 import signal
 import sys
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,28 +21,39 @@ from tqdm import tqdm
 
 from benchmarks import stream_rig as rig
 from benchmarks.faults_traffic import Traffic, scatter, scenario, traffic
+from feature_repo.materialize import materialize
 from feature_repo.online import open_online
+from infra.child import Child
+from slatewise.errors import SlatewiseError
 from slatewise.heartbeat import read_heartbeats
 from slatewise.kafka import open_producer, topics
 from slatewise.settings import Settings
 from streaming.dead_letters import Pending
 from streaming.lag import lag
 from streaming.topics import create_topics
-from tests.servers import Kafka, Postgres, Redis
+from tests.servers import S3, Kafka, Postgres, Redis
 
 Fault = Callable[[], None]
+STORES = "s3", "redis", "sqlite"
+MATERIALIZE_SECONDS = 5
 
 
 class Cluster:
     """Workers that are restarted when they end, as under `up`, and the faults that can befall them."""
 
-    def __init__(self, settings: Settings, workers: int, kafka: Kafka, redis: Redis | None) -> None:
+    def __init__(self, settings: Settings, kafka: Kafka, redis: Redis | None, s3: S3 | None) -> None:
         self.settings, self.restarts = settings, 0
-        self._kafka, self._redis = kafka, redis
-        self._workers = [rig.worker(settings, f"stream-{number}") for number in range(workers)]
+        self._kafka, self._redis, self._s3 = kafka, redis, s3
+        self._workers = [self._worker(f"stream-{number}") for number in range(2 if redis else 1)]
+
+    def _worker(self, name: str) -> Child:
+        """On S3, each has an empty folder of its own."""
+        home = self.settings.home.with_name(name) if self._s3 else self.settings.home
+        return rig.worker(replace(self.settings, home=home), name)
 
     def faults(self) -> list[Fault]:
-        faults = [self.kill_worker, self.pause_worker, self.kill_broker, self.make_log_read_only]
+        faults = [self.kill_worker, self.pause_worker, self.kill_broker]
+        faults += [self.kill_storage if self._s3 else self.make_log_read_only]
         return [*faults, self.add_worker, self.kill_redis, self.remove_worker] if self._redis else faults
 
     def kill_worker(self) -> None:
@@ -54,7 +66,7 @@ class Cluster:
             os.kill(pid, signal.SIGCONT)
 
     def add_worker(self) -> None:
-        self._workers.append(rig.worker(self.settings, "stream-added"))
+        self._workers.append(self._worker("stream-added"))
 
     def remove_worker(self) -> None:
         self._workers.pop(0).stop()
@@ -68,19 +80,25 @@ class Cluster:
         time.sleep(1)
         self._redis.start()
 
+    def kill_storage(self) -> None:
+        assert self._s3
+        self._s3.kill()
+        self._await_last_words("cannot use the storage")
+        self._s3.start()
+
     def make_log_read_only(self) -> None:
-        """Until a worker has given up, with its reason in its heartbeat."""
-        folders = [folder for folder, _, _ in os.walk(self.settings.home / "offline")]
-        for folder in folders:
-            Path(folder).chmod(0o555)
+        folders = [Path(folder) for folder, _, _ in os.walk(self.settings.home / "tables")]
+        _set_modes(folders, 0o555)
+        self._await_last_words("Permission denied")
+        _set_modes(folders, 0o755)
+
+    def _await_last_words(self, reason: str) -> None:
+        """Until a worker has given up, with the reason in its heartbeat."""
         self.wait(
             lambda: any(
-                not beat.running and "Permission denied" in str(beat.problem)
-                for beat in read_heartbeats(self.settings)
+                not beat.running and reason in str(beat.problem) for beat in read_heartbeats(self.settings)
             )
         )
-        for folder in folders:
-            Path(folder).chmod(0o755)
 
     def ready(self) -> bool:
         return all(rig.is_ready(self.settings, worker) for worker in self._workers)
@@ -101,30 +119,65 @@ class Cluster:
             worker.stop(grace=0)
 
 
+def _set_modes(folders: list[Path], mode: int) -> None:
+    for folder in folders:
+        with suppress(FileNotFoundError):
+            folder.chmod(mode)
+
+
+@contextmanager
+def materializing(settings: Settings) -> Iterator[list[bool]]:
+    """Materialize again and again meanwhile, as the scheduler does. Yields whether each run succeeded."""
+    stop, outcomes = threading.Event(), []
+
+    def repeat() -> None:
+        while not stop.wait(MATERIALIZE_SECONDS):
+            try:
+                materialize(settings)
+                outcomes.append(True)
+            except SlatewiseError:
+                outcomes.append(False)
+
+    with ThreadPoolExecutor(1) as background:
+        running = background.submit(repeat)
+        try:
+            yield outcomes
+        finally:
+            stop.set()
+        running.result()
+
+
 def fault_run(folder: Path, store: str, events: Traffic, bundle: Path, session: float = 6) -> dict[str, Any]:
-    """Two workers on Redis and PostgreSQL, or one on SQLite. `passed` in the result is the verdict."""
+    """Two workers on Redis and PostgreSQL, with S3 or a home, or one on SQLite. `passed` is the verdict."""
     with ExitStack() as stack:
         kafka = stack.enter_context(Kafka(folder / "kafka"))
         settings = Settings(
             home=folder / "home", kafka_bootstrap=kafka.address, kafka_session_seconds=session
         )
-        redis = stack.enter_context(Redis(folder / "redis")) if store == "redis" else None
+        redis = stack.enter_context(Redis(folder / "redis")) if store != "sqlite" else None
         if redis:
             database = stack.enter_context(Postgres()).new_database()
             settings = replace(settings, redis_url=redis.url, database_url=database)
+        s3 = stack.enter_context(S3(folder / "s3")) if store == "s3" else None
+        if s3:
+            settings = replace(settings, **s3.new_prefix())
         clean = Settings(home=folder / "clean")
         for home in settings, clean:
             rig.slatewise(home, "import", rig.write_lines(folder / "catalog.jsonl", events.catalog))
             rig.deploy(home, bundle)
         create_topics(settings)
 
-        cluster = stack.enter_context(closing(Cluster(settings, 2 if redis else 1, kafka, redis)))
-        faults = _send_through_faults(cluster, events.messages)
+        cluster = stack.enter_context(closing(Cluster(settings, kafka, redis, s3)))
+        with materializing(settings) as outcomes:
+            faults = _send_through_faults(cluster, events.messages)
+            cluster.wait(lambda: lag(settings) == 0)
+        materialize(settings)
         cluster.wait(lambda: lag(settings) == 0)
         cluster.close()
 
         rig.slatewise(clean, "import", rig.write_lines(folder / "events.jsonl", events.messages))
         result = {"events": len(events.messages), "faults": faults, "worker exits": cluster.restarts}
+        result |= {"materializations": len(outcomes), "materializations that failed": outcomes.count(False)}
         return result | _compare(settings, clean, events)
 
 
@@ -159,6 +212,8 @@ def _compare(settings: Settings, clean: Settings, events: Traffic) -> dict[str, 
         "vectors": sum(len(row.vectors) for row in rows if row.vectors is not None),
         "distinct events": len(expected),
         "invalid events": len(events.invalid),
+        "actions": sum(b'"type":"action"' in message for message in events.messages),
+        "logins": sum(b'"type":"identify"' in message for message in events.messages),
     }
     errors = {
         "users that differ": len(rig.differing_users(settings, clean, events.users)),
@@ -173,7 +228,7 @@ def _compare(settings: Settings, clean: Settings, events: Traffic) -> dict[str, 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--events", type=int, default=100_000)
-    parser.add_argument("--stores", nargs="+", choices=("redis", "sqlite"), default=("redis", "sqlite"))
+    parser.add_argument("--stores", nargs="+", choices=STORES, default=STORES)
     arguments = parser.parse_args()
     with rig.scratch() as folder:
         events, bundle = traffic(arguments.events), rig.train_model(folder, scenario(10_000))

@@ -74,8 +74,8 @@ def bot(settings: Settings, events: int) -> dict[str, Any]:
     }
 
 
-def _visit(producer: Producer, user: str, number: int, moment: int) -> None:
-    event = {"user_id": user, "impression_id": f"r{number}", "timestamp": moment}
+def _visit(producer: Producer, user: str, number: int, timestamp: int) -> None:
+    event = {"user_id": user, "impression_id": f"r{number}", "timestamp": timestamp}
     producer.send(event | {"type": "impression", "items": ITEMS})
     producer.send(event | {"type": "click", "item_id": ITEMS[number % 20]})
 

@@ -4,6 +4,7 @@ import random
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 from kafka import KafkaProducer
@@ -25,7 +26,9 @@ class Traffic:
 def scenario(events: int) -> Scenario:
     """Enough lists for `events`, with users heavy enough to outgrow their state."""
     users = max(20, events // 50)
-    return Scenario(lists=events // 2, users=users, user_skew=0.8, late=0.05, repeated=0.05, reordered=0.1)
+    delivery: dict[str, Any] = {"late": 0.05, "repeated": 0.05, "reordered": 0.1}
+    actions: dict[str, Any] = {"views": 0.3, "purchase_rate": 0.2, "logins": 0.4}
+    return Scenario(lists=events // 2, users=users, user_skew=0.8, **delivery, **actions)
 
 
 def traffic(events: int) -> Traffic:
@@ -53,7 +56,7 @@ def scatter(producer: KafkaProducer, topics: Topics, messages: Sequence[bytes]) 
     """Send each message by one of three partitioners: Java's, librdkafka's, or none."""
     sent = []
     for number, message in enumerate(messages):
-        topic = topics.clicks if b'"click"' in message else topics.impressions
+        topic = topics.impressions if b'"impression"' in message else topics.clicks
         topic = topics.catalog if b'"user"' in message else topic
         key = message.partition(b'"user_id":')[2].partition(b",")[0]
         if number % 3 == 0:

@@ -29,7 +29,7 @@ from slatewise.disk import flush, locked, write_whole
 from slatewise.errors import SlatewiseError
 from slatewise.events import Event, ItemRecord
 from slatewise.locks import lock
-from slatewise.moving import move_home
+from slatewise.moving import moving
 from slatewise.old_roles import refuse_if_old_roles
 from slatewise.settings import Settings
 from slatewise.slate import canonical
@@ -55,7 +55,11 @@ def migrate_home(settings: Settings, old: Path) -> None:
         logger.warning("migrating %s from release 0.1.0; this is done once", settings.home)
         stop_old_writers(settings)
         _stop_old_appends(old / "log")
-    move_home(settings)
+    with moving(settings):
+        _copy_log(settings, old)
+
+
+def _copy_log(settings: Settings, old: Path) -> None:
     _copy_tombstones(Offline(settings), old / "forgotten.json")
     log, copied = Log(settings, "0.1.0"), old / "copied"
     done = set(copied.read_text().splitlines()) if copied.exists() else set()

@@ -28,18 +28,18 @@ class Cron:
                 f"setting schedule: {expression!r} is no cron expression that comes due, like '0 3 * * *'"
             ) from None
 
-    def next_after(self, moment: int) -> int:
+    def next_after(self, timestamp: int) -> int:
         # Around a change of the clocks, wall-clock order is not time order.
-        offsets = [self._offset(moment + shift) for shift in (-clock.DAY, 0)]
-        times = croniter(self._expression, clock.to_datetime(moment).replace(tzinfo=None) + min(offsets))
-        while (due := self._moment(times.get_next(datetime))) <= moment:
+        offsets = [self._offset(timestamp + shift) for shift in (-clock.DAY, 0)]
+        times = croniter(self._expression, clock.to_datetime(timestamp).replace(tzinfo=None) + min(offsets))
+        while (due := self._timestamp(times.get_next(datetime))) <= timestamp:
             pass
         return due
 
-    def _offset(self, moment: int) -> timedelta:
-        return clock.to_datetime(moment).astimezone(self._zone).utcoffset() or timedelta()
+    def _offset(self, timestamp: int) -> timedelta:
+        return clock.to_datetime(timestamp).astimezone(self._zone).utcoffset() or timedelta()
 
-    def _moment(self, wall: datetime) -> int:
+    def _timestamp(self, wall: datetime) -> int:
         return round(wall.replace(tzinfo=self._zone).timestamp()) * clock.SECOND
 
 

@@ -93,10 +93,11 @@ def _ask_roles(settings: Settings, found: Status) -> None:
 
 
 def _ask_storage(settings: Settings, found: Status) -> None:
+    from feature_repo.offline import table_uris
     from slatewise.storage import Storage
 
     storage = Storage(settings, PATIENCE_SECONDS // 2)
-    found.storage = storage.root
+    found.storage, found.tables = storage.root, table_uris(settings)
     storage.list("models")
     if names := unmoved(settings):
         raise SlatewiseError(f"the home still holds {', '.join(names)}: `slatewise materialize` moves them")

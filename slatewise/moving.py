@@ -3,8 +3,11 @@
 It copies everything before it deletes anything, so a move that is cut short is simply done again.
 """
 
+import json
 import logging
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,6 +25,8 @@ if TYPE_CHECKING:  # every command comes through here, and most have nothing to 
 FOLDERS = ("models", "rejects", "reports", "tables", "validation")
 REGISTRY = "registry.db"
 BEGUN, ENDED = "moving-to", "moved-to"  # notes in the home that name the storage
+MOVING = "moving"  # this value in the database names a home until all of it is in the storage
+MOVED_FROM = "tables/_moved-from.json"
 
 logger = logging.getLogger(__name__)
 
@@ -41,13 +46,31 @@ def move_home(settings: Settings) -> None:
     if unmoved(settings):
         with lock(settings, "move"):
             if unmoved(settings):
-                _move(settings)
+                _end(settings, _move(settings))
 
 
-def _move(settings: Settings) -> None:
+@contextmanager
+def moving(settings: Settings) -> Iterator[None]:
+    """As `move_home`, and other replicas are held back until the block has written the rest."""
+    if not settings.storage_url:
+        yield
+        return
+    with lock(settings, "move"):
+        database = _move(settings)
+        yield
+        _end(settings, database)
+
+
+def first_root(storage: "Storage") -> str:
+    """Where the data was before it was moved here. A copy of it elsewhere has its own root."""
+    roots: dict[str, str] = json.loads(storage.get(MOVED_FROM) or b"{}")
+    return roots.get(storage.root, storage.root)
+
+
+def _move(settings: Settings) -> "Database":
     from slatewise.heartbeat import home_heartbeats
     from slatewise.old_roles import refuse_if_old_roles
-    from slatewise.registry.database import MOVING, Database
+    from slatewise.registry.database import Database
     from slatewise.storage import Storage
 
     home, storage = settings.home, Storage(settings)
@@ -64,6 +87,7 @@ def _move(settings: Settings) -> None:
         for entry in Storage(Settings(home=home)).list(folder):
             with (home / entry.path).open("rb") as file:
                 storage.put(entry.path, file)
+    storage.put(MOVED_FROM, json.dumps({storage.root: str(home)}).encode())
     if (home / key.NAME).exists():
         database.unset(key.NAME)  # callers know the home's
         database.set_default(key.NAME, key.api_key(Settings(home=home)))
@@ -71,12 +95,16 @@ def _move(settings: Settings) -> None:
         _copy_registry(Database(Settings(home=home)), database)
         (home / REGISTRY).replace(home / f"{REGISTRY}.unused")
     (home / key.NAME).unlink(missing_ok=True)
-    # A copy left here would be out of reach of `forget`. The online store is rebuilt in Redis.
+    # A copy left here would be out of reach of `forget`. A SQLite online store is rebuilt in Redis.
     for folder in *FOLDERS, "online":
         if (home / folder).exists():
             shutil.rmtree(home / folder)
+    return database
+
+
+def _end(settings: Settings, database: "Database") -> None:
     database.unset(MOVING)
-    (home / BEGUN).replace(home / ENDED)
+    (settings.home / BEGUN).replace(settings.home / ENDED)
 
 
 def _begin(home: Path, storage: "Storage") -> None:

@@ -7,9 +7,9 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
-from functools import cached_property
+from functools import cache
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 import obstore
 from obstore import exceptions
@@ -147,12 +147,9 @@ class Storage:
         except (OSError, exceptions.BaseError, *others) as error:
             raise StorageError(f"cannot use the storage at {self.root}: {_cause(error)}") from None
 
-    @cached_property
+    @property
     def _bucket(self) -> S3Store:
-        config: Any = self._access
-        client: Any = self._client()
-        retry: Any = {"max_retries": RETRIES, "retry_timeout": timedelta(seconds=self._seconds)}
-        return S3Store.from_url(self.root, config=config, client_options=client, retry_config=retry)
+        return _connect(self.root, tuple(self._access.items()), tuple(self._client().items()), self._seconds)
 
     def _client(self) -> dict[str, str]:
         return {
@@ -173,6 +170,14 @@ class Storage:
                 with suppress(FileNotFoundError):
                     found = Path(parent, name).stat()
                     yield Entry((prefix / name).as_posix(), found.st_size, found.st_mtime_ns // 1000)
+
+
+@cache
+def _connect(root: str, access: Any, client: Any, seconds: int) -> S3Store:
+    """One for the process, which keeps its connections and a role's credentials."""
+    config, client_options = cast(Any, (dict(access), dict(client)))
+    retry: Any = {"max_retries": RETRIES, "retry_timeout": timedelta(seconds=seconds)}
+    return S3Store.from_url(root, config=config, client_options=client_options, retry_config=retry)
 
 
 @contextmanager

@@ -64,5 +64,5 @@ def decode(records: Sequence[ConsumerRecord], first_position: int) -> tuple[list
 
 def arrival(stamp: int | None, now: int) -> int:
     """A message's timestamp in whichever unit its producer used, or `now` if it cannot be the real time."""
-    moment = clock.parse_time(max(stamp or 0, 0))
-    return moment if BEFORE_KAFKA < moment <= now + MAX_AHEAD else now
+    timestamp = clock.parse_time(max(stamp or 0, 0))
+    return timestamp if BEFORE_KAFKA < timestamp <= now + MAX_AHEAD else now

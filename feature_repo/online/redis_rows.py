@@ -29,6 +29,7 @@ from feature_repo.online.backend import (
 )
 from slatewise import clock
 from slatewise.errors import UsageError
+from slatewise.moving import first_root
 from slatewise.settings import Settings
 from slatewise.storage import Storage
 
@@ -119,7 +120,7 @@ def key_prefix(settings: Settings) -> str:
     storage = Storage(settings)
     while (home_id := storage.get(HOME_ID)) is None:
         storage.create(HOME_ID, os.urandom(16).hex().encode())
-    return f"slatewise:{hashlib.sha256(home_id + os.fsencode(storage.root)).hexdigest()[:12]}:"
+    return f"slatewise:{hashlib.sha256(home_id + os.fsencode(first_root(storage))).hexdigest()[:12]}:"
 
 
 class RedisRows:

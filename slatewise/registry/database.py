@@ -9,11 +9,10 @@ from sqlalchemy import URL, Connection, create_engine, inspect, make_url, select
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from slatewise.errors import SlatewiseError, UsageError, check_format
+from slatewise.moving import MOVING
 from slatewise.old_roles import refuse_if_old_roles
 from slatewise.registry import schema
 from slatewise.settings import Settings
-
-MOVING = "moving"  # this value names a home until all of it is in the storage
 
 _WRITE_LOCK = {
     "sqlite": "BEGIN IMMEDIATE",

@@ -11,8 +11,8 @@ from sqlalchemy import Connection, Row, select
 from slatewise import clock
 from slatewise.errors import SlatewiseError, UsageError
 from slatewise.locks import lock
+from slatewise.moving import BEGUN, MOVING
 from slatewise.registry.bundles import Bundles, Checksums
-from slatewise.registry.database import MOVING
 from slatewise.registry.deployment import INCOMING, Deployment, Experiment
 from slatewise.registry.runs import Runs
 from slatewise.registry.schema import experiments, models, promotions
@@ -32,7 +32,8 @@ class Registry(Runs):
         super().__init__(settings)
         self._bundles = Bundles(settings)
         self._keep = settings.keep_models
-        if settings.storage_url and (home := self._database.value(MOVING)):
+        elsewhere = settings.storage_url and not (settings.home / BEGUN).exists()
+        if elsewhere and (home := self._database.value(MOVING)):
             raise SlatewiseError(
                 f"the home {home} is not yet wholly in the storage: run `slatewise materialize` on it"
             )

@@ -1,4 +1,4 @@
-"""The Compose file's roles, with its commands and environment, on local servers and under Prometheus."""
+"""The Compose file's roles, with its commands and environment, each in an empty folder, on local servers."""
 
 import json
 import os
@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from feature_repo.online import open_online
 from infra.child import SLATEWISE, Child
+from infra.cron import daily_from_tomorrow
 from infra.jobs import Training
 from infra.ports import free_ports
 from infra.scheduler import attempt
@@ -29,13 +30,16 @@ from slatewise.registry import Registry
 from slatewise.settings import load_settings
 from streaming.simulator import Scenario, simulate
 from tests.infra.test_alerts import MONITORING, RULES
-from tests.infra.test_launcher import postpone_training
-from tests.servers import Kafka, Redis, program, wait_for
+from tests.servers import S3, Kafka, Redis, program, wait_for
 
 pytestmark = pytest.mark.slow
 
 COMPOSE = Path(__file__).parents[2] / "docker-compose.yml"
-PASSWORDS = {"POSTGRES_PASSWORD": "secret1of2", "REDIS_PASSWORD": "secret2of2"}
+PASSWORDS = {
+    "POSTGRES_PASSWORD": "secret1of3",
+    "REDIS_PASSWORD": "secret2of3",
+    "STORAGE_PASSWORD": "secret3of3",
+}
 REPLICAS = {"stream": 2, "serve": 2, "schedule": 1}
 
 
@@ -53,15 +57,15 @@ def services():
 
 
 def test_no_password_is_built_in():
-    for name, value in PASSWORDS.items():
-        assert b"set it in .env" in compose_config({name: value}).stderr
+    for name in PASSWORDS:
+        assert b"set it in .env" in compose_config(PASSWORDS | {name: ""}).stderr
 
 
 def test_containers_are_pinned_checked_unprivileged_and_closed(services):
     for service in services.values():
         assert "build" in service or re.search(r":\d+\.\d+", service["image"])
         assert service["user"] not in ("root", "0")
-        assert service["healthcheck"]["test"] and service["volumes"]
+        assert service["healthcheck"]["test"] and ("volumes" in service) != ("build" in service)
     published = {name: str(service["ports"]) for name, service in services.items() if "ports" in service}
     assert published.keys() == {"serve", "kafka"}
     assert all("127.0.0.1" in ports for ports in published.values())
@@ -71,13 +75,14 @@ def test_containers_are_pinned_checked_unprivileged_and_closed(services):
 def system(services, postgres_server, tmp_path_factory):
     """Only addresses and paths differ from the containers'."""
     folder = tmp_path_factory.mktemp("compose")
-    postpone_training(folder / "home")
     properties = {
         name.removeprefix("KAFKA_").lower().replace("_", "."): value
         for name, value in services["kafka"]["environment"].items()
         if not name.endswith(("LISTENERS", "VOTERS", "DIRS"))
     }
     with ExitStack() as stack:
+        secret = services["storage"]["environment"]["AWS_SECRET_ACCESS_KEY"]
+        s3 = stack.enter_context(S3(folder / "s3", *services["storage"]["command"][1:], secret=secret))
         kafka = stack.enter_context(Kafka(folder / "kafka", properties))
         redis = stack.enter_context(Redis(folder / "redis", *services["redis"]["command"][2:]))
         database = urlsplit(postgres_server.new_database())
@@ -86,31 +91,35 @@ def system(services, postgres_server, tmp_path_factory):
             "redis:6379": f"127.0.0.1:{redis.port}",
             "postgres:5432/slatewise": f"127.0.0.1:{database.port}{database.path}",
             "0.0.0.0": "127.0.0.1",
-            "/data": str(folder / "home"),
+            "http://storage:8333": s3.endpoint,
         }
 
         def start(role, name):
             own = local | dict(zip(("8080", "9100"), map(str, free_ports(0, 0)), strict=True))
+            own["/data"] = str(folder / name)
             variables = {
                 name: re.sub("|".join(own), lambda found: own[found[0]], str(value))
                 for name, value in services[role]["environment"].items()
             }
             command = [*SLATEWISE, *services[role]["command"]]
             child = Child(name, command, folder / "logs" / f"{name}.log", outside | variables)
+            child.folder = folder / name
+            child.folder.mkdir()
             child.start()
             stack.callback(child.stop, grace=0)
             return child, variables
 
         outside = {name: value for name, value in os.environ.items() if not name.startswith("SLATEWISE_")}
+        outside["SLATEWISE_SCHEDULE"] = daily_from_tomorrow()  # so that this passes at three in the morning
         started = [start(role, f"{role}-{n}") for role, count in REPLICAS.items() for n in range(count)]
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(os, "environ", started[0][1])
-            settings = load_settings()
+            settings = load_settings(folder / "operator")
         children = [child for child, _ in started]
         for child in children:
             child.wait_until(lambda pid=child.pid: pid in [beat.pid for beat in read_heartbeats(settings)])
         prometheus = start_prometheus(stack, folder, read_heartbeats(settings))
-        yield SimpleNamespace(settings=settings, children=children, prometheus=prometheus, folder=folder)
+        yield SimpleNamespace(settings=settings, children=children, prometheus=prometheus, s3=s3)
 
 
 def start_prometheus(stack, folder, beats):
@@ -208,6 +217,29 @@ def test_every_query_of_the_dashboard_and_metric_of_the_alerts_has_data(system, 
         wait_for(answered, 60)
     finally:
         assert not waiting
+
+
+def test_ranking_goes_on_and_no_event_is_lost_while_the_storage_hangs(system, services, promoted):
+    settings, [server] = system.settings, system.s3.child.family()
+    check = services["storage"]["healthcheck"]["test"][1]
+    for port, name in ("8333", "s3.port"), ("8888", "filer.port"):
+        check = check.replace(f":{port}/", f":{system.s3.ports[name]}/")
+    assert subprocess.run(["sh", "-c", check], capture_output=True).returncode == 0
+    wait_for(lambda: [one["model_version"] for one in rank_everywhere(settings)] == ["1", "1"])
+
+    server.suspend()
+    try:
+        with Producer(settings) as producer:
+            event = {"user_id": "patient", "impression_id": "1", "timestamp": clock.now(), "items": ["a"]}
+            producer.send(event | {"type": "impression"})
+        found = status(settings)
+        assert found.lag != 0 and [one for one in found.problems if one.startswith("storage: ")]
+        for answer in rank_everywhere(settings, user_id=promoted[0], k=5):
+            assert (answer["model_version"], len(answer["items"]), answer.get("degraded")) == ("1", 5, None)
+    finally:
+        server.resume()
+    wait_for(lambda: status(settings).lag == 0)
+    assert open_online(settings).read(["patient"])[0].state.lists
 
 
 def test_health_checks_pass_secrets_stay_out_and_sigterm_is_a_clean_end(system, services, promoted):

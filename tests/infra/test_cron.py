@@ -6,10 +6,10 @@ from slatewise.errors import UsageError
 
 
 def coming(expression, zone, after, count):
-    cron, moments = Cron(expression, zone), [clock.parse_time(after)]
+    cron, timestamps = Cron(expression, zone), [clock.parse_time(after)]
     for _ in range(count):
-        moments.append(cron.next_after(moments[-1]))
-    return [clock.to_iso(moment)[5:16] for moment in moments[1:]]
+        timestamps.append(cron.next_after(timestamps[-1]))
+    return [clock.to_iso(timestamp)[5:16] for timestamp in timestamps[1:]]
 
 
 def test_the_hour_is_the_zone_s():

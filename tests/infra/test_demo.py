@@ -23,17 +23,17 @@ def log(tmp_path_factory):
     return file, *(sum(key[0] == kind for key in keys) for kind in ("impression", "click"))
 
 
-def check_story(told, log):
+def check_story(shown, log):
     _, lists, clicks = log
-    assert (told["impressions"], told["clicks"], told["rejected"]) == (lists, clicks, 1)
-    assert (told["backtest"]["lists"], told["backtest"]["rows_learned_from"]) == (lists // 5, 0)
+    assert (shown["impressions"], shown["clicks"], shown["rejected"]) == (lists, clicks, 1)
+    assert (shown["backtest"]["lists"], shown["backtest"]["rows_learned_from"]) == (lists // 5, 0)
     before, after = (
-        {item["item_id"]: item["score"] for item in told[key]["items"]} for key in ("before", "after")
+        {item["item_id"]: item["score"] for item in shown[key]["items"]} for key in ("before", "after")
     )
-    assert told["context"] == [item for item in before if item != told["clicked"]]
+    assert shown["context"] == [item for item in before if item != shown["clicked"]]
     assert before.keys() == after.keys()
     assert after != pytest.approx(before, abs=1e-4)
-    assert told["before"]["model_version"] == told["after"]["model_version"] == "1"
+    assert shown["before"]["model_version"] == shown["after"]["model_version"] == "1"
 
 
 def shell(line):
@@ -47,13 +47,13 @@ def test_the_live_demo_ends_with_lines_that_work(cli, settings, log, monkeypatch
     with monkeypatch.context() as patch:
         patch.setenv("SLATEWISE_REDIS_URL", "not to be used")
         patch.setenv("SLATEWISE_KAFKA_SECURITY_PROTOCOL", "SASL_SSL")
-        told = cli("demo", log[0])
+        shown = cli("demo", log[0])
     try:
-        assert not told["embedded"]
-        check_story(told, log)
-        answer = json.loads(shell(told["commands"]["rank"]))
+        assert not shown["embedded"]
+        check_story(shown, log)
+        answer = json.loads(shell(shown["commands"]["rank"]))
         assert (answer["model_version"], len(answer["items"])) == ("1", 5)
-        assert shell(told["commands"]["down"]).startswith("stopped")
+        assert shell(shown["commands"]["down"]).startswith("stopped")
         assert Roster.read(settings.home) == Roster()
     finally:
         down(settings.home)
@@ -68,10 +68,10 @@ def test_without_java_the_demo_runs_embedded_but_fails_under_ci(cli, log, monkey
     (tmp_path / "items.jsonl").write_text('{"type": "item", "item_id": "a"}')
     assert "no impression to learn from" in cli("demo", tmp_path / "items.jsonl", "--embedded", status=1)
     monkeypatch.delenv("CI")
-    told = cli("demo", log[0])
-    assert told["embedded"]
-    check_story(told, log)
-    assert shell(told["commands"]["rank"]).startswith("model 1")
+    shown = cli("demo", log[0])
+    assert shown["embedded"]
+    check_story(shown, log)
+    assert shell(shown["commands"]["rank"]).startswith("model 1")
 
 
 @pytest.mark.slow

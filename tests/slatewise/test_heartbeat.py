@@ -10,8 +10,8 @@ from slatewise.heartbeat import Heartbeat, read_heartbeats, serve_metrics
 
 
 def later(monkeypatch, seconds):
-    moment = clock.now() + seconds * clock.SECOND
-    monkeypatch.setattr(clock, "now", lambda: moment)
+    timestamp = clock.now() + seconds * clock.SECOND
+    monkeypatch.setattr(clock, "now", lambda: timestamp)
 
 
 def test_facts_stay_and_a_problem_lasts_one_beat(settings):

@@ -139,9 +139,10 @@ def test_a_worker_that_loses_every_partition_stands_by(bus, start_worker):
     assert all(rig.is_ready(settings, worker) for worker in workers)
 
 
-def test_the_short_fault_run(trained, tmp_path):
+@pytest.mark.parametrize("store", ["sqlite", "s3"])
+def test_the_short_fault_run(trained, tmp_path, store):
     registry = Registry(trained)
-    result = fault_run(tmp_path, "redis", traffic(3000), registry.folder(registry.deployment().serving), 3)
+    result = fault_run(tmp_path, store, traffic(3000), registry.folder(registry.deployment().serving), 3)
     assert result["passed"], result
 
 
