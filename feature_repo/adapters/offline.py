@@ -52,7 +52,7 @@ class SlatewiseOfflineStore(DuckDBOfflineStore):
         stamp = pl.lit((online := open_online(settings)).materialized_at()).cast(_TIME)
         if view := item_views.VIEWS.get(data_source.name):
             rows = view.current(settings, config.offline_store.item_ids)
-            if config.offline_store.item_ids is None:  # what has gone gets nulls
+            if config.offline_store.item_ids is None or view.keys != ("item_id",):  # what has gone gets nulls
                 stored, _ = online.changes(data_source.name, pl.Schema(dict.fromkeys(view.keys, pl.String)))
                 rows = pl.concat([rows, stored.join(rows, view.keys, "anti")], how="diagonal")
         else:

@@ -151,6 +151,14 @@ def test_feast_materialize_does_no_harm(home):
     assert online(store_of(home), RATES, item_id="b")["total_shown"] == 3
 
 
+def test_a_value_that_no_item_has_any_more_loses_its_counts(settings):
+    materialize(load(settings, EVENTS))
+    materialize(load(settings, [item("b", DAY, kind="boot")]))
+    store, shown = store_of(settings), ["attribute_click_rates:total_shown"]
+    found = [online(store, shown, field="kind", value=value)["total_shown"] for value in ("shoe", "boot")]
+    assert found == [None, 2]
+
+
 def test_feast_cannot_write_a_user_or_tear_down_what_ranking_reads(settings):
     materialize(load(settings, EVENTS))
     store, before = store_of(settings), (states(settings), item_rows(settings))
