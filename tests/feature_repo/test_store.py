@@ -137,10 +137,11 @@ def test_feast_reads_streamed_and_materialized_rows(home):
         materialize(home)
 
 
-def test_feast_materialize_does_no_harm(home):
+def test_feast_materialize_writes_items_and_does_no_harm(home):
     """The range holds only the old state of `b`, or a future one."""
     materialize(load(home, [item("b", DAY, kind="boot"), item("b", 9000 * DAY, kind="ski")]))
     before = states(home), item_rows(home)
+    open_online(home).drop_view("item_click_rates")  # which it is to write again
     if home.redis_url:
         feast(home, "materialize", "2020-01-01T00:00:00", clock.to_iso(START))
     else:
@@ -286,4 +287,15 @@ def test_history_has_no_look_ahead_in_a_home_that_was_moved(settings, other):
 
 def test_feast_loads_without_torch():
     script = "import sys, feature_repo.store; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], timeout=300).returncode == 0
+
+
+def test_ranking_status_and_user_do_without_feast(settings):
+    materialize(load(settings, EVENTS))
+    script = f"""if True:
+        import sys
+        from infra.cli import main
+        statuses = [main([command, "bob", "--home={settings.home}"]) for command in ("rank", "user")]
+        main(["status", "--home={settings.home}"])
+        sys.exit(any(statuses) or "feast" in sys.modules)"""
     assert subprocess.run([sys.executable, "-c", script], timeout=300).returncode == 0
