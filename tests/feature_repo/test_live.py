@@ -127,20 +127,18 @@ def test_a_damaged_bundle_leaves_the_model_in_use_following_the_catalogue(home):
 
 
 def test_a_backup_without_the_online_store_restores_the_same_ranking(home, cli, tmp_path):
-    """Follows the steps in docs/storage.md."""
+    """Follows the steps in docs/operations.md, but leaves the loss of the store to be noticed."""
     Ingest(home).write([*visit("ann"), edit(home)])
     materialize(home, feast=False)
     before, backup = cli("rank", "ann", "--explore=0")["items"], tmp_path / "backup"
     backup.mkdir()
     with closing(sqlite3.connect(home.home / "registry.db")) as registry:
         registry.execute("VACUUM INTO ?", [str(backup / "registry.db")])
-    subprocess.run(["cp", "-a", home.home / "models", backup], check=True)
-    lock = home.home / "offline" / "materialize.lock"
-    subprocess.run(["flock", lock, "cp", "-a", home.home / "offline", backup], check=True)
+    subprocess.run(["cp", "-a", home.home / "models", home.home / "tables", backup], check=True)
 
     shutil.rmtree(home.home)
     backup.rename(home.home)
-    assert cli("materialize", "--all")["users_rebuilt"] > 50
+    assert cli("materialize")["users_rebuilt"] > 50
     after = cli("rank", "ann", "--explore=0")["items"]
     assert [found["item_id"] for found in after] == [found["item_id"] for found in before]
     assert [found["score"] for found in after] == pytest.approx(
