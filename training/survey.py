@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import partial
 from hashlib import blake2b
+from importlib import import_module
 
 from feature_repo.log import Log
 from slatewise.clock import DAY, to_iso
@@ -87,6 +88,7 @@ def survey(settings: Settings, log: Log, until: int) -> Survey:
     shards = shards_for(log.displayed(since, until))
     results = map_shards(settings, partial(_survey_shard, settings, since, until, end), shards, "Surveying")
     profile, goals, curves, sample = next(results)
+    import_module("training.validation.expectations")  # takes seconds, in which the workers go on
     for more_profile, more_goals, more_curves, more_sample in results:
         profile.merge(more_profile)
         goals.merge(more_goals)
