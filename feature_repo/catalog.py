@@ -12,7 +12,7 @@ from feature_repo import sql
 from feature_repo.offline import Offline
 from feature_repo.rows import ARRIVAL, EVENT, decode
 from feature_repo.snapshot import ALL_DAYS, Files, Snapshot, connect
-from feature_repo.tables import File, Table
+from feature_repo.tables import ROW_GROUP, File, Table
 from slatewise import clock
 from slatewise.clock import DAY
 from slatewise.events import ItemRecord
@@ -20,7 +20,6 @@ from slatewise.records import item_versions
 from slatewise.slate import canonical
 
 _VERSION = "item_id, valid_from, available, fields"
-_ROWS = 65_536
 
 
 def derive_versions(offline: Offline, dirty: pl.DataFrame) -> None:
@@ -78,7 +77,7 @@ def _load_versions(db: sql.Database) -> None:
     with db.cursor() as reader:
         found = _versions(sql.rows(reader, query))
         schema = {"item_id": pl.String, "valid_from": pl.Int64, "available": pl.Boolean, "fields": pl.String}
-        while batch := list(islice(found, _ROWS)):
+        while batch := list(islice(found, ROW_GROUP)):
             db.from_arrow(pl.DataFrame(batch, schema, orient="row").to_arrow()).insert_into("new")
 
 
@@ -96,14 +95,7 @@ def _versions(rows: Iterable[Any]) -> Iterator[tuple[str, int, bool, str]]:
             yield item_id, timestamp, available, canonical(fields).decode()
 
 
-def _replace(files: Files, table: Table, among: list[File], outdated: str, new: str, time: str) -> None:
-    """Take out the `rows` that match the join `outdated`, and put in the query `new`."""
-    db, day = files.db, f"({time} // {DAY})::INT"
-    sql.run(db, f"CREATE OR REPLACE TABLE added AS {new}")
-    holding = f"SELECT DISTINCT filename FROM {files.scan(among, table.schema)} rows SEMI JOIN {outdated}"
-    losing = set(sql.column(db, holding))
-    gaining = dict(db.execute(f"SELECT {day}, count(*) FROM added GROUP BY ALL").fetchall())
-    taken = {file for file in among if file.name in losing}.union(table.small_files(gaining))
-    kept = f"FROM {files.scan(taken, table.schema)} rows ANTI JOIN {outdated}"
-    rows = f"SELECT *, {day} AS day FROM ({kept} UNION ALL BY NAME FROM added) ORDER BY day, item_id"
-    table.commit(table.write(sql.frames(db, rows, _ROWS)), taken)
+def _replace(files: Files, table: Table, among: list[File], outdated: str, new: str, day: str) -> None:
+    ordered = f"SELECT *, ({day} // {DAY})::INT AS day FROM ({new}) ORDER BY day, item_id"
+    added = table.write(sql.frames(files.db, ordered, ROW_GROUP))
+    files.replace(table, among, outdated, added, day=day, order="item_id")

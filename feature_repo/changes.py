@@ -1,4 +1,4 @@
-"""Which events a materialization adds and removes, and the days, items and users that this makes dirty."""
+"""Which events a materialization adds and removes, and the minutes, items and users that become dirty."""
 
 from collections.abc import Collection
 
@@ -7,7 +7,7 @@ import polars as pl
 from feature_repo import sql
 from feature_repo.attribution import load_periods, logins, owned
 from feature_repo.buckets import sent_by
-from feature_repo.rows import IS_ACTIVITY, IS_DATED, IS_UNNAMED_CLICK
+from feature_repo.rows import IS_ACTIVITY, IS_COUNTED, IS_DATED, IS_UNNAMED_CLICK, MINUTE_OF
 from feature_repo.snapshot import Snapshot
 from feature_repo.tombstones import Tombstones
 from slatewise.clock import DAY
@@ -66,23 +66,32 @@ def note_dirty(snapshot: Snapshot) -> None:
         f"FROM {known} WHERE filename IS NOT NULL AND digest NOT IN (SELECT digest FROM leaving WHERE gone)"
     )
     load_periods(db, "periods_after", f"({staying} UNION ALL BY NAME FROM incoming)")
+    db.execute("CREATE VIEW changes AS FROM incoming UNION ALL BY NAME FROM leaving WHERE stored")
+    senders = "SELECT id FROM leaving UNION SELECT user_id FROM landed"
+    related = f"""
+        CREATE TABLE related AS WITH people AS (
+            {senders} UNION SELECT account FROM periods_after WHERE device IN ({senders})
+        ), theirs AS (
+            SELECT kind, id, impression_id, item_id, action, timestamp, filename,
+                digest IN (SELECT digest FROM changes) AS changed
+            FROM near WHERE kind IN ('impression', 'click', 'action') AND id IN (
+                FROM people UNION SELECT device FROM periods_after WHERE account IN (FROM people))
+        ) FROM {owned("theirs", "periods_after")}"""
     # Repeats count in a list's spread too: one that came after a rebuild has made the row dirty again.
     lists = f"""
-        CREATE TABLE lists AS SELECT owner, min(timestamp) AS first, max(timestamp) AS last,
-            bool_or(digest IN (SELECT digest FROM changes)) AS changed
-        FROM {owned(_of_touched_lists(), "periods_after")} GROUP BY owner, impression_id
-        HAVING changed OR bool_or(filename IS NULL)"""
-    db.execute("CREATE VIEW changes AS FROM incoming UNION ALL BY NAME FROM leaving WHERE stored")
+        CREATE TABLE lists AS SELECT owner, impression_id, max(timestamp) - min(timestamp) AS spread,
+            bool_or(changed) AS changed
+        FROM related WHERE {IS_ACTIVITY} GROUP BY ALL HAVING bool_or(changed OR filename IS NULL)"""
+    sql.run(db, related)
     sql.run(db, lists)
-    _add_relinked(snapshot, window)
-    # A list takes clicks for one window, and may take them from a list that is one window older.
+    offline.note("minutes", sql.run(db, _dirty_minutes(window)).pl())
+    _note_relinked(snapshot, window)
+    # Those who take a user's place among the heaviest of a day are found only by counting all of it.
+    heaviest = offline.table("capped_users")
+    fingerprints = snapshot.files.scan(heaviest.files if sql.column(db, "FROM leaving LIMIT 1") else [], heaviest.schema)
     days = f"""
-        WITH spans AS (
-            SELECT first - 2 * {window} AS first, last + 2 * {window} AS last FROM lists WHERE changed
-            UNION ALL SELECT timestamp - if({IS_UNNAMED_CLICK}, {window}, 0), timestamp FROM changes
-            WHERE kind = 'action'
-        ) SELECT DISTINCT unnest(generate_series(first, last)) AS day
-        FROM (SELECT DISTINCT greatest(first, 0) // {DAY} AS first, last // {DAY} AS last FROM spans)"""
+        SELECT DISTINCT timestamp // {DAY} AS day FROM leaving
+        WHERE stored AND {IS_COUNTED} AND sha256(id)[:8] IN (SELECT fingerprint FROM {fingerprints})"""
     items = """
         SELECT id AS item_id, min(timestamp) AS since, count(sequence) > 0 AS undated
         FROM changes WHERE kind = 'item' GROUP BY id"""
@@ -94,44 +103,72 @@ def note_dirty(snapshot: Snapshot) -> None:
                 GROUP BY id, timestamp HAVING min(digest) != max(digest) AND bool_or(filename IS NULL)
         ) SELECT id AS user_id FROM (
             FROM senders UNION SELECT account FROM {periods} WHERE device IN (FROM senders)
-            UNION SELECT owner FROM lists WHERE last - first > {window}
+            UNION SELECT owner FROM lists WHERE spread > {window}
         ) WHERE id != ''"""
     for name, query in ("days", days), ("records", items), ("users", users):
         offline.note(name, sql.run(db, query).pl())
 
 
-def _of_touched_lists() -> str:
-    touched = f"""
-        SELECT impression_id FROM landed WHERE type IN ('impression', 'click')
-        UNION SELECT impression_id FROM changes WHERE {IS_ACTIVITY}"""
-    columns = "id, impression_id, timestamp, digest, filename"
-    return f"(SELECT {columns} FROM near WHERE {IS_ACTIVITY} AND impression_id IN ({touched}))"
+def _dirty_minutes(window: int) -> str:
+    """Those of the displays and actions whose clicks or weight may change."""
+    # Equal periods keep a row from meeting every other in a long history.
+    periods = f"timestamp // {window} + unnest([0, 1]) AS period"
+    return f"""
+        WITH messages AS (FROM related WHERE kind = 'impression'), of_changed_lists AS (
+            FROM messages SEMI JOIN (FROM lists WHERE changed) USING (owner, impression_id)
+        ), unnamed AS (
+            SELECT *, timestamp // {window} AS period FROM related WHERE {IS_UNNAMED_CLICK}
+        ), moving AS (
+            FROM unnamed WHERE changed UNION ALL FROM unnamed one
+            SEMI JOIN (SELECT owner, timestamp, {periods} FROM of_changed_lists) list
+            ON one.owner = list.owner AND one.period = list.period AND one.timestamp >= list.timestamp
+        ), first_changes AS (
+            SELECT id, timestamp // {DAY} AS day, min(timestamp) AS since FROM (
+                FROM of_changed_lists UNION ALL FROM related WHERE changed AND kind = 'action'
+            ) WHERE kind = 'action' OR impression_id IN (
+                SELECT impression_id FROM messages WHERE changed) GROUP BY ALL
+        )
+        SELECT DISTINCT {MINUTE_OF} AS minute FROM (
+            SELECT timestamp FROM of_changed_lists
+            UNION ALL SELECT timestamp FROM (SELECT owner, timestamp, {periods} FROM messages) list
+            SEMI JOIN moving ON list.owner = moving.owner AND list.period = moving.period
+                AND moving.timestamp - list.timestamp BETWEEN 0 AND {window}
+            UNION ALL SELECT timestamp FROM (FROM related WHERE {IS_COUNTED}) later SEMI JOIN first_changes
+                ON later.id = first_changes.id AND timestamp // {DAY} = day AND timestamp >= since
+        )"""
 
 
-def _add_relinked(snapshot: Snapshot, window: int) -> None:
-    """Add to `lists` the spans in which logins bring together, or part, lists and clicks."""
+def _note_relinked(snapshot: Snapshot, window: int) -> None:
+    """Note the minutes around which logins bring together, or part, the rows of a list or of a window."""
     db, periods = snapshot.db, "SELECT device, account, since, until FROM periods_{}".format
-    related = f"""
-        CREATE TABLE related AS
+    linked = f"""
+        CREATE TABLE linked AS
         WITH periods AS ({periods("before")} UNION ALL {periods("after")}), devices AS (
             SELECT device FROM periods GROUP BY device, account, since, until HAVING count(*) = 1
         ), people AS (FROM devices UNION SELECT account FROM periods WHERE device IN (FROM devices))
         FROM people UNION SELECT device FROM periods WHERE account IN (FROM people)"""
-    if sql.column(db, related) == [0]:
+    if sql.column(db, linked) == [0]:
         return
     snapshot.view("log")
     theirs = f"""(
-        SELECT id, impression_id, timestamp FROM log WHERE ({IS_ACTIVITY} OR {IS_UNNAMED_CLICK})
-        AND {sent_by(sql.column(db, "FROM related"))})"""
+        SELECT id, if(kind = 'action', '', impression_id) AS impression_id, timestamp,
+            {IS_UNNAMED_CLICK} AS is_unnamed FROM log WHERE kind IN ('impression', 'click', 'action')
+        AND {sent_by(sql.column(db, "FROM linked"))})"""
+    rows = f"""
+        CREATE TABLE relinked AS SELECT *, unnest(list_distinct([before, after])) AS owner
+        FROM {owned(owned(theirs, "periods_before", "before"), "periods_after", "after")}"""
     mixed = "count(DISTINCT (id, before, after)) > 1 AND bool_or(before != after)"
     spans = f"""
-        INSERT INTO lists WITH rows AS MATERIALIZED (
-            SELECT *, unnest(list_distinct([before, after])) AS owner
-            FROM {owned(owned(theirs, "periods_before", "before"), "periods_after", "after")}
-        )
-        SELECT owner, min(timestamp), max(timestamp), true FROM rows WHERE impression_id != ''
-        GROUP BY owner, impression_id HAVING {mixed}
-        UNION ALL SELECT '', min(timestamp), max(timestamp), true
-        FROM (SELECT *, timestamp // {window} + unnest([0, 1]) AS period FROM rows)
-        GROUP BY owner, period HAVING {mixed} AND bool_or(impression_id = '')"""
+        CREATE TABLE spans_relinked AS
+        SELECT owner, min(timestamp) AS first, max(timestamp) AS last, true AS is_list
+        FROM relinked WHERE impression_id != '' GROUP BY owner, impression_id HAVING {mixed}
+        UNION ALL SELECT owner, min(timestamp), max(timestamp), false
+        FROM (SELECT *, timestamp // {window} + unnest([0, 1]) AS period FROM relinked)
+        GROUP BY owner, period HAVING {mixed} AND bool_or(is_unnamed)"""
+    sql.run(db, rows)
     sql.run(db, spans)
+    minutes = f"""
+        SELECT DISTINCT {MINUTE_OF} AS minute FROM relinked one SEMI JOIN spans_relinked span
+        ON one.owner = span.owner AND timestamp BETWEEN first - {window} AND last + if(is_list, {DAY}, 0) + {window}"""
+    snapshot.files.offline.note("minutes", sql.run(db, minutes).pl())
+    db.execute("INSERT INTO lists SELECT owner, '', last - first, false FROM spans_relinked WHERE is_list")

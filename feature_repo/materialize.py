@@ -51,7 +51,7 @@ def discard(settings: Settings, since: int, until: int, *, restore: bool = False
         offline.create()
         counted = offline.table("day_counts").scan().select("item_id").unique()
         offline.note("counted", counted.collect(engine="streaming"))
-        offline.note("days", pl.DataFrame({"day": [-1]}))  # no day is dirty, but the revision is
+        offline.note("minutes", pl.DataFrame({"minute": [0]}))  # any will do to change the revision
         set_discarded(offline, since, until, restore=restore)
     materialize(settings)
 
@@ -60,22 +60,21 @@ def update_tables(offline: Offline, held: Lock) -> int:
     """Returns the number of events that came or went."""
     offline.create()
     old = read_manifest(offline)
+    if old.window != offline.settings.window or not all(offline.table(name).exists() for name in DERIVED_TABLES):
+        _note_everything(offline, users=old.window not in (0, offline.settings.window))
     events, manifest = _commit_events(offline, old, held)
-    if manifest.window != offline.settings.window or not all(
-        offline.table(name).exists() for name in DERIVED_TABLES
-    ):
-        _note_everything(offline, users=manifest.window not in (0, offline.settings.window))
     with (
+        offline.notes("minutes", minute=pl.Int64) as minutes,
         offline.notes("days", day=pl.Int64) as days,
         offline.notes("records", item_id=pl.String, since=pl.Int64, undated=pl.Boolean) as records,
     ):
         held.check()
-        if days.height:
-            recount(offline, set(days["day"]))
+        if counted := minutes.height or days.height:
+            recount(offline, minutes["minute"], set(days["day"]))
         if records.height:
             derive_versions(offline, records)
         edited = records.height and offline.parts("outbox/edited")
-        if days.height or edited or not manifest.revision:
+        if counted or edited or not manifest.revision:
             manifest = replace(manifest, revision=os.urandom(8).hex())
         if edited:
             manifest = replace(manifest, catalog_revision=manifest.revision)

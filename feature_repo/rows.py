@@ -9,6 +9,7 @@ import polars as pl
 
 from feature_repo import sql
 from feature_repo.buckets import bucket
+from slatewise.clock import MINUTE
 from slatewise.events import CLICK, Event, Identify, ItemRecord
 
 BATCH_BYTES = 8 * 2**20
@@ -166,6 +167,8 @@ ARRIVAL = "if(kind IN ('item', 'user'), epoch_us(arrivals[1].arrived_at), 0)"  #
 IS_UNNAMED = "kind = 'action' AND impression_id = ''"
 IS_UNNAMED_CLICK = f"{IS_UNNAMED} AND action = '{CLICK}'"
 IS_ACTIVITY = "kind IN ('impression', 'click')"
+IS_COUNTED = "kind IN ('impression', 'action')"  # a click counts with its display
+MINUTE_OF = f"timestamp - timestamp % {MINUTE}"
 IS_DATED = "kind IN ('impression', 'click', 'action', 'answer')"
 
 

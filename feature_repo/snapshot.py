@@ -1,5 +1,6 @@
 """The log at one instant, as SQL: the event tables and the parts that have yet to be committed."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -11,7 +12,7 @@ import polars as pl
 from feature_repo import sql
 from feature_repo.offline import Offline
 from feature_repo.rows import DATED, EVENT_TABLES, PART, as_log, messages, part_rows
-from feature_repo.tables import File
+from feature_repo.tables import ROW_GROUP, File, Table
 from slatewise.clock import DAY
 from slatewise.settings import Settings
 
@@ -46,6 +47,20 @@ class Files:
             return sql.scan([self.offline.storage.uri(file.path) for file in files], schema)
         self.objects.sizes |= {file.path: file.size for file in files}
         return sql.scan([f"{self.objects.protocol}://{file.path}" for file in files], schema)
+
+    def replace(
+        self, table: Table, among: list[File], outdated: str, added: list[File], *, day: str, order: str
+    ) -> None:
+        """Commit written files in place of the `rows` that match the join `outdated`. `day` is a time."""
+        holding = f"SELECT DISTINCT filename FROM {self.scan(among, table.schema)} rows SEMI JOIN {outdated}"
+        losing, gaining = set(sql.column(self.db, holding)), Counter[int]()
+        for file in added:
+            gaining[file.day] += file.rows
+        taken = {file for file in among if file.name in losing}.union(table.small_files(gaining))
+        kept = f"""
+            SELECT *, ({day} // {DAY})::INT AS day FROM {self.scan(taken, table.schema)} rows
+            ANTI JOIN {outdated} ORDER BY day, {order}"""
+        table.commit(added + table.write(sql.frames(self.db, kept, ROW_GROUP)), taken)
 
 
 @contextmanager

@@ -22,7 +22,8 @@ from slatewise import clock
 from slatewise.disk import flush
 from slatewise.storage import Storage
 
-FILE_BYTES = 64 * 2**20
+FILE_ROWS, FILE_BYTES = 2**18, 64 * 2**20  # a change to one row rewrites its file
+ROW_GROUP = 2**16
 GRACE_MINUTES = 10  # for which a replaced file stays, for those who are reading it
 _EPOCH = date(1970, 1, 1)
 _PROPERTIES = {
@@ -75,12 +76,12 @@ class Table:
     def on(self, days: Collection[int]) -> list[File]:
         return [file for file in self.files if file.day in days]
 
-    def scan(self) -> pl.LazyFrame:
+    def scan(self, days: Collection[int] | None = None) -> pl.LazyFrame:
         """With the column `day`, by which a filter prunes."""
-        if not self.files:
+        if not (files := self.files if days is None else self.on(days)):
             return pl.LazyFrame(schema=self.schema | {"day": pl.Date()})
         return pl.scan_parquet(
-            [self._storage.uri(file.path) for file in self.files],
+            [self._storage.uri(file.path) for file in files],
             glob=False,
             hive_partitioning=False,
             storage_options=self._storage.polars_options,
@@ -88,7 +89,7 @@ class Table:
         ).select(*self.schema, "day")
 
     def write(self, frames: Iterable[pl.DataFrame]) -> list[File]:
-        """Write rows, in order of their column `day`, for a later commit. A frame makes a row group."""
+        """Write rows, in order of their column `day`, for a later commit. No row group spans two frames."""
         files = []
         for day, same in groupby(self._by_day(frames), itemgetter(0)):
             groups = map(itemgetter(1), same)
@@ -98,7 +99,7 @@ class Table:
                     content, first.schema, compression="zstd", store_schema=False
                 ) as writer:
                     writer.write_table(first)
-                    while content.tell() < FILE_BYTES and (group := next(groups, None)) is not None:
+                    while rows < FILE_ROWS and content.tell() < FILE_BYTES and (group := next(groups, None)):
                         writer.write_table(group)
                         rows += len(group)
                 path = f"{self._folder}/day={day}/part-{os.urandom(12).hex()}.parquet"
@@ -110,7 +111,7 @@ class Table:
         """Those to rewrite along with each day's new rows: no file is merged into one of much the same size."""
         taken, rows = [], dict(new_rows)
         for file in sorted(self.on(rows), key=lambda file: file.rows):
-            if file.size < FILE_BYTES // 2 and file.rows <= 2 * rows[file.day]:
+            if file.size < FILE_BYTES // 2 and file.rows <= min(2 * rows[file.day], FILE_ROWS // 2):
                 taken.append(file)
                 rows[file.day] += file.rows
         return taken
@@ -149,7 +150,7 @@ class Table:
         for frame in frames:
             typed = frame.select(*self.schema, pl.col("day").cast(pl.Date)).cast(self.schema)
             for (day,), rows in typed.partition_by("day", as_dict=True).items():
-                yield day, rows.to_arrow()
+                yield from ((day, group.to_arrow()) for group in rows.iter_slices(ROW_GROUP))
 
     def _list(self) -> None:
         assert self._delta
