@@ -72,7 +72,7 @@ def note_dirty(snapshot: Snapshot) -> None:
         CREATE TABLE related AS WITH people AS (
             {senders} UNION SELECT account FROM periods_after WHERE device IN ({senders})
         ), theirs AS (
-            SELECT kind, id, impression_id, item_id, action, timestamp, filename,
+            SELECT kind, id, impression_id, items, item_id, action, timestamp, filename,
                 digest IN (SELECT digest FROM changes) AS changed
             FROM near WHERE kind IN ('impression', 'click', 'action') AND id IN (
                 FROM people UNION SELECT device FROM periods_after WHERE account IN (FROM people))
@@ -113,6 +113,7 @@ def _dirty_minutes(window: int) -> str:
     """Those of the displays and actions whose clicks or weight may change."""
     # Equal periods keep a row from meeting every other in a long history.
     periods = f"timestamp // {window} + unnest([0, 1]) AS period"
+    items = f"timestamp // {DAY} AS day, unnest(coalesce(items, [item_id])) AS item"
     return f"""
         WITH messages AS (FROM related WHERE kind = 'impression'), of_changed_lists AS (
             FROM messages SEMI JOIN (FROM lists WHERE changed) USING (owner, impression_id)
@@ -122,19 +123,23 @@ def _dirty_minutes(window: int) -> str:
             FROM unnamed WHERE changed UNION ALL FROM unnamed one
             SEMI JOIN (SELECT owner, timestamp, {periods} FROM of_changed_lists) list
             ON one.owner = list.owner AND one.period = list.period AND one.timestamp >= list.timestamp
-        ), first_changes AS (
-            SELECT id, timestamp // {DAY} AS day, min(timestamp) AS since FROM (
-                FROM of_changed_lists UNION ALL FROM related WHERE changed AND kind = 'action'
-            ) WHERE kind = 'action' OR impression_id IN (
-                SELECT impression_id FROM messages WHERE changed) GROUP BY ALL
+        ), unchanged AS (
+            SELECT id, timestamp, {items} FROM related
+            WHERE {IS_COUNTED} AND NOT changed AND id IN (SELECT id FROM related WHERE changed)
+        ), weighed AS (
+            SELECT id, timestamp, {items} FROM (
+                FROM messages SEMI JOIN (FROM messages WHERE changed) USING (owner, impression_id)
+                UNION ALL FROM related WHERE changed AND kind = 'action'
+            ) WHERE id IN (SELECT id FROM unchanged)
         )
         SELECT DISTINCT {MINUTE_OF} AS minute FROM (
             SELECT timestamp FROM of_changed_lists
             UNION ALL SELECT timestamp FROM (SELECT owner, timestamp, {periods} FROM messages) list
             SEMI JOIN moving ON list.owner = moving.owner AND list.period = moving.period
                 AND moving.timestamp - list.timestamp BETWEEN 0 AND {window}
-            UNION ALL SELECT timestamp FROM (FROM related WHERE {IS_COUNTED}) later SEMI JOIN first_changes
-                ON later.id = first_changes.id AND timestamp // {DAY} = day AND timestamp >= since
+            UNION ALL SELECT timestamp FROM related WHERE changed AND kind = 'action' AND NOT ({IS_UNNAMED_CLICK})
+            UNION ALL SELECT timestamp FROM unchanged later SEMI JOIN weighed one ON later.id = one.id
+                AND later.item = one.item AND later.day = one.day AND later.timestamp >= one.timestamp
         )"""
 
 

@@ -11,13 +11,15 @@ from msgspec.structs import replace
 from feature_repo.buckets import bucket
 from feature_repo.ingest import Ingest
 from feature_repo.log import Log
-from feature_repo.materialize import materialize
+from feature_repo.materialize import materialize, update_tables
+from feature_repo.offline import Offline
+from slatewise.locks import lock
 from feature_repo.online import open_online
 from slatewise.clock import HOUR, MINUTE
 from slatewise.events import Action, Answer, Click, Identify, Impression, UserRecord
 from slatewise.settings import Settings
 from slatewise.state import UserState
-from tests.feature_repo.homes import START, action_counts, counts
+from tests.feature_repo.homes import START, action_counts, counts, table
 from tests.feature_repo.reference import Reference
 from training.replay import requests
 
@@ -106,6 +108,23 @@ def test_any_order_repetition_and_batching_gives_the_rows_and_counts_of_the_rule
             if chance.random() < 0.2 or done >= len(stream):
                 materialize(own, feast=False)
                 assert_stored(own, stream[:done])
+
+
+@pytest.mark.slow
+@patch("feature_repo.counting.DAILY_CAP", 2)
+@examples(3)
+@given(st.randoms(use_true_random=True))
+def test_counting_the_dirty_minutes_gives_what_counting_everything_does(chance):
+    events = shop(chance)
+    chance.shuffle(events)
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as other:
+        for own, batches in (folder, [events[9:], events[3:9], *zip(events[:3])]), (other, [events]):
+            for batch in batches:
+                Log(home(own)).append(batch)
+                with lock(home(own), "materialize") as held:
+                    update_tables(Offline(home(own)), held)
+        for name in "minute_counts", "day_counts", "traffic":
+            assert sorted(table(home(folder), name).rows()) == sorted(table(home(other), name).rows())
 
 
 @examples(12)
