@@ -32,7 +32,10 @@ def traffic(lists: int, users: int, since: int, until: int) -> list[Event]:
     for _ in range(lists):
         user, key = f"user-{chance.randrange(users)}", f"{chance.getrandbits(64):x}"
         timestamp, items = chance.randrange(since, until), chance.sample(ITEMS, len(POSITIONS))
-        events += [Impression(user, key, timestamp, items, POSITIONS), Click(user, key, timestamp + SECOND, items[0])]
+        events += [
+            Impression(user, key, timestamp, items, POSITIONS),
+            Click(user, key, timestamp + SECOND, items[0]),
+        ]
     return events
 
 
@@ -41,7 +44,9 @@ def step(name: str) -> Iterator[None]:
     wall, cpu = time.perf_counter(), time.process_time()
     yield
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(f"| {name} | {time.perf_counter() - wall:.2f} s | {time.process_time() - cpu:.2f} s | {peak:.0f} MB |")
+    print(
+        f"| {name} | {time.perf_counter() - wall:.2f} s | {time.process_time() - cpu:.2f} s | {peak:.0f} MB |"
+    )
 
 
 def measure(settings: Settings, lists: int, days: int, held: Lock) -> None:
@@ -56,7 +61,10 @@ def measure(settings: Settings, lists: int, days: int, held: Lock) -> None:
     with step("Land 1,000 lists"):
         log.append(batch)
     update_tables(offline, held)
-    for name, since in ("of the newest minute", end + MINUTE), ("of a minute on the first day", START + DAY // 2):
+    for name, since in (
+        ("of the newest minute", end + MINUTE),
+        ("of a minute on the first day", START + DAY // 2),
+    ):
         log.append(traffic(100, users, since, since + MINUTE))
         with step(f"Commit and count 100 lists {name}"):
             update_tables(offline, held)

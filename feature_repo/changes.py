@@ -88,7 +88,9 @@ def note_dirty(snapshot: Snapshot) -> None:
     _note_relinked(snapshot, window)
     # Those who take a user's place among the heaviest of a day are found only by counting all of it.
     heaviest = offline.table("capped_users")
-    fingerprints = snapshot.files.scan(heaviest.files if sql.column(db, "FROM leaving LIMIT 1") else [], heaviest.schema)
+    fingerprints = snapshot.files.scan(
+        heaviest.files if sql.column(db, "FROM leaving LIMIT 1") else [], heaviest.schema
+    )
     days = f"""
         SELECT DISTINCT timestamp // {DAY} AS day FROM leaving
         WHERE stored AND {IS_COUNTED} AND sha256(id)[:8] IN (SELECT fingerprint FROM {fingerprints})"""

@@ -71,8 +71,10 @@ def _copy_log(settings: Settings, old: Path) -> None:
             for events in batches((decode(event), len(event)) for *_, event in rows):
                 log.append(events)
             print(*(part.name for part in some), sep="\n", file=progress, flush=True)
-    for events in batches(_records(parts)):
-        log.append(events)
+        if "records" not in done:
+            for events in batches(_records(parts)):
+                log.append(events)
+            print("records", file=progress, flush=True)
     with lock(settings, "materialize") as held:
         update_tables(Offline(settings), held)
         migrate_online(settings)

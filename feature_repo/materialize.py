@@ -60,7 +60,9 @@ def update_tables(offline: Offline, held: Lock) -> int:
     """Returns the number of events that came or went."""
     offline.create()
     old = read_manifest(offline)
-    if old.window != offline.settings.window or not all(offline.table(name).exists() for name in DERIVED_TABLES):
+    if old.window != offline.settings.window or not all(
+        offline.table(name).exists() for name in DERIVED_TABLES
+    ):
         _note_everything(offline, users=old.window not in (0, offline.settings.window))
     events, manifest = _commit_events(offline, old, held)
     with (

@@ -42,7 +42,9 @@ def recount(offline: Offline, minutes: pl.Series, whole_days: Collection[int]) -
     with connect(offline) as files:
         files.db.register("dirty", dirty)
         outdated, old = "dirty ON origin = dirty.minute", counts.on(days)
-        sums = "SELECT item_id, sum(count * hash(rows.minute, origin, action)::HUGEINT) FROM {} GROUP BY item_id"
+        sums = (
+            "SELECT item_id, sum(count * hash(rows.minute, origin, action)::HUGEINT) FROM {} GROUP BY item_id"
+        )
         before = sums.format(f"{files.scan(old, counts.schema)} rows SEMI JOIN {outdated}")
         after = sums.format(f"{files.scan(added, counts.schema)} rows")
         changed = f"SELECT * FROM ({before} UNION ALL {after}) GROUP BY 1, 2 HAVING count(*) = 1"
@@ -53,7 +55,10 @@ def recount(offline: Offline, minutes: pl.Series, whole_days: Collection[int]) -
 
 
 def _roll_up(offline: Offline, days: Collection[int]) -> None:
-    counts, tables = offline.table("minute_counts"), {name: offline.table(name) for name in ("day_counts", "traffic")}
+    counts, tables = (
+        offline.table("minute_counts"),
+        {name: offline.table(name) for name in ("day_counts", "traffic")},
+    )
     added: dict[str, list[File]] = {name: [] for name in tables}
     for day in {file.day for file in counts.on(days)}:
         with offline.storage.errors(pl.exceptions.ComputeError):
@@ -122,8 +127,12 @@ def _attributed(db: sql.Database, shard: Shard, window: int) -> list[pl.DataFram
         CREATE TABLE senders AS SELECT DISTINCT id, timestamp // {DAY} AS day FROM log
         WHERE {IS_COUNTED} AND {in_buckets(shard)} AND {MINUTE_OF} IN (SELECT minute FROM dirty)"""
     sql.run(db, senders)
-    accounts = "SELECT id FROM senders UNION SELECT account FROM logins WHERE device IN (SELECT id FROM senders)"
-    linked = load_periods(db, "periods", "log", f"device IN (SELECT device FROM logins WHERE account IN ({accounts}))")
+    accounts = (
+        "SELECT id FROM senders UNION SELECT account FROM logins WHERE device IN (SELECT id FROM senders)"
+    )
+    linked = load_periods(
+        db, "periods", "log", f"device IN (SELECT device FROM logins WHERE account IN ({accounts}))"
+    )
     theirs = f"""(
         SELECT kind, id, impression_id, timestamp, digest, items, item_id, action FROM log
         WHERE kind IN ('impression', 'click', 'action') AND {"true" if linked else in_buckets(shard)} AND id IN (

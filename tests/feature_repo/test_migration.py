@@ -29,7 +29,10 @@ HOME = RELEASED / "0.1.0/home"
 
 
 def old_part(path, *events):
-    rows = [(one["type"], one.get("item_id") or one["user_id"], one["timestamp"], json.dumps(one)) for one in events]
+    rows = [
+        (one["type"], one.get("item_id") or one["user_id"], one["timestamp"], json.dumps(one))
+        for one in events
+    ]
     path.parent.mkdir(parents=True, exist_ok=True)
     pl.DataFrame(rows, ["kind", "id", "timestamp", "event"], orient="row").write_parquet(path)
 
@@ -40,7 +43,9 @@ def old_events(home):
 
 
 def events(settings):
-    return sorted(canonical(decode(row)) for (row,) in Log(settings).query(f"SELECT {EVENT} FROM log ORDER BY 1"))
+    return sorted(
+        canonical(decode(row)) for (row,) in Log(settings).query(f"SELECT {EVENT} FROM log ORDER BY 1")
+    )
 
 
 def impression(user):
@@ -57,7 +62,11 @@ def test_a_home_is_migrated_whole_also_when_each_step_is_cut_short(place, settin
     expected, key = old_events(own.home), api_key(settings)
     monkeypatch.setattr(format_1, "STEP_BYTES", 0)
     monkeypatch.setattr("feature_repo.counting.DAILY_CAP", 999)
-    for owner, name, call in (Log, "append", 2), (format_1, "migrate_online", 1), (format_1, "write_whole", 1):
+    for owner, name, call in (
+        (Log, "append", 2),
+        (format_1, "migrate_online", 1),
+        (format_1, "write_whole", 1),
+    ):
         calls, step = count(1), getattr(owner, name)
 
         def killed(*arguments, calls=calls, call=call, step=step):
@@ -81,7 +90,10 @@ def test_a_home_is_migrated_whole_also_when_each_step_is_cut_short(place, settin
 def test_it_refuses_while_the_old_release_works_and_changes_nothing(settings):
     shutil.copytree(HOME, settings.home)
     for held in "offline/materialize.lock", ".training.lock":
-        with locked(settings.home / held, fcntl.LOCK_EX), pytest.raises(SlatewiseError, match="still running"):
+        with (
+            locked(settings.home / held, fcntl.LOCK_EX),
+            pytest.raises(SlatewiseError, match="still running"),
+        ):
             Ingest(settings)
     assert not (settings.home / "tables").exists() and not (settings.home / "offline/log/fresh").exists()
 

@@ -24,7 +24,15 @@ from slatewise.storage import Storage, StorageError
 from tests.feature_repo.homes import START, click, contents, item, load, shown, traffic
 
 pytestmark = pytest.mark.slow
-ODD = {"big": 2**70, "whole": 2.0, "tiny": 1e-300, "sum": 0.1 + 0.2, "it's": '"\\\n\0é🙂', "no": None, "tags": []}
+ODD = {
+    "big": 2**70,
+    "whole": 2.0,
+    "tiny": 1e-300,
+    "sum": 0.1 + 0.2,
+    "it's": '"\\\n\0é🙂',
+    "no": None,
+    "tags": [],
+}
 EACH_TYPE = [
     Impression("ann", "r", START, ["a", "b"], [1, 3], [ODD, {}], ODD, "home", "7", [0, 9], False),
     Impression("ann", "r", START + 1, ["c", "a"], [2, 4]),
@@ -65,7 +73,9 @@ def test_the_documented_queries_run(settings, monkeypatch, tmp_path):
     load(home, [shown("ann", "r", "ab"), shown("bob", "r", "a"), click("ann", "r", "a"), item("a", price=5)])
     monkeypatch.chdir(tmp_path)
     found = {}
-    for code in re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/storage.md").read_text(), re.S):
+    for code in re.findall(
+        r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/storage.md").read_text(), re.S
+    ):
         exec(code, found)
     assert found["most_shown"].rows() == [("a", 2), ("b", 1)]
     assert found["by_position"].fetchall() == [(1, 0.5), (2, 0.0)]
@@ -78,7 +88,10 @@ def test_a_read_opens_only_the_files_of_its_days(settings):
         next(settings.home.glob(f"tables/impressions/day=2026-03-{day}/*")).write_bytes(b"damaged")
     found = Log(settings).slates(since=START + 9 * DAY, until=START + 10 * DAY)
     assert [slate.impression_id for _, slate in found] == ["r9"]
-    assert load(settings, [shown("ann", "r9", "b", 9 * DAY)]) and Log(settings).displayed(START + 9 * DAY, START + 10 * DAY) == 2
+    assert (
+        load(settings, [shown("ann", "r9", "b", 9 * DAY)])
+        and Log(settings).displayed(START + 9 * DAY, START + 10 * DAY) == 2
+    )
 
 
 def test_a_reader_whose_files_are_deleted_starts_again(settings):
@@ -138,7 +151,9 @@ def test_a_store_that_refuses_says_so_and_loses_nothing(s3_settings, monkeypatch
         with pytest.raises(StorageError, match="cannot use the storage at s3://"):
             use()
     with monkeypatch.context() as patch, pytest.raises(StorageError, match="cannot use the storage at s3://"):
-        patch.setattr(Storage, "get_range", lambda _, *where, get=Storage.get_range: get(Storage(refused), *where))
+        patch.setattr(
+            Storage, "get_range", lambda _, *where, get=Storage.get_range: get(Storage(refused), *where)
+        )
         materialize(s3_settings, feast=False)
     assert materialize(s3_settings, feast=False)["events"] == 1
     assert len(list(Log(s3_settings).slates())) == 2

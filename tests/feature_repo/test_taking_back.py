@@ -13,16 +13,30 @@ pytestmark = pytest.mark.slow
 
 
 def impression(user, items, at=0):
-    return {"type": "impression", "user_id": user, "impression_id": "r", "timestamp": START + at, "items": items}
+    return {
+        "type": "impression",
+        "user_id": user,
+        "impression_id": "r",
+        "timestamp": START + at,
+        "items": items,
+    }
 
 
 def price(value):
     return {"type": "item", "item_id": "a", "timestamp": START, "fields": {"price": value}}
 
 
-def test_an_undone_import_leaves_what_the_stream_or_another_import_also_brought(settings, other, cli, tmp_path):
+def test_an_undone_import_leaves_what_the_stream_or_another_import_also_brought(
+    settings, other, cli, tmp_path
+):
     streamed, good = shown("ann", "r", "ab"), [impression("bob", ["a"]), price(1)]
-    bad = [impression("ann", ["a", "b"]), impression("ann", ["c"], 1), impression("cy", ["a"]), *good, price(2)]
+    bad = [
+        impression("ann", ["a", "b"]),
+        impression("ann", ["c"], 1),
+        impression("cy", ["a"]),
+        *good,
+        price(2),
+    ]
     bad.append({"type": "identify", "user_id": "ann", "anonymous_id": "bob", "timestamp": START})
     load(settings, [streamed])
     for name, events in ("bad", bad), ("good", good):
