@@ -6,6 +6,7 @@ from typing import Any
 import mmh3
 import msgspec
 import polars as pl
+from msgspec.structs import astuple
 
 from feature_repo import sql
 from feature_repo.buckets import bucket
@@ -72,6 +73,11 @@ decode: Callable[[str], Any] = msgspec.json.Decoder(Event).decode  # each query 
 _encode = msgspec.json.Encoder().encode
 
 
+def _digest(event: Event) -> int:
+    """Of the values, since an event's own JSON has a default or not by where that came from."""
+    return mmh3.mmh3_x64_128_stupledigest(_encode((event.__struct_config__.tag, astuple(event))))[0]
+
+
 def _id(event: Event) -> str:
     """The item's in an item record, the device's in a login, and otherwise the user's as sent."""
     if isinstance(event, ItemRecord):
@@ -111,7 +117,7 @@ def to_part(events: Sequence[Event], source: str, arrival: int) -> pl.DataFrame:
             *free_form,
             *(pl.col(name).fill_null(value) for name, value in _DEFAULTS.items()),
             bucket=pl.Series([bucket(_id(event)) for event in events]),
-            digest=pl.Series([mmh3.mmh3_x64_128_stupledigest(one)[0] for one in encoded]),
+            digest=pl.Series(list(map(_digest, events))),
             arrivals=pl.concat_list(arrived),
         )
         .select(*PART)

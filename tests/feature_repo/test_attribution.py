@@ -13,10 +13,10 @@ from feature_repo.ingest import Ingest
 from feature_repo.log import Log
 from feature_repo.materialize import materialize, update_tables
 from feature_repo.offline import Offline
-from slatewise.locks import lock
 from feature_repo.online import open_online
 from slatewise.clock import HOUR, MINUTE
 from slatewise.events import Action, Answer, Click, Identify, Impression, UserRecord
+from slatewise.locks import lock
 from slatewise.settings import Settings
 from slatewise.state import UserState
 from tests.feature_repo.homes import START, action_counts, counts, table

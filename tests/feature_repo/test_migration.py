@@ -7,7 +7,6 @@ from itertools import count
 
 import polars as pl
 import pytest
-from msgspec.structs import replace
 
 from feature_repo import format_1
 from feature_repo.ingest import Ingest

@@ -1,6 +1,5 @@
 """The tables as other engines see them, beside a materialization, and on S3."""
 
-import random
 import re
 from pathlib import Path
 
@@ -19,7 +18,6 @@ from feature_repo.rows import EVENT, decode
 from slatewise import clock
 from slatewise.clock import DAY, MINUTE, SECOND
 from slatewise.events import Action, Answer, Click, Identify, Impression, ItemRecord, UserRecord
-from slatewise.slate import canonical
 from slatewise.storage import Storage, StorageError
 from tests.feature_repo.homes import START, click, contents, item, load, shown, traffic
 
@@ -54,8 +52,10 @@ def test_every_event_comes_back_as_it_was_sent(settings):
     log.append(EACH_TYPE)
     for _ in "landed", "committed":
         found = [decode(event) for (event,) in log.query(f"SELECT {EVENT} FROM log ORDER BY 1")]
-        assert sorted(map(canonical, found)) == sorted(map(canonical, EACH_TYPE))
+        assert sorted(map(repr, found)) == sorted(map(repr, EACH_TYPE))
         materialize(settings, feast=False)
+    log.append(found)
+    assert materialize(settings, feast=False)["events"] == 0
 
 
 def test_a_list_is_one_row_however_it_came(settings):
@@ -129,7 +129,7 @@ def test_forget_and_retention_leave_nothing_in_any_version_log_or_object(place, 
     uris, storage = table_uris(own), Storage(own)
     for uri in uris.values():
         DeltaTable(uri, storage_options=storage.options).create_checkpoint()
-    storage.put("tables/records/day=2026-03-01/uncommitted.parquet", storage.get(mentions(own, user)[0]))
+    storage.put("tables/records/day=2026-03-01/uncommitted.parquet", storage.get(mentions(own, user)[-1]))
     assert {path.split("/")[1] for path in mentions(own, user)} > {"impressions", "aliases", "_landing"}
     assert forget(own, user) == len(theirs) + 1
     assert mentions(own, user) == mentions(own, "phone") == []
@@ -139,8 +139,7 @@ def test_forget_and_retention_leave_nothing_in_any_version_log_or_object(place, 
     materialize(replace(own, retention_days=2), feast=False)
     assert mentions(own, "zz-expired") == []
     assert contents(own) == contents(load(other, staying))
-    lists = DeltaTable(uris["impressions"], storage_options=storage.options).to_pyarrow_table()
-    assert len(lists) == len(contents(other)["lists"]) > 0
+    assert DeltaTable(uris["impressions"], storage_options=storage.options).count() == len(contents(other)["lists"]) > 0
 
 
 def test_a_store_that_refuses_says_so_and_loses_nothing(s3_settings, monkeypatch):
@@ -160,7 +159,7 @@ def test_a_store_that_refuses_says_so_and_loses_nothing(s3_settings, monkeypatch
 
 
 def test_large_events_are_committed_and_read_back(settings):
-    log, text = Log(settings), random.Random(0).randbytes(40_000).hex()
+    log, text = Log(settings), "x" * 80_000
     for start in range(0, 6000, 500):
         users = map(str, range(start, start + 500))
         log.append([replace(shown(user, "r", "a"), fields={"text": user + text}) for user in users])

@@ -1,5 +1,4 @@
 import pytest
-from msgspec.structs import replace
 
 from feature_repo.counts import Counts
 from feature_repo.log import Log
