@@ -29,7 +29,7 @@ def recommend(settings: Settings, path: Path, k: int = DEFAULT_K) -> dict[str, i
         raise UsageError(f"{path}: the name must end in .parquet or .csv")
     if not 1 <= k <= MAX_CANDIDATES:
         raise UsageError(f"--k must be from 1 to {MAX_CANDIDATES}")
-    materialize(settings, feast=False)
+    materialize(settings)
     log, counts = Log(settings), {"users": 0, "rows": 0}
     if (last := log.last_timestamp(clock.now())) is None:
         raise SlatewiseError("there are no users yet: load some events with `slatewise import`")
