@@ -39,7 +39,7 @@ def test_each_user_gets_what_a_request_would_whatever_the_shards(
     def away(*_):
         raise StoreUnavailable("away")
 
-    monkeypatch.setattr(OnlineStore, "read_owner", away)
+    monkeypatch.setattr(OnlineStore, "read_for_request", away)
     assert "online store" in cli("recommend", tmp_path / "all.parquet", status=1)
     assert pl.read_parquet(tmp_path / "all.parquet").equals(rows) and not list(tmp_path.glob(".*"))
 

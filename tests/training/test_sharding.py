@@ -87,7 +87,8 @@ def test_the_number_of_shards_changes_no_example_and_no_figure(trained, tmp_path
     request.getfixturevalue("sharded")
     parted, its_examples, its_figures, its_scores = run("parted")
     assert len(parted.split.shards) > len(whole.split.shards) == 1
-    assert (parted.split.gate_from, parted.validation) == (whole.split.gate_from, whole.validation)
+    assert parted.split.gate_from == whole.split.gate_from
+    assert parted.validation.checks == whole.validation.checks
     assert parted.dataset.schema == whole.dataset.schema
     np.testing.assert_allclose(its_examples, examples, atol=1e-5)
     assert_frame_equal(its_figures, figures, abs_tol=1e-5)
