@@ -141,6 +141,8 @@ def _servers(folder: Path) -> Iterator[Settings]:
             database_url=stack.enter_context(Postgres()).new_database(),
             **stack.enter_context(S3(folder / "s3")).new_prefix(),
             training_days=TRAINING_DAYS,
+            kafka_session_seconds=300,  # the worker is paused while its backlog is made
+            store_deadline_ms=5000,
             epochs=1,
             denoise_strength=0.0,
         )

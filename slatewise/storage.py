@@ -142,9 +142,10 @@ class Storage:
     @contextmanager
     def errors(self, *others: type[Exception]) -> Iterator[None]:
         """Raise a failure of the store as StorageError. `others` are a library's own types for one."""
+        failures: tuple[type[Exception], ...] = (OSError, exceptions.BaseError, *others)
         try:
             yield
-        except (OSError, exceptions.BaseError, *others) as error:
+        except failures as error:
             raise StorageError(f"cannot use the storage at {self.root}: {_cause(error)}") from None
 
     @property

@@ -1,12 +1,13 @@
 """The files of each model: under `models/VERSION` in the storage, and cached if that is remote."""
 
 import hashlib
+import io
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 from slatewise.disk import locked
 from slatewise.errors import SlatewiseError
@@ -91,4 +92,4 @@ def checksums(folder: Path) -> Checksums:
 
 
 def _sha256(file: IO[bytes]) -> str:
-    return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+    return hashlib.file_digest(cast(io.BufferedReader, file), "sha256").hexdigest()

@@ -50,7 +50,8 @@ def connect(settings: Settings) -> Any:
 
     url = database_url(settings)
     names = url.translate_connect_args(username="user", database="dbname")
-    return psycopg.connect(autocommit=True, **names | dict(url.query) | _PATIENCE["postgresql"])
+    options: dict[str, Any] = {**names, **url.query, **_PATIENCE["postgresql"]}
+    return psycopg.connect(autocommit=True, **options)
 
 
 class Database:
@@ -86,7 +87,8 @@ class Database:
 
     def value(self, name: str) -> str | None:
         with self.read() as connection:
-            return connection.scalar(select(schema.values.c.value).filter_by(name=name))
+            found: str | None = connection.scalar(select(schema.values.c.value).filter_by(name=name))
+        return found
 
     def set_default(self, name: str, value: str) -> str:
         """The value of that name, which is `value` unless another came first."""
