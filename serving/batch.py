@@ -12,8 +12,9 @@ from feature_repo.log import Log
 from feature_repo.materialize import materialize
 from serving.scorer import Scorer
 from slatewise import clock
-from slatewise.api import DEFAULT_K, MAX_CANDIDATES, RankRequest
+from slatewise.api import DEFAULT_K, RankRequest
 from slatewise.errors import SlatewiseError, UsageError
+from slatewise.events import MAX_CANDIDATES
 from slatewise.outputs import replacing, write_csv
 from slatewise.settings import Settings
 from slatewise.shards import Shard, map_shards, shards_for
