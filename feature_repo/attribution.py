@@ -92,7 +92,8 @@ def load_joins(
         CREATE OR REPLACE TABLE unnamed AS
         SELECT DISTINCT owner, id, digest, merged_at, {_IS_CLICK} AS is_click, item_id,
             timestamp, {event} AS event
-        FROM {rows} WHERE {IS_UNNAMED} AND timestamp >= {since:d} AND {"true" if goal_window else _IS_CLICK}"""
+        FROM {rows} WHERE {IS_UNNAMED} AND timestamp >= {since:d}
+            AND {"true" if goal_window else _IS_CLICK}"""
     if sql.column(db, unnamed) == [0]:
         return
     messages = f"(FROM {rows} SEMI JOIN unnamed USING (owner) WHERE kind = 'impression')"

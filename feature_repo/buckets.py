@@ -27,7 +27,7 @@ def in_shard(column: str, shard: Shard) -> str:
 
 
 def in_buckets(shard: Shard) -> str:
-    """The rows that a shard's ids sent. Files are sorted by bucket, so this and the next skip most of each."""
+    """The rows that a shard's ids sent. Files are sorted by bucket, so most of each is skipped."""
     return "bucket BETWEEN {} AND {}".format(*bucket_range(shard))
 
 

@@ -25,26 +25,30 @@ _VERSION = "item_id, valid_from, available, fields"
 def derive_versions(offline: Offline, dirty: pl.DataFrame) -> None:
     """`dirty` has each `item_id` whose records changed, `since` when, and whether one was `undated`.
 
-    Records that are newer than all the item's others are applied to its newest version. Otherwise all are read.
+    Records newer than all the item's others are applied to its newest version. Otherwise all are read.
     """
     versions, items = offline.table("item_versions"), offline.table("items")
     with connect(offline) as files:
         db = files.db
         db.register("noted", dirty.group_by("item_id").agg(pl.min("since"), pl.max("undated")))
         db.execute(f"""
-            CREATE TABLE current AS FROM {files.scan(items.files, items.schema)} SEMI JOIN noted USING (item_id);
-            CREATE TABLE dirty AS SELECT item_id, current.undated,
-                if(recorded_at < since AND noted.undated <= current.undated, since, 0) AS since
+            CREATE TABLE current AS FROM {files.scan(items.files, items.schema)}
+                SEMI JOIN noted USING (item_id);
+            CREATE TABLE dirty AS SELECT item_id,
+                if(recorded_at < since AND noted.undated <= current.undated, since, 0) AS since,
+                if(recorded_at IS NULL, noted.since, NULL) AS new_since
             FROM noted LEFT JOIN current USING (item_id)""")
-        [since] = sql.column(db, "SELECT min(since) FROM dirty")
+        [since] = sql.column(db, "SELECT min(coalesce(new_since, since)) FROM dirty")
         days = ALL_DAYS[since // DAY :]
+        among = [file for file in versions.files if file.day in days or not file.day]  # 0 has first versions
         Snapshot(files, []).view("log", (), days)
         db.execute(f"""
-            CREATE TABLE records AS SELECT item_id, timestamp, sequence, {ARRIVAL} AS arrived, {EVENT} AS event
+            CREATE TABLE records AS
+            SELECT item_id, timestamp, sequence, {ARRIVAL} AS arrived, {EVENT} AS event
             FROM log SEMI JOIN dirty ON id = dirty.item_id AND timestamp >= since WHERE kind = 'item'""")
         _load_versions(db)
         old = f"""(
-            FROM {files.scan(versions.on(days), versions.schema)} old
+            FROM {files.scan(among, versions.schema)} old
             SEMI JOIN dirty ON old.item_id = dirty.item_id AND valid_from >= since)"""
         edited = f"""
             CREATE TABLE edited AS SELECT item_id, min(valid_from) AS since FROM (
@@ -55,14 +59,17 @@ def derive_versions(offline: Offline, dirty: pl.DataFrame) -> None:
         offline.note("edited", db.sql("FROM edited").pl())
         is_edited = "edited ON rows.item_id = edited.item_id AND valid_from >= since"
         new = f"SELECT *, {clock.now()} AS written_at FROM new rows SEMI JOIN {is_edited}"
-        _replace(files, versions, versions.on(days), is_edited, new, "valid_from")
+        _replace(files, versions, among, is_edited, new, "valid_from")
         newest = f"""
-            SELECT {_VERSION}, recorded_at, coalesce(since > 0 AND dirty.undated, false) OR seen AS undated FROM (
-                SELECT item_id, unnest(arg_max({{valid_from: valid_from, available: available, fields: fields}}, valid_from))
-                FROM (FROM new UNION ALL SELECT {_VERSION} FROM base) GROUP BY item_id
-            ) JOIN dirty USING (item_id) JOIN (
-                SELECT item_id, max(timestamp) AS recorded_at, count(sequence) > 0 AS seen FROM records GROUP BY ALL
-            ) USING (item_id)"""
+            WITH states AS (
+                FROM (FROM new UNION ALL SELECT {_VERSION} FROM base)
+                QUALIFY valid_from = max(valid_from) OVER (PARTITION BY item_id)
+            ), read AS (
+                SELECT item_id, max(timestamp) AS recorded_at, count(sequence) > 0 AS undated
+                FROM records GROUP BY ALL
+            )
+            SELECT states.*, read.recorded_at, read.undated OR coalesce(base.undated, false) AS undated
+            FROM states JOIN read USING (item_id) LEFT JOIN base USING (item_id)"""
         _replace(files, items, items.files, "dirty USING (item_id)", newest, "recorded_at")
 
 

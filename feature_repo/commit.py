@@ -3,13 +3,18 @@
 from collections.abc import Collection
 
 from feature_repo import sql
-from feature_repo.rows import EVENT_TABLES, MESSAGE, PART, part_rows
+from feature_repo.rows import EVENT_TABLES, MESSAGE, PART, TYPES, part_rows
 from feature_repo.snapshot import Snapshot, reach
 from slatewise.clock import DAY
 
 ROW_GROUP = 4096  # small, so that a look-up by bucket skips most of a file
 _DAY = f"(epoch_us(timestamp) // {DAY})::INT"
 _IN_ORDER = "ORDER BY position, shown_at, item"
+
+
+def changed_tables(db: sql.Database) -> list[str]:
+    found = set(sql.column(db, "SELECT type FROM landed UNION SELECT kind FROM leaving"))
+    return [name for name, types in TYPES.items() if found.intersection(types)]
 
 
 def commit(snapshot: Snapshot, name: str, days: Collection[int]) -> None:
@@ -34,8 +39,7 @@ def commit(snapshot: Snapshot, name: str, days: Collection[int]) -> None:
     events = f"""
         CREATE OR REPLACE TABLE events AS SELECT {columns}, key, merged AS arrivals FROM pool JOIN (
             SELECT min(copy) AS copy, list({{arrived_at: arrived_at, source: source}}) AS found,
-                list_transform(list_sort(found), lambda one: {{source: one.source, arrived_at: one.arrived_at}})
-                    AS merged
+                [{{source: one.source, arrived_at: one.arrived_at}} FOR one IN list_sort(found)] AS merged
             FROM arrived SEMI JOIN changed USING (key) WHERE stays GROUP BY digest
         ) ON pool.rowid = copy"""
     for statement in pool, arrivals, changed:
@@ -58,7 +62,7 @@ def commit(snapshot: Snapshot, name: str, days: Collection[int]) -> None:
 
 
 def _merge_lists(db: sql.Database, span: int) -> None:
-    """Make one row of the messages of each list in `events`. It keeps them, since readers need their times."""
+    """Make one row of the messages of each list in `events`. It keeps them too, for their times."""
     several = "key IN (SELECT key FROM events GROUP BY key HAVING count(*) > 1)"
     sent = f"""
         CREATE OR REPLACE TABLE sent AS SELECT *,
@@ -78,8 +82,8 @@ def _merge_lists(db: sql.Database, span: int) -> None:
         ), shown AS (
             SELECT {keys}, list(item {_IN_ORDER}) AS items, list(position {_IN_ORDER}) AS positions,
                 if(max(rank) > 0, list(coalesce(rank, 0) {_IN_ORDER}), NULL) AS ranks,
-                if(count(own_fields) > 0, to_json(list(coalesce(own_fields, '{{}}') {_IN_ORDER})), NULL)::VARCHAR
-                    AS item_fields
+                if(count(own_fields) > 0, to_json(list(coalesce(own_fields, '{{}}') {_IN_ORDER})), NULL)
+                    ::VARCHAR AS item_fields
             FROM displays GROUP BY {keys}
         ), lists AS (
             SELECT {keys}, key, bucket, bool_and(ordered) AS ordered,

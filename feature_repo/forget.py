@@ -1,4 +1,4 @@
-"""Erases a user from the online store and from every file of the offline folder."""
+"""Erases a user from the online store and from every version of the tables."""
 
 from collections.abc import Iterator
 
@@ -25,9 +25,8 @@ def forget(settings: Settings, user_id: str) -> int:
     tombstones.add(user_id, counted())
     follow_logins(log, tombstones)
     online.new_epoch()
-    # Queued as well as emptied: events stamped after the tombstone may have come already.
+    # Dirty as well as emptied: events stamped after the tombstone may have come already.
     while online.write(online.snapshot([user_id]), {user_id: UserRow()}, {user_id: True}):
         pass
     materialize(settings)
-    online.scrub()
     return erased

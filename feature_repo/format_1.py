@@ -1,4 +1,4 @@
-"""Migrates a home of release 0.1.0, whose log was JSON text in `offline/log/`. Nothing else reads that format.
+"""Migrates a home of release 0.1.0, whose log was JSON text in `offline/log/`. Nothing else reads that.
 
 `offline/format` says 1 until the last step, and each step is safe to repeat, so one that is killed resumes.
 """

@@ -82,7 +82,8 @@ def read_histories(
             SELECT owner, event, list_id, merged_at, since, until, list_id AS joined,
                 coalesce(start, -1) AS start
             FROM (
-                SELECT owner, {EVENT} AS event, impression_id AS list_id, merged_at, 0 AS since, {FOREVER} AS until
+                SELECT owner, {EVENT} AS event, impression_id AS list_id, merged_at,
+                    0 AS since, {FOREVER} AS until
                 FROM {rows} WHERE {of_lists}
                 UNION ALL SELECT owner, event, list_id, merged_at, since, until FROM joins
             ) LEFT JOIN ({starts}) USING (owner, list_id)

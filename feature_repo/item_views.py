@@ -73,7 +73,8 @@ def _attribute_totals(settings: Settings, _: Ids) -> pl.DataFrame:
     with sql.database() as db:
         db.register("shares", _attributes(settings, None).join(_totals(settings, None), "item_id"))
         sums = db.sql("""
-            SELECT field, value, sum(total_shown)::BIGINT AS total_shown, sum(total_clicks)::BIGINT AS total_clicks
+            SELECT field, value, sum(total_shown)::BIGINT AS total_shown,
+                sum(total_clicks)::BIGINT AS total_clicks
             FROM (
                 SELECT total_shown, total_clicks, key AS field,
                     unnest(if(type = 'ARRAY', list_distinct(value ->> '$[*]'), [value ->> '$'])) AS value

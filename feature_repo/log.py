@@ -96,13 +96,14 @@ class Log:
             ids = f"SELECT id FROM log WHERE kind != 'item' UNION SELECT account FROM {logins('log')}"
             if active_since is not None:
                 load_owned(db, "(SELECT kind, id, user_id, timestamp, bucket FROM log)", shard)
-                ids = f"SELECT DISTINCT owner AS id FROM owned WHERE {_IS_ACT} AND timestamp >= {active_since:d}"
+                active = f"{_IS_ACT} AND timestamp >= {active_since:d}"
+                ids = f"SELECT DISTINCT owner AS id FROM owned WHERE {active}"
             return sql.rows(db, f"FROM ({ids}) WHERE id != '' AND {in_shard('id', shard)} ORDER BY md5(id)")
 
         return map(itemgetter(0), self.read(query, active_since))
 
     def holders(self, edited: pl.DataFrame) -> Iterator[str]:
-        """At least the users with a clicked list that holds an edited `item_id`, shown from its `since` on."""
+        """At least the users with a clicked list that holds an `item_id`, shown from its `since` on."""
         # A new item's attributes hold from the beginning, but no list before its first count has it.
         counts = self._offline.table("day_counts").scan().join(edited.lazy(), "item_id")
         first = counts.select(pl.max_horizontal("origin", "since").min()).collect(engine="streaming").item()
@@ -110,16 +111,16 @@ class Log:
         def query(db: sql.Database) -> Iterator[Any]:
             db.register("edited", edited)
             holding = f"""
-                WITH shown AS (
-                    SELECT id, impression_id, timestamp, unnest(items) AS item_id FROM log WHERE kind = 'impression'
-                ), lists AS MATERIALIZED (
-                    SELECT DISTINCT id, impression_id FROM shown JOIN edited USING (item_id) WHERE timestamp >= since
+                WITH logins AS {logins("log")}, shown AS (
+                    SELECT id, impression_id, timestamp, unnest(items) AS item_id
+                    FROM log WHERE kind = 'impression'
                 ), senders AS (
-                    SELECT id FROM lists WHERE impression_id IN (SELECT impression_id FROM log WHERE kind = 'click')
-                    OR id IN (SELECT id FROM log WHERE {IS_UNNAMED_CLICK} UNION SELECT device FROM {logins("log")}
-                        UNION SELECT account FROM {logins("log")})
+                    SELECT DISTINCT id FROM shown JOIN edited USING (item_id) WHERE timestamp >= since AND (
+                        impression_id IN (SELECT impression_id FROM log WHERE kind = 'click')
+                        OR id IN (SELECT id FROM log WHERE {IS_UNNAMED_CLICK})
+                        OR id IN (SELECT unnest([device, account]) FROM logins))
                 )
-                FROM (FROM senders UNION SELECT account FROM {logins("log")} WHERE device IN (FROM senders))
+                FROM (FROM senders UNION SELECT account FROM logins WHERE device IN (FROM senders))
                 WHERE id != '' ORDER BY id"""
             return sql.rows(db, holding)
 
@@ -166,7 +167,7 @@ class Log:
         return timestamp  # type: ignore[no-any-return]
 
     def fingerprint(self, until: int | None = None) -> str:
-        """Changes with the events that a reader sees before `until` and the discarded periods, and no more."""
+        """Changes only with the events that a reader sees before `until`, and the discarded periods."""
         # Records count whatever their time: an id's first undated one holds from the beginning.
         seen = f"SELECT DISTINCT digest FROM log WHERE kind IN ('item', 'user') OR {before(until)}"
         [(count, digest)] = self.query(

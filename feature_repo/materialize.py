@@ -12,14 +12,16 @@ import polars as pl
 from msgspec.structs import replace
 
 from feature_repo.catalog import derive_versions
-from feature_repo.changes import load_changes, note_dirty
-from feature_repo.commit import commit
+from feature_repo.changes import load_changes
+from feature_repo.commit import changed_tables, commit
+from feature_repo.dirty import note_dirty
 from feature_repo.discards import set_discarded
 from feature_repo.follow_up import follow_up
 from feature_repo.forgotten_devices import follow_logins
 from feature_repo.imports import imports
 from feature_repo.log import Log
 from feature_repo.offline import DERIVED_TABLES, SCHEMAS, Offline, open_offline
+from feature_repo.online import open_online
 from feature_repo.recount import recount
 from feature_repo.rows import DATED, EVENT_TABLES
 from feature_repo.snapshot import ALL_DAYS, Snapshot, around, connect, reach
@@ -110,10 +112,12 @@ def _commit_events(offline: Offline, manifest: Manifest, held: Lock) -> tuple[in
             snapshot.view("near", days, days)
             events += load_changes(files.db, tombstones, undone, first_day * DAY, stored_too=stored_too)
             note_dirty(snapshot)
-            for name in EVENT_TABLES:
+            for name in changed_tables(files.db):
                 held.check()
                 commit(snapshot, name, days)
         offline.storage.delete(*(part.path for part in some))
+    if purge:
+        offline.note("erased", pl.DataFrame({"until": [clock.now()]}))
     for name in EVENT_TABLES if purge else ():
         offline.table(name).vacuum(at_once=True)
     return events, replace(manifest, forgotten_until=tombstones.last_written(), undone=undone)
@@ -151,10 +155,13 @@ def _update_online(offline: Offline, everything: bool, feast: bool) -> dict[str,
         offline.notes("users", user_id=pl.String) as users,
         offline.notes("edited", item_id=pl.String, since=pl.Int64) as edited,
         offline.notes("counted", item_id=pl.String) as counted,
+        offline.notes("erased", until=pl.Int64) as erased,
     ):
         items = pl.concat([edited["item_id"], counted["item_id"]]).unique()
         changes: Any = {"dirty_users": users["user_id"], "edited": edited, "items": items.to_list()}
         report = follow_up(offline.settings, **changes, everything=everything, feast=feast)
+        if erased.height:
+            open_online(offline.settings).scrub()
         if not feast:
             offline.note("counted", items.to_frame())
     return report

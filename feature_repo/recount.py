@@ -91,7 +91,7 @@ def _tasks(offline: Offline, dirty: pl.DataFrame) -> Iterator[_Task]:
         sizes = f"""
             SELECT day, sum(size) FROM (
                 SELECT timestamp // {DAY} AS day, sum(coalesce(len(positions), 1)) AS size
-                FROM log WHERE {IS_COUNTED} AND timestamp >= {dirty["day"].min() or 0} * {DAY}
+                FROM log WHERE {IS_COUNTED} AND timestamp >= {min(dirty["day"].unique())} * {DAY}
                 GROUP BY day, id HAVING bool_or({MINUTE_OF} IN (SELECT minute FROM dirty))
             ) GROUP BY day ORDER BY day"""
         found = list(sql.rows(files.db, sizes))
@@ -135,7 +135,8 @@ def _attributed(db: sql.Database, shard: Shard, window: int) -> list[pl.DataFram
     )
     theirs = f"""(
         SELECT kind, id, impression_id, timestamp, digest, items, item_id, action FROM log
-        WHERE kind IN ('impression', 'click', 'action') AND {"true" if linked else in_buckets(shard)} AND id IN (
+        WHERE kind IN ('impression', 'click', 'action')
+        AND {"true" if linked else in_buckets(shard)} AND id IN (
             SELECT id FROM senders UNION SELECT account FROM periods UNION SELECT device FROM periods))"""
     sql.run(db, f"CREATE TABLE owned AS {owned(theirs, 'periods')}")
     load_joins(db, "joins", "owned", window, event="NULL")
@@ -144,7 +145,8 @@ def _attributed(db: sql.Database, shard: Shard, window: int) -> list[pl.DataFram
         WITH messages AS (SELECT *, timestamp // {DAY} AS day FROM owned WHERE kind = 'impression'),
         lists AS MATERIALIZED (
             SELECT owner, impression_id, min(timestamp) AS listed, count(*) AS sent FROM messages
-            SEMI JOIN (FROM messages SEMI JOIN senders USING (id, day)) USING (owner, impression_id) GROUP BY ALL
+            SEMI JOIN (FROM messages SEMI JOIN senders USING (id, day)) USING (owner, impression_id)
+            GROUP BY ALL
         ), each AS NOT MATERIALIZED (
             SELECT owner, impression_id, id, listed, sent, timestamp, unnest(items) AS item_id
             FROM messages JOIN lists USING (owner, impression_id)

@@ -59,12 +59,12 @@ PART = pl.Schema(
     {"type": _TEXT}
     | {name: kind for table in EVENT_TABLES.values() for name, kind in table.items() if name != "messages"}
 )
-_TYPES = {
-    "impressions": "('impression')",
-    "interactions": "('click', 'action')",
-    "decisions": "('answer')",
-    "records": "('item', 'user')",
-    "aliases": "('identify')",
+TYPES = {
+    "impressions": ["impression"],
+    "interactions": ["click", "action"],
+    "decisions": ["answer"],
+    "records": ["item", "user"],
+    "aliases": ["identify"],
 }
 _DEFAULTS = {"action": CLICK, "revenue": 0.0, "ordered": True, "retrieved": False, "swap_chance": 0.0}
 _PARSED = {name: kind for name, kind in PART.items() if name not in (*_JSON, "bucket", *_ORIGIN)}
@@ -128,7 +128,7 @@ def to_part(events: Sequence[Event], source: str, arrival: int) -> pl.DataFrame:
 def part_rows(table: str, parts: str) -> str:
     """The rows of landed parts that belong in a table."""
     columns = sql.names(name for name in EVENT_TABLES[table] if name in PART)
-    return f"(SELECT {columns}, filename FROM {parts} WHERE type IN {_TYPES[table]})"
+    return f"(SELECT {columns}, filename FROM {parts} WHERE type IN {sql.listed(TYPES[table])})"
 
 
 def messages(lists: str) -> str:
@@ -140,15 +140,18 @@ def messages(lists: str) -> str:
 
 
 def as_log(table: str, rows: str) -> str:
-    """A table's events with the columns that queries on all tables share: `kind`, `id`, times as numbers."""
+    """Events of a table or of `parts`, with the columns that all share: `kind`, `id`, times as numbers."""
     kind, own_id = {
         "impressions": ("'impression'", "user_id"),
         "interactions": (f"if(action = '{CLICK}' AND impression_id != '', 'click', 'action')", "user_id"),
         "decisions": ("'answer'", "user_id"),
         "records": ("if(item_id IS NULL, 'user', 'item')", "coalesce(item_id, user_id)"),
         "aliases": ("'identify'", "anonymous_id"),
+        "parts": ("type", "coalesce(if(type = 'identify', anonymous_id, user_id), item_id)"),
     }[table]
-    named, replaced = ("coalesce(impression_id, '')", ", impression_id") if table in DATED else ("''", "")
+    named, replaced = (
+        ("coalesce(impression_id, '')", ", impression_id") if table in (*DATED, "parts") else ("''", "")
+    )
     return f"""SELECT {kind} AS kind, {own_id} AS id, {named} AS impression_id,
         epoch_us(timestamp) AS timestamp, * EXCLUDE (timestamp {replaced}) FROM {rows}"""
 
@@ -160,9 +163,10 @@ def _as_json(names: str) -> str:
     return f"to_json({{type: kind, timestamp: timestamp, {pairs}}})::VARCHAR"
 
 
+_IMPRESSION = f"user_id impression_id items positions ranks item_fields {' '.join(_REQUEST)}"
 # A row of the log as `decode` takes it: DuckDB hands text over much faster than lists and structs.
 EVENT = f"""CASE kind
-    WHEN 'impression' THEN {_as_json(f"user_id impression_id items positions ranks item_fields {' '.join(_REQUEST)}")}
+    WHEN 'impression' THEN {_as_json(_IMPRESSION)}
     WHEN 'click' THEN {_as_json("user_id impression_id item_id revenue")}
     WHEN 'action' THEN {_as_json(f"user_id {' '.join(_OWN_COLUMNS['interactions'])}")}
     WHEN 'answer' THEN {_as_json(f"user_id {' '.join(_OWN_COLUMNS['decisions'])}")}

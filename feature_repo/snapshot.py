@@ -11,7 +11,7 @@ import polars as pl
 
 from feature_repo import sql
 from feature_repo.offline import Offline
-from feature_repo.rows import DATED, EVENT_TABLES, PART, as_log, messages, part_rows
+from feature_repo.rows import DATED, EVENT_TABLES, PART, as_log, messages
 from feature_repo.tables import ROW_GROUP, File, Table
 from slatewise.clock import DAY
 from slatewise.settings import Settings
@@ -92,14 +92,12 @@ class Snapshot:
         self, name: str, days: Collection[int] = ALL_DAYS, record_days: Collection[int] = ALL_DAYS
     ) -> None:
         """Make a view of the events, some of them more than once. A landed one has no `filename`."""
-        branches = []
-        for table in EVENT_TABLES:
-            stored = self.stored(
-                table, days if table in DATED else record_days if table == "records" else ALL_DAYS
-            )
-            branches.append(
-                as_log(table, f"(FROM {stored} UNION ALL BY NAME FROM {part_rows(table, 'landed')})")
-            )
+        wanted = dict.fromkeys(DATED, days) | {"records": record_days, "aliases": ALL_DAYS}
+        branches = [as_log("parts", "landed")] + [
+            as_log(table, self.stored(table, some))
+            for table, some in wanted.items()
+            if self.tables[table].on(some)
+        ]
         self.db.execute(f"CREATE VIEW {name} AS {' UNION ALL BY NAME '.join(branches)}")
 
 

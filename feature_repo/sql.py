@@ -41,7 +41,7 @@ def run(db: Database, statement: str) -> Database:
 
 
 def text(value: object) -> str:
-    return "'" + str(value).replace("'", "''") + "'"
+    return "'" + str(value).replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
 
 
 def files(paths: Iterable[object]) -> str:

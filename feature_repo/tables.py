@@ -1,4 +1,4 @@
-"""One Delta table, partitioned by day. Its files are written here, and its log names nothing that they hold."""
+"""One Delta table, partitioned by day. Its files are written here, so that its log holds no user id."""
 
 import io
 import json
@@ -108,7 +108,7 @@ class Table:
         return files
 
     def small_files(self, new_rows: dict[int, int]) -> list[File]:
-        """Those to rewrite along with each day's new rows: no file is merged into one of much the same size."""
+        """Those to rewrite along with each day's new rows. A file is merged only into a much larger one."""
         taken, rows = [], dict(new_rows)
         for file in sorted(self.on(rows), key=lambda file: file.rows):
             if file.size < FILE_BYTES // 2 and file.rows <= min(2 * rows[file.day], FILE_ROWS // 2):
@@ -168,7 +168,7 @@ class Table:
                 flush(path)
 
 
-def _partition(file: File) -> dict[str, str]:
+def _partition(file: File) -> dict[str, str | None]:
     return {"day": str(_EPOCH + timedelta(file.day))}
 
 

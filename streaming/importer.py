@@ -24,7 +24,7 @@ from feature_repo.ingest import Ingest
 from feature_repo.log import Log
 from feature_repo.materialize import materialize
 from feature_repo.offline import open_offline
-from feature_repo.rows import ARRIVAL, EVENT, EVENT_TABLES, PART, as_log, batches, decode, part_rows
+from feature_repo.rows import ARRIVAL, EVENT, PART, as_log, batches, decode
 from feature_repo.snapshot import reach
 from feature_repo.tombstones import Tombstones
 from slatewise import clock, records
@@ -112,8 +112,7 @@ def _load(
             Path(path).write_bytes(part)
 
         def beside_the_log(db: sql.Database) -> Iterator[Any]:
-            tables = (as_log(table, part_rows(table, sql.scan(paths, PART))) for table in EVENT_TABLES)
-            db.execute(f"CREATE VIEW incoming AS {' UNION ALL BY NAME '.join(tables)}")
+            db.execute(f"CREATE VIEW incoming AS {as_log('parts', sql.scan(paths, PART))}")
             db.execute(f"CREATE VIEW known AS FROM log WHERE {in_buckets(shard)}")
             return sql.rows(db, _BESIDE_THE_LOG)
 

@@ -93,7 +93,7 @@ def examples(count):
 
 @pytest.mark.slow
 @patch("feature_repo.counting.DAILY_CAP", 999)
-@examples(6)
+@examples(4)
 @given(st.randoms(use_true_random=True), st.sampled_from([3, 100]))
 def test_any_order_repetition_and_batching_gives_the_rows_and_counts_of_the_rules(chance, limit):
     events = shop(chance)

@@ -54,6 +54,7 @@ def test_every_event_comes_back_as_it_was_sent(settings):
         found = [decode(event) for (event,) in log.query(f"SELECT {EVENT} FROM log ORDER BY 1")]
         assert sorted(map(repr, found)) == sorted(map(repr, EACH_TYPE))
         materialize(settings, feast=False)
+    assert [user for user, _ in log.histories(DAY, people=["\0'*é"])] == ["\0'*é"]
     log.append(found)
     assert materialize(settings, feast=False)["events"] == 0
 
@@ -139,7 +140,8 @@ def test_forget_and_retention_leave_nothing_in_any_version_log_or_object(place, 
     materialize(replace(own, retention_days=2), feast=False)
     assert mentions(own, "zz-expired") == []
     assert contents(own) == contents(load(other, staying))
-    assert DeltaTable(uris["impressions"], storage_options=storage.options).count() == len(contents(other)["lists"]) > 0
+    lists = DeltaTable(uris["impressions"], storage_options=storage.options)
+    assert lists.count() == len(contents(other)["lists"]) > 0
 
 
 def test_a_store_that_refuses_says_so_and_loses_nothing(s3_settings, monkeypatch):
