@@ -103,7 +103,7 @@ def measure(folder: Path, rows: int, lists_per_user: int) -> Iterator[tuple[str,
         call(server, RankRequest(items=[]), 2000, 4)
         for name, request in REQUESTS.items():
             yield f"HTTP: {name}", f"{1000 * np.median(call(server, request, 50)[0]):.1f} ms"
-    for part in "offline", "online":
+    for part in "tables", "online":
         size = sum(file.stat().st_size for file in (settings.home / part).rglob("*") if file.is_file())
         yield f"`{part}/` on disk", f"{size / 1e6:,.0f} MB"
 

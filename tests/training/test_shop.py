@@ -143,7 +143,7 @@ def test_a_model_whose_order_would_lose_clicks_is_refused_however_good_its_auc(s
 
 
 def test_no_later_view_purchase_or_login_changes_a_score(shop, backtests, settings, cli, tmp_path):
-    shutil.copytree(shop.settings.home, settings.home, ignore=shutil.ignore_patterns("offline", "online"))
+    shutil.copytree(shop.settings.home, settings.home, ignore=shutil.ignore_patterns("tables", "online"))
     end = SHOP.time_of(LEARNED + 300)
     import_messages(settings.home, (one for one in simulate(SHOP) if one["timestamp"] * 1000 < end))
     cli("evaluate", "--since", CUT, "--scores", tmp_path / "scores.csv")
