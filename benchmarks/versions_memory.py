@@ -68,7 +68,7 @@ def worker(settings: Settings, items: int, hours: int) -> dict[str, float]:
 
 def trainer(settings: Settings, items: int, hours: int) -> dict[str, float]:
     versions = Versions(settings)
-    versions.at(START + hours * HOUR), versions.daily_sample(10_000, START, START + hours * HOUR)
+    versions.at(START + hours * HOUR)
     catalog = Catalog(SCHEMA, versions.history())
     rates = Rates(catalog, timeline(settings, START))
     look_up(catalog, items, hours, CHUNK, np.random.default_rng(0))

@@ -51,8 +51,13 @@ class CappedUser(NamedTuple):
 
 def capped_users(settings: Settings, since: int, until: int) -> list[CappedUser]:
     """The ten heaviest on the days of a period."""
-    sources, days = Sources(settings), (to_datetime(time).date() for time in (since, until))
-    rows = sources.scan("capped_users").filter(pl.col("day").is_between(*days)).group_by("fingerprint")
+    first, last = (to_datetime(time).date() for time in (since, until))
+    rows = (
+        Sources(settings)
+        .scan("capped_users")
+        .filter(pl.col("day").is_between(first, last))
+        .group_by("fingerprint")
+    )
     sums = rows.agg(pl.n_unique("day"), pl.sum("displays", "actions"))
     heaviest = sums.sort(-pl.col("displays") - pl.col("actions"), "fingerprint").head(10)
     return list(map(CappedUser._make, collect(settings, heaviest).rows()))

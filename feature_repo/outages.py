@@ -30,8 +30,8 @@ def find_outages(traffic: pl.DataFrame, window: int) -> list[Outage]:
     """`traffic` has `shown` and `clicks` for each `minute`, in order. It never looks ahead."""
     if traffic.is_empty():
         return []
-    columns = (traffic[name].to_numpy(writable=True) for name in ("minute", "shown", "clicks"))
-    return list(map(Outage._make, _scan(*columns, window)))
+    minutes, shown, clicks = (traffic[name].to_numpy(writable=True) for name in ("minute", "shown", "clicks"))
+    return list(map(Outage._make, _scan(minutes, shown, clicks, window)))
 
 
 @njit(cache=True, nogil=True)

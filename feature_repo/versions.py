@@ -8,12 +8,12 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from feature_repo.queries import collect, reading
+from feature_repo.queries import collect
 from feature_repo.sources import Sources
 from slatewise.clock import DAY
 from slatewise.settings import Settings
 
-FRAME_ROWS = 200_000
+FRAME_ROWS = 400_000
 _COLUMNS = "item_id", "valid_from", "available", "fields"
 
 
@@ -30,11 +30,11 @@ class Versions:
 
     def history(self, written_after: int = -1) -> Iterator[pl.DataFrame]:
         """Frames of whole items, so that no more than one is sorted at a time."""
-        rows = self._table.filter(pl.col("written_at") > written_after).select(_COLUMNS)
-        buckets = 1 + collect(self._settings, rows.select(pl.len())).item() // FRAME_ROWS
+        new = pl.col("written_at") > written_after
+        buckets = 1 + collect(self._settings, self._table.select(new.sum())).item() // FRAME_ROWS
         pieces: dict[int, list[tuple[int, int]]] = defaultdict(list)
         with tempfile.TemporaryFile() as file:
-            for frame in self._frames(rows):
+            for frame in self._frames(new):
                 for (bucket,), part in frame.group_by(bucket=pl.col("item_id").hash() % buckets):
                     content = part.select(_COLUMNS).write_ipc(None, compression="lz4").getvalue()
                     pieces[bucket].append((file.write(content), file.tell() - len(content)))
@@ -46,7 +46,7 @@ class Versions:
     def at(self, timestamp: int, item_ids: pl.Series | None = None) -> pl.DataFrame:
         """The version that each item has had since that time or before."""
         wanted = True if item_ids is None else pl.col("item_id").is_in(item_ids.implode())
-        return self._last(self._table.filter(pl.col("valid_from") <= timestamp, wanted), pl.col("item_id"))
+        return self._last((pl.col("valid_from") <= timestamp) & wanted, pl.col("item_id"))
 
     def next_change(self, timestamp: int) -> float:
         later = self._table.filter(pl.col("valid_from") > timestamp).select(pl.min("valid_from"))
@@ -54,24 +54,26 @@ class Versions:
 
     def daily_sample(self, items: int, since: int, until: int) -> pl.DataFrame:
         """The last version of each day in a period, and the last before it, for about so many items."""
-        known = collect(self._settings, self._table.select("item_id").unique().select(pl.len())).item()
+        known = collect(self._settings, Sources(self._settings).scan("items").select(pl.len())).item()
         drawn = pl.col("item_id").hash() % max(1, math.ceil(known / items)) == 0
         day = pl.col("valid_from").clip(since - 1) // DAY
-        return self._last(self._table.filter(drawn, pl.col("valid_from") < until), pl.struct("item_id", day))
+        return self._last(drawn & (pl.col("valid_from") < until), pl.struct("item_id", day))
 
-    def _last(self, rows: pl.LazyFrame, key: pl.Expr) -> pl.DataFrame:
+    def _last(self, wanted: pl.Expr, key: pl.Expr) -> pl.DataFrame:
         def newest(frames: list[pl.DataFrame]) -> pl.DataFrame:
             return pl.concat(frames).filter(pl.col("valid_from") == pl.max("valid_from").over(key))
 
-        rows = rows.select(_COLUMNS)
-        frames = [rows.collect_schema().to_frame()]
-        for frame in self._frames(rows):
+        frames = [self._table.select(_COLUMNS).collect_schema().to_frame()]
+        for frame in self._frames(wanted):
             frames.append(frame)
             if sum(map(len, frames[1:])) > len(frames[0]):
                 # Filtered strings keep all the text that they were cut from, unless they are copied.
                 frames = [pl.DataFrame(newest(frames).to_arrow(compat_level=pl.CompatLevel.oldest()))]
         return newest(frames).sort("item_id", "valid_from")
 
-    def _frames(self, rows: pl.LazyFrame) -> Iterator[pl.DataFrame]:
-        with reading(self._settings):
-            yield from rows.collect_batches(chunk_size=FRAME_ROWS)
+    def _frames(self, wanted: pl.Expr) -> Iterator[pl.DataFrame]:
+        """A slice at a time, since a streaming scan reads millions of rows ahead of a slow reader."""
+        for start in range(0, collect(self._settings, self._table.select(pl.len())).item(), FRAME_ROWS):
+            yield collect(
+                self._settings, self._table.slice(start, FRAME_ROWS).filter(wanted).select(_COLUMNS)
+            )

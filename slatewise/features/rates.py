@@ -64,6 +64,9 @@ class Rates:
     catalogue has never met.
     """
 
+    _minute: int
+    _start: int  # of the period under way
+
     def __init__(self, catalog: Catalog, timeline: Timeline) -> None:
         self._catalog, self._periods = catalog, timeline.periods
         self._kinds = [DISPLAY, CLICK, *catalog.schema.actions]
@@ -118,8 +121,8 @@ class Rates:
         versions = catalog.versions.before(items, np.full(len(items), since * MINUTE))
         self._first_tokens, _ = catalog.versions.read(items, versions)
         self._changes = Tape(("item", "i4"), ("tokens", "i4", self._first_tokens.shape[1:]))
-        for timestamps, items, tokens in catalog.versions.changes(since * MINUTE):
-            self._changes.append(timestamps // MINUTE, items, tokens)
+        for timestamps, changed, tokens in catalog.versions.changes(since * MINUTE):
+            self._changes.append(timestamps // MINUTE, changed, tokens)
         self._start_over()
 
     def _record(self, tape: Tape, frame: pl.DataFrame) -> None:

@@ -55,7 +55,7 @@ def run(storage: Storage, suite: Suite, frame: pd.DataFrame) -> Iterator[tuple[R
     source = gx.get_context(config, mode="ephemeral").data_sources.add_pandas("log")
     batch = source.add_dataframe_asset(suite.table).add_batch_definition_whole_dataframe("window")
     numbered = [one.copy(update={"meta": {"at": at}}) for at, one in enumerate(suite.expectations)]
-    results = batch.get_batch({"dataframe": frame}).validate(
+    results: Any = batch.get_batch({"dataframe": frame}).validate(
         gx.ExpectationSuite("nightly", numbered), result_format="COMPLETE"
     )
     for found in sorted(results.results, key=lambda found: found.expectation_config.meta["at"]):

@@ -97,7 +97,7 @@ def validate(
         for result, rows in run(storage, suite, figures[suite.table].to_pandas()):
             daily.append(result)
             if not result.success:
-                failed |= {(suite.table, result.column, row) for row in rows or [None]}
+                failed |= {(suite.table, result.column, row) for row in (*rows, None)}
     checks = [Check(measure, cell not in failed) for measure, cell in zip(measured, cells, strict=True)]
     faults = [check for check in checks if not check.passed]
     bad_days = sorted({check.measure.day for check in faults if check.measure.day is not None})
