@@ -22,8 +22,8 @@ from benchmarks import stream_rig as rig
 from benchmarks.request_time import call, serving
 from feature_repo.ingest import Ingest
 from feature_repo.materialize import materialize
-from feature_repo.offline import table_uris
 from feature_repo.online import open_online
+from feature_repo.uris import table_uris
 from infra.child import Child
 from slatewise import clock
 from slatewise.api import RankRequest

@@ -31,10 +31,6 @@ DERIVED_TABLES = COUNT_TABLES | {
 SCHEMAS = EVENT_TABLES | DERIVED_TABLES
 
 
-def table_uris(settings: Settings) -> dict[str, str]:
-    return {name: Storage(settings).uri(f"tables/{name}") for name in SCHEMAS}
-
-
 def open_offline(settings: Settings) -> "Offline":
     """The store, once a home of an earlier release has been migrated."""
     migrate(settings)

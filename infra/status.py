@@ -93,7 +93,7 @@ def _ask_roles(settings: Settings, found: Status) -> None:
 
 
 def _ask_storage(settings: Settings, found: Status) -> None:
-    from feature_repo.offline import table_uris
+    from feature_repo.uris import table_uris
     from slatewise.storage import Storage
 
     storage = Storage(settings, PATIENCE_SECONDS // 2)

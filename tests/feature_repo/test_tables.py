@@ -13,8 +13,8 @@ from feature_repo.forget import forget
 from feature_repo.ingest import Ingest
 from feature_repo.log import Log
 from feature_repo.materialize import materialize
-from feature_repo.offline import table_uris
 from feature_repo.rows import EVENT, decode
+from feature_repo.uris import table_uris
 from slatewise import clock
 from slatewise.clock import DAY, MINUTE, SECOND
 from slatewise.events import Action, Answer, Click, Identify, Impression, ItemRecord, UserRecord

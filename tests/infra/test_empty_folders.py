@@ -9,6 +9,7 @@ import redis
 from deltalake import DeltaTable
 from msgspec.structs import replace
 
+from feature_repo.offline import SCHEMAS
 from infra.cli import main
 from slatewise.key import api_key
 from slatewise.settings import PREFIX
@@ -58,6 +59,7 @@ def test_a_home_that_was_moved_and_then_restored_from_a_copy_answers_as_before(
     assert (answers(s3_settings), rows_in_redis()) == (before, [row])
     assert not list(home.rglob("*.parquet"))
     storage, tables = Storage(s3_settings), run(s3_settings, "status", status=1)["tables"]
+    assert tables.keys() == SCHEMAS.keys()
     assert DeltaTable(tables["impressions"], storage_options=storage.options).count() == 2000
 
     backup = {entry.path: storage.get(entry.path) for entry in storage.list("")}

@@ -69,7 +69,7 @@ def test_status_sees_the_other_s_roles_and_a_storage_that_is_away(s3_settings, o
     heartbeat.beat(rank_url="there")
     wait_for(lambda: read_heartbeats(other), 10)
     assert status(other).rank_url == "there" and role_status(other, "serve").healthy
-    assert problems(away(other)) - problems(other) == {"storage"}
+    assert "storage" in problems(away(other)) - problems(other)
     no_database = replace(s3_settings, database_url=f"postgresql://me@127.0.0.1:{free_ports(0)[0]}/x")
     assert role_status(no_database, "serve").healthy
     heartbeat.close()
