@@ -3,8 +3,6 @@
 import hashlib
 from collections.abc import Collection
 
-from feature_repo import sql
-
 BUCKETS = 2**16
 Shard = tuple[int, int]  # index, count. Shards are ranges of buckets, so in turn they give everyone in order.
 EVERYONE: Shard = 0, 1
@@ -32,4 +30,6 @@ def in_buckets(shard: Shard) -> str:
 
 
 def sent_by(ids: Collection[str]) -> str:
+    from feature_repo import sql  # the online store needs `bucket`, and no time goes to DuckDB there
+
     return f"bucket IN {sql.listed(set(map(bucket, ids)))} AND id IN {sql.listed(ids)}"
