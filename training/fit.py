@@ -83,10 +83,7 @@ class Fit:
     def learn_the_rest(self) -> None:
         """Go on from `model` with the VALIDATION part, mixed with as many again of the lists before it."""
         self._network.load_state_dict(self.model.state_dict())
-        for _ in range(min(2, len(self.curve))):
-            self.epoch(
-                Part.VALIDATION, replayed=self.dataset.count(Part.VALIDATION) / self.dataset.count(Part.FIT)
-            )
+        self.epoch(Part.VALIDATION, self.dataset.count(Part.VALIDATION) / self.dataset.count(Part.FIT))
         # The slopes need lists that the model has not learned from, so they stay.
         self._calibrate(self.model.calibration[0].tolist())
 
