@@ -78,7 +78,7 @@ def _losses(fit: Fit) -> tuple[np.ndarray, bool]:
     if enough:
         kept = confirmed | ~clicked
         logits, clicked = logits[kept] + np.log(confirmed.sum() / clicked.sum()), confirmed[kept]
-        slope, intercept, _ = fit_calibration(logits, clicked, np.ones(len(logits)))
+        slope, intercept, _ = fit_calibration(logits, clicked.astype(np.int8), np.ones(len(logits)))
         logits = slope * logits + intercept
     return np.logaddexp(0, logits) - clicked * logits, enough
 

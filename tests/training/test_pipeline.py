@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import pytest
 import torch
 
@@ -87,11 +88,12 @@ def test_broken_data_stops_the_run(settings, cli):
 
 
 @pytest.mark.parametrize(
-    ("losses", "chosen"), [([0.5, 0.4, 0.3], 2), ([0.5, 0.4, 0.45], 1), ([0.5, 0.49999], 0)]
+    ("losses", "chosen"),
+    [([0.5, 0.4, 0.3], 2), ([0.5, 0.4, 0.45], 1), ([0.5, 0.49999], 0), ([0.5, [0.1, 0.7]], 0)],
 )
 def test_denoising_grows_for_as_long_as_it_clearly_helps(settings, cli, monkeypatch, losses, chosen):
     left = list(losses)
-    monkeypatch.setattr(learn, "_loss", lambda fit: (left.pop(0), False))
+    monkeypatch.setattr(learn, "_losses", lambda fit: (np.resize(left.pop(0), 4), False))
     monkeypatch.setenv("SLATEWISE_EPOCHS", "2")
     load(settings, simulate(SMALL))
     done = cli("train")
