@@ -14,7 +14,7 @@ from benchmarks.rivals import MODELS
 from benchmarks.runs import CACHE, SEEDS, Figures, Runs, mean, table
 from benchmarks.scenarios import SELECTED, SHUFFLED, cut
 from slatewise.features.examples import Examples
-from slatewise.network import Network
+from slatewise.model.network import Network
 from streaming.simulator import Scenario, simulate
 from training.dataset import Collected, Dataset
 from training.fit import Fit

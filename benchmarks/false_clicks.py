@@ -15,7 +15,7 @@ import torch
 from benchmarks import ranklens
 from benchmarks.holdout import Holdout
 from benchmarks.runs import CACHE, SEEDS, Figures, Runs, table
-from feature_repo.log import Log
+from feature_repo.offline.log import Log
 from training.dataset import split_requests
 from training.dcf import make_denoiser
 from training.fit import STEPS_PER_EPOCH, Fit
@@ -41,9 +41,9 @@ class NoisyLog(Holdout):
         clicks, skips = 0, dict[tuple[str, str, str], int]()
         for user, slate in Log(self.clean.settings).slates(until=self.cut):
             clicks += len(slate.clicks)
-            if (moment := slate.timestamp + DELAY) < self.cut:
+            if (timestamp := slate.timestamp + DELAY) < self.cut:
                 skips |= {
-                    (user, slate.impression_id, i): moment for i in slate.items if i not in slate.clicks
+                    (user, slate.impression_id, i): timestamp for i in slate.items if i not in slate.clicks
                 }
         return dict(
             random.Random(0).sample(sorted(skips.items()), round(clicks * self.share / (1 - self.share)))
@@ -56,9 +56,9 @@ class NoisyLog(Holdout):
 
     def _messages_with_noise(self) -> Iterator[dict[str, Any]]:
         yield from self.clean.messages()
-        for ids, moment in self.false_clicks.items():
+        for ids, timestamp in self.false_clicks.items():
             names = "user_id", "impression_id", "item_id"
-            yield {"type": "click", "timestamp": moment} | dict(zip(names, ids, strict=True))
+            yield {"type": "click", "timestamp": timestamp} | dict(zip(names, ids, strict=True))
 
 
 def in_denoisers_order(log: Holdout) -> Iterator[tuple[str, str, str]]:

@@ -29,8 +29,8 @@ from slatewise.heartbeat import read_heartbeats
 from slatewise.kafka import open_producer, topics
 from slatewise.settings import Settings
 from streaming.dead_letters import Pending
-from streaming.lag import lag
 from streaming.topics import create_topics
+from streaming.worker.lag import lag
 from tests.servers import S3, Kafka, Postgres, Redis
 
 Fault = Callable[[], None]

@@ -20,9 +20,9 @@ from infra.child import Child
 from slatewise import clock
 from slatewise.kafka import Producer
 from slatewise.settings import Settings
-from streaming.lag import lag
 from streaming.simulator import Scenario, simulate
 from streaming.topics import create_topics
+from streaming.worker.lag import lag
 from tests.servers import Kafka, Redis
 
 WORLD = Scenario(lists=10_000, list_size=20, one_click=True, users=100_000, user_skew=0, items=10_000)

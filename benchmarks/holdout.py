@@ -13,18 +13,18 @@ import numpy as np
 import polars as pl
 
 from benchmarks.runs import Figures
-from feature_repo.counts import timeline
-from feature_repo.log import Log
-from feature_repo.versions import Versions
+from feature_repo.items.counts import timeline
+from feature_repo.items.versions import Versions
+from feature_repo.offline.log import Log
 from infra.cli import main
 from slatewise.features.catalog import Catalog
 from slatewise.features.examples import Collector
 from slatewise.features.rates import Rates
-from slatewise.network import Network
+from slatewise.model.network import Network
 from slatewise.settings import Settings
+from training.accuracy import measure
 from training.backtest import predict
 from training.dataset import Collected, logged_requests
-from training.metrics import measure
 from training.outcomes import outcomes_of
 from training.prepare import Prepared, prepare
 from training.weights import Cap

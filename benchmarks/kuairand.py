@@ -15,7 +15,7 @@ from benchmarks.boosting import boost
 from benchmarks.holdout import slatewise
 from benchmarks.runs import CACHE, Figures, Runs, table
 from benchmarks.tabular import smoothed, so_far
-from training.metrics import measure
+from training.accuracy import measure
 
 FOLDER = Path("../shared/data/kuairand")
 CUT = 1651756382036 * 1000  # the last fifth of the rows lies from it on

@@ -17,7 +17,7 @@ from benchmarks.rivals import DIN
 from benchmarks.runs import Figures
 from benchmarks.scenarios import SELECTED
 from slatewise.features.batch import Batch, make_batch
-from slatewise.network import Network, unit
+from slatewise.model.network import Network, unit
 
 ITEMS, CONTEXTS, CLICKS = 10, 100, 10
 

@@ -21,8 +21,8 @@ import uvloop
 from msgspec.structs import replace
 
 from benchmarks.retrieval import deploy, load
-from feature_repo.ingest import Ingest
 from feature_repo.online import open_online
+from feature_repo.users.ingest import Ingest
 from infra.child import Child
 from slatewise.api import RankRequest
 from slatewise.heartbeat import read_heartbeats

@@ -13,14 +13,14 @@ import msgspec
 import numpy as np
 from tqdm import tqdm
 
-from feature_repo.ingest import Ingest
 from feature_repo.materialize import materialize
 from feature_repo.online import open_online
+from feature_repo.users.ingest import Ingest
 from serving.retrieval import shortlist_size
 from serving.scorer import Scorer
+from serving.scoring import Visit
 from serving.selector import best_first
 from serving.snapshot import Snapshots
-from serving.visit import Visit
 from slatewise import clock
 from slatewise.api import MAX_CANDIDATES, Filter, RankRequest
 from slatewise.events import CLICK, Answer
@@ -29,7 +29,7 @@ from slatewise.objective import Objective, weights
 from slatewise.registry import Registry
 from slatewise.settings import Settings
 from streaming.files import FileOptions, read_rows
-from streaming.importer import import_rows
+from streaming.importing.importer import import_rows
 from streaming.simulator import Scenario, simulate
 from training.pipeline import train
 

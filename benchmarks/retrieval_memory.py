@@ -11,8 +11,8 @@ from pathlib import Path
 from benchmarks import stream_rig as rig
 from benchmarks.request_time import SCENARIO, USER, call, serving
 from benchmarks.retrieval import deploy, load
-from feature_repo.ingest import Ingest
 from feature_repo.materialize import materialize
+from feature_repo.users.ingest import Ingest
 from slatewise import clock
 from slatewise.api import RankRequest
 from slatewise.client import Client

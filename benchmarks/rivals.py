@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from torch import Tensor, nn
 from torch.nn.functional import embedding, pad
 
-from slatewise.dcin import IMM, masked_softmax
 from slatewise.features.batch import Batch
 from slatewise.features.schema import Schema
-from slatewise.network import FieldEmbedding, Network, Sizes, add_to_click, pick
+from slatewise.model.dcin import IMM, masked_softmax
+from slatewise.model.network import FieldEmbedding, Network, Sizes, add_to_click, pick
 
 SHORT = 10
 attend = IMM()  # dot-product attention: (queries, values, present) -> (sums, weights)

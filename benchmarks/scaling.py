@@ -18,7 +18,7 @@ import polars as pl
 
 from benchmarks import stream_rig as rig
 from benchmarks.breadth import print_table, timed
-from feature_repo.ingest import Ingest
+from feature_repo.users.ingest import Ingest
 from slatewise import clock
 from slatewise.events import Impression
 from slatewise.settings import Settings

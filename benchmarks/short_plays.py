@@ -15,7 +15,7 @@ from benchmarks import kuairand
 from benchmarks.false_clicks import fixed, in_denoisers_order
 from benchmarks.holdout import Holdout, figures_of
 from benchmarks.runs import CACHE, Figures, Runs, table
-from slatewise.network import Network
+from slatewise.model.network import Network
 from streaming.files import FileOptions, read_rows
 
 KINDS = {"plain": "none", "T-CE": "tce", "DCF": "dcf"}

@@ -20,10 +20,10 @@ from deltalake import DeltaTable
 
 from benchmarks import stream_rig as rig
 from benchmarks.request_time import call, serving
-from feature_repo.ingest import Ingest
 from feature_repo.materialize import materialize
+from feature_repo.offline.uris import table_uris
 from feature_repo.online import open_online
-from feature_repo.uris import table_uris
+from feature_repo.users.ingest import Ingest
 from infra.child import Child
 from slatewise import clock
 from slatewise.api import RankRequest

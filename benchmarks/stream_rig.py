@@ -16,15 +16,15 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from feature_repo.log import Log
+from feature_repo.offline.log import Log
 from feature_repo.online import UserRow, open_online
 from infra.child import Child
 from slatewise.heartbeat import read_heartbeats
 from slatewise.registry import Registry
 from slatewise.settings import Settings
 from slatewise.slate import canonical
-from streaming.lag import lag
 from streaming.simulator import Scenario, simulate
+from streaming.worker.lag import lag
 
 SLATEWISE = (sys.executable, "-m", "infra")
 

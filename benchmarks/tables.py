@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from feature_repo.log import Log
 from feature_repo.materialize import update_tables
-from feature_repo.offline import Offline
-from feature_repo.tombstones import Tombstones
+from feature_repo.offline.folders import Offline
+from feature_repo.offline.log import Log
+from feature_repo.offline.tombstones import Tombstones
 from slatewise import clock
 from slatewise.clock import DAY, MINUTE, SECOND
 from slatewise.events import Click, Event, Impression

@@ -11,14 +11,14 @@ import polars.selectors as cs
 import torch
 
 from benchmarks.holdout import Holdout
-from feature_repo.log import Log
-from feature_repo.versions import Versions
+from feature_repo.items.versions import Versions
+from feature_repo.offline.log import Log
 from slatewise import records
-from slatewise.factors import Blinds
 from slatewise.features.batch import make_batch
 from slatewise.features.blocks.order import ORDER
 from slatewise.features.schema import request_fields
-from slatewise.network import Network, Sizes
+from slatewise.model.factors import Blinds
+from slatewise.model.network import Network, Sizes
 from training.replay import requests
 
 SKIPS = cs.starts_with("skips.")

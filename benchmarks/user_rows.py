@@ -10,7 +10,7 @@ from collections.abc import Callable
 import msgspec
 
 from feature_repo.online import UserRow
-from feature_repo.online.layout import decode, encode
+from feature_repo.online.encoding import decode, encode
 from slatewise.clock import HOUR, SECOND, parse_time
 from slatewise.events import Action, Click, Impression, UserEvent
 from slatewise.state import MAX_ACTIONS, MAX_CLICKS, UserState

@@ -17,9 +17,9 @@ import polars as pl
 import psutil
 
 from benchmarks import stream_rig as rig
-from feature_repo.counts import timeline
-from feature_repo.offline import open_offline
-from feature_repo.versions import Versions
+from feature_repo.items.counts import timeline
+from feature_repo.items.versions import Versions
+from feature_repo.offline.folders import open_offline
 from slatewise.clock import DAY, HOUR
 from slatewise.features.catalog import Catalog
 from slatewise.features.rates import Rates

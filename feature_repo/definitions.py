@@ -8,8 +8,9 @@ from feast import Entity, FeatureService, FeatureView, Field, FileSource, ValueT
 from feast.data_format import DeltaFormat
 from feast.types import Array, Bool, Bytes, Float64, Int64, Json, String
 
-from feature_repo import item_views, user_views
 from feature_repo.repository import digest
+from feature_repo.views import items as item_views
+from feature_repo.views import users as user_views
 from slatewise.settings import Settings
 from slatewise.storage import Storage
 

@@ -10,14 +10,14 @@ import polars as pl
 from msgspec.structs import replace
 from tqdm import tqdm
 
-from feature_repo import item_views
-from feature_repo.buckets import EVERYONE, Shard
-from feature_repo.count_rows import Written
-from feature_repo.ingest import SHARD_USERS, Ingest
-from feature_repo.log import Log
+from feature_repo.items.count_rows import Written
+from feature_repo.offline.buckets import EVERYONE, Shard
+from feature_repo.offline.log import Log
 from feature_repo.online import open_online
 from feature_repo.online.sqlite_rows import sqlite_file
 from feature_repo.repository import is_current
+from feature_repo.users.ingest import SHARD_USERS, Ingest
+from feature_repo.views import items as item_views
 from slatewise.registry import Registry
 from slatewise.settings import Settings
 from slatewise.shards import map_shards, shards_for

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from feature_repo.forgotten_devices import follow_logins
-from feature_repo.log import Log
 from feature_repo.materialize import materialize
+from feature_repo.offline.forgotten_devices import follow_logins
+from feature_repo.offline.log import Log
+from feature_repo.offline.tombstones import Tombstones
 from feature_repo.online import UserRow, open_online
-from feature_repo.tombstones import Tombstones
 from slatewise.events import UserEvent
 from slatewise.settings import Settings
 

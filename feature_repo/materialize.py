@@ -11,23 +11,23 @@ from typing import Any
 import polars as pl
 from msgspec.structs import replace
 
-from feature_repo.catalog import derive_versions
-from feature_repo.changes import load_changes
-from feature_repo.commit import changed_tables, commit
-from feature_repo.dirty import note_dirty
-from feature_repo.discards import set_discarded
 from feature_repo.follow_up import follow_up
-from feature_repo.forgotten_devices import follow_logins
-from feature_repo.imports import imports
-from feature_repo.log import Log
-from feature_repo.offline import DERIVED_TABLES, SCHEMAS, Offline, open_offline
+from feature_repo.items.catalog import derive_versions
+from feature_repo.items.recount import recount
+from feature_repo.offline.changes import load_changes
+from feature_repo.offline.commit import changed_tables, commit
+from feature_repo.offline.dirty import note_dirty
+from feature_repo.offline.discards import set_discarded
+from feature_repo.offline.event_rows import DATED, EVENT_TABLES
+from feature_repo.offline.folders import DERIVED_TABLES, SCHEMAS, Offline, open_offline
+from feature_repo.offline.forgotten_devices import follow_logins
+from feature_repo.offline.imports import imports
+from feature_repo.offline.instant import ALL_DAYS, Snapshot, around, connect, reach
+from feature_repo.offline.log import Log
+from feature_repo.offline.sources import Manifest, read_manifest
+from feature_repo.offline.tables import GRACE_MINUTES, File
+from feature_repo.offline.tombstones import Tombstones
 from feature_repo.online import open_online
-from feature_repo.recount import recount
-from feature_repo.rows import DATED, EVENT_TABLES
-from feature_repo.snapshot import ALL_DAYS, Snapshot, around, connect, reach
-from feature_repo.sources import Manifest, read_manifest
-from feature_repo.tables import GRACE_MINUTES, File
-from feature_repo.tombstones import Tombstones
 from slatewise import clock
 from slatewise.clock import DAY
 from slatewise.locks import Lock, lock

@@ -7,7 +7,8 @@ from typing import Any
 
 import yaml
 
-from feature_repo import item_views, user_views
+from feature_repo.views import items as item_views
+from feature_repo.views import users as user_views
 from slatewise.disk import write_whole
 from slatewise.errors import UsageError
 from slatewise.settings import PREFIX, Settings, load_settings

@@ -5,10 +5,11 @@ from collections.abc import Collection
 from feast import FeatureStore, RepoConfig
 from tqdm import tqdm
 
-from feature_repo import count_rows, item_views
 from feature_repo.definitions import define
+from feature_repo.items import count_rows
 from feature_repo.online import open_online
 from feature_repo.repository import configuration, is_current, repository, write_repository
+from feature_repo.views import items as item_views
 from slatewise import clock
 from slatewise.locks import lock
 from slatewise.settings import Settings

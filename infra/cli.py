@@ -9,9 +9,9 @@ from pathlib import Path
 
 import msgspec
 
-from feature_repo.migration import migrate
+from feature_repo.offline.migration import migrate
 from infra.command import Commands, Result
-from infra.commands import demo, history, models, ranking, services, stream, traffic, training
+from infra.commands import demo, log, models, ranking, services, stream, traffic, training
 from slatewise.errors import SlatewiseError
 from slatewise.moving import move_home
 from slatewise.settings import load_settings
@@ -22,7 +22,7 @@ def build_parser() -> argparse.ArgumentParser:
         prog="slatewise", description="Streaming recommendations that learn from what was shown."
     )
     commands = Commands(parser)
-    for group in demo, services, stream, history, traffic, training, models, ranking:
+    for group in demo, services, stream, log, traffic, training, models, ranking:
         group.declare(commands)
     return parser
 

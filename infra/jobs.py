@@ -127,7 +127,7 @@ class Reencoding(Job):
         return now if wanted else None
 
     def run(self, run: int) -> tuple[str, str]:
-        from feature_repo.ingest import Ingest
+        from feature_repo.users.ingest import Ingest
 
         deployment = self._registry.deployment()
         try:

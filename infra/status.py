@@ -93,7 +93,7 @@ def _ask_roles(settings: Settings, found: Status) -> None:
 
 
 def _ask_storage(settings: Settings, found: Status) -> None:
-    from feature_repo.uris import table_uris
+    from feature_repo.offline.uris import table_uris
     from slatewise.storage import Storage
 
     storage = Storage(settings, PATIENCE_SECONDS // 2)
@@ -128,7 +128,7 @@ def _ask_registry(settings: Settings, found: Status) -> None:
 
 def _ask_kafka(settings: Settings, found: Status) -> None:
     from slatewise.kafka import bootstrap
-    from streaming.lag import lag
+    from streaming.worker.lag import lag
 
     found.kafka = bootstrap(settings)
     found.lag = lag(settings)

@@ -7,7 +7,7 @@ from itertools import repeat
 import numpy as np
 import polars as pl
 
-from feature_repo.counting import total
+from feature_repo.items.counting import total
 from serving.filter import FieldIndex, Mask
 from slatewise import clock
 from slatewise.api import Filter

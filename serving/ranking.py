@@ -16,9 +16,9 @@ from serving.exploration import (
     share_of_slots,
 )
 from serving.filter import Mask
+from serving.scoring import Scored, Visit, click_rates
 from serving.selector import best_first, best_rows
 from serving.snapshot import Model
-from serving.visit import Scored, Visit, click_rates
 from slatewise.api import RankedItem
 from slatewise.features.schema import Floats, Ints
 from slatewise.objective import REVENUE

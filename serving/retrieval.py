@@ -20,12 +20,12 @@ from feature_repo.online import UserRow
 from serving import source
 from serving.catalog import CHUNK, Catalog
 from serving.filter import Mask
+from serving.scoring import Scored, Visit
 from serving.selector import best_rows
-from serving.visit import Scored, Visit
 from slatewise.events import CLICK, Answer
 from slatewise.features.schema import Floats, Ints
+from slatewise.model.predictor import Predictor
 from slatewise.objective import REVENUE
-from slatewise.predictor import Predictor
 from slatewise.state import UserState
 
 SHORTLIST = 250

@@ -8,12 +8,12 @@ import numpy as np
 from feature_repo.online import UserRow
 from serving import source
 from serving.exploration import Selection
-from serving.history import History
 from serving.options import resolve
 from serving.ranking import Ranking
 from serving.record import completed
+from serving.scoring import Visit
 from serving.snapshot import Snapshots
-from serving.visit import Visit
+from serving.user_row import History
 from slatewise import clock
 from slatewise.api import DEFAULT_K, RankRequest, RankResponse, request_ids
 from slatewise.events import Answer

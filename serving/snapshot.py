@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
-from feature_repo.count_rows import CountRows
-from feature_repo.counts import Counts, Span, bad_days
-from feature_repo.item_rows import ItemRows
-from feature_repo.live import LiveModels
-from feature_repo.sources import Sources
-from feature_repo.versions import Versions
+from feature_repo.items.count_rows import CountRows
+from feature_repo.items.counts import Counts, Span, bad_days
+from feature_repo.items.item_rows import ItemRows
+from feature_repo.items.versions import Versions
+from feature_repo.offline.sources import Sources
+from feature_repo.users.live import LiveModels
 from serving.catalog import Catalog, Records
 from slatewise import clock
 from slatewise.errors import SlatewiseError
@@ -24,7 +24,7 @@ from slatewise.settings import Settings
 
 if TYPE_CHECKING:  # ranking by click rate does without torch
     from serving.retrieval import Retriever
-    from slatewise.predictor import Predictor
+    from slatewise.model.predictor import Predictor
 
 
 class Model:

@@ -21,20 +21,20 @@ def parse_time(value: str | int | float) -> int:
     if isinstance(value, str) and len(value) == 8 and value.startswith("20") and value.isdigit():
         return _from_iso(value)  # 20260314 is a date, not a time in 1970
     try:
-        moment = _from_epoch(value if isinstance(value, int) else Decimal(str(value)))
+        timestamp = _from_epoch(value if isinstance(value, int) else Decimal(str(value)))
     except InvalidOperation:
-        moment = _from_iso(str(value))
-    if moment < 0:
+        timestamp = _from_iso(str(value))
+    if timestamp < 0:
         raise ValueError(f"{value!r} is before 1970")
-    return moment
+    return timestamp
 
 
-def to_datetime(moment: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=moment)
+def to_datetime(timestamp: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=timestamp)
 
 
-def to_iso(moment: int) -> str:
-    return to_datetime(moment).isoformat().replace("+00:00", "Z")
+def to_iso(timestamp: int) -> str:
+    return to_datetime(timestamp).isoformat().replace("+00:00", "Z")
 
 
 def _from_epoch(number: int | Decimal) -> int:
@@ -49,7 +49,7 @@ def _from_epoch(number: int | Decimal) -> int:
 
 def _from_iso(text: str) -> int:
     try:
-        moment = datetime.fromisoformat(text.strip().removesuffix(" UTC"))
+        timestamp = datetime.fromisoformat(text.strip().removesuffix(" UTC"))
     except ValueError:
         raise ValueError(f"{text[:40]!r} is neither ISO 8601 nor an epoch time") from None
-    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+    return (timestamp.replace(tzinfo=timestamp.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)

@@ -162,22 +162,24 @@ def parse(raw: bytes, *, arrival: int, sequence: int = 0, first_position: int = 
     except (ValueError, RecursionError) as error:
         raise InvalidEvent(f"event: not JSON ({error})") from None
 
-    moment = arrival if message.timestamp is None else _time(message.timestamp, arrival)
+    timestamp = arrival if message.timestamp is None else _time(message.timestamp, arrival)
     if isinstance(message, ImpressionMessage):
-        return _impression(message, moment, first_position)
+        return _impression(message, timestamp, first_position)
     if isinstance(message, (ClickMessage, ActionMessage)):
-        return _click_or_action(message, moment)
+        return _click_or_action(message, timestamp)
     if isinstance(message, IdentifyMessage):
         return Identify(
-            to_id(message.user_id, "user_id"), to_id(message.anonymous_id, "anonymous_id"), moment
+            to_id(message.user_id, "user_id"), to_id(message.anonymous_id, "anonymous_id"), timestamp
         )
     if isinstance(message, AnswerMessage):
-        return _answer(message, moment)
+        return _answer(message, timestamp)
     fields, order = message.fields or {}, sequence if message.timestamp is None else None
     if isinstance(message, UserMessage):
-        return UserRecord(to_id(message.user_id, "user_id"), timestamp=moment, fields=fields, sequence=order)
+        return UserRecord(
+            to_id(message.user_id, "user_id"), timestamp=timestamp, fields=fields, sequence=order
+        )
     item_id = to_id(message.item_id, "item_id")
-    return ItemRecord(item_id, message.available, timestamp=moment, fields=fields, sequence=order)
+    return ItemRecord(item_id, message.available, timestamp=timestamp, fields=fields, sequence=order)
 
 
 def _decode(raw: bytes) -> Message:
@@ -232,40 +234,40 @@ def to_ids(values: Iterable[str | int], field: str) -> list[str]:
 
 def _time(value: Time, arrival: int) -> int:
     try:
-        moment = clock.parse_time(value)
+        timestamp = clock.parse_time(value)
     except ValueError as error:
         raise InvalidEvent(f"timestamp: {error}") from None
-    if moment > arrival + MAX_AHEAD:
+    if timestamp > arrival + MAX_AHEAD:
         raise InvalidEvent("timestamp: more than 10 minutes in the future")
-    return moment
+    return timestamp
 
 
-def _click_or_action(message: ClickMessage | ActionMessage, moment: int) -> Click | Action:
+def _click_or_action(message: ClickMessage | ActionMessage, timestamp: int) -> Click | Action:
     user_id, item_id = to_id(message.user_id, "user_id"), to_id(message.item_id, "item_id")
     impression_id, revenue = _optional_id(message.impression_id, "impression_id"), message.revenue or 0.0
     name = action_name(message.action) if isinstance(message, ActionMessage) else CLICK
     if not 0 < len(name) <= MAX_ACTION_LENGTH:
         raise InvalidEvent(f"action: a name has 1 to {MAX_ACTION_LENGTH} characters")
     if name == CLICK and impression_id:
-        return Click(user_id, impression_id, moment, item_id, revenue)
+        return Click(user_id, impression_id, timestamp, item_id, revenue)
     event_id = _optional_id(getattr(message, "event_id", None), "event_id")
-    return Action(user_id, name, moment, item_id, impression_id, revenue, event_id)
+    return Action(user_id, name, timestamp, item_id, impression_id, revenue, event_id)
 
 
 def _optional_id(value: str | int | None, field: str) -> str:
     return "" if value is None or value == "" else to_id(value, field)
 
 
-def _answer(message: AnswerMessage, moment: int) -> Answer:
+def _answer(message: AnswerMessage, timestamp: int) -> Answer:
     if message.candidate_fields is not None and len(message.candidate_fields) != len(message.candidates):
         raise InvalidEvent("candidate_fields: not one for each candidate")
     values = msgspec.structs.asdict(message)
     values |= {name: to_id(values[name], name) for name in ("user_id", "impression_id")}
-    values["timestamp"] = moment
+    values["timestamp"] = timestamp
     return Answer(**values)
 
 
-def _impression(message: ImpressionMessage, moment: int, first_position: int) -> Impression:
+def _impression(message: ImpressionMessage, timestamp: int, first_position: int) -> Impression:
     items, positions, details = _displayed(message.items, first_position)
     item_fields = ranks = None
     if details:
@@ -277,7 +279,7 @@ def _impression(message: ImpressionMessage, moment: int, first_position: int) ->
     return Impression(
         to_id(message.user_id, "user_id"),
         to_id(message.impression_id, "impression_id"),
-        moment,
+        timestamp,
         items,
         positions,
         item_fields,

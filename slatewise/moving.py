@@ -126,7 +126,7 @@ def _copy_registry(source: "Database", target: "Database") -> None:
     """A database that has models stays as it is: it was in use already, or this is a second try."""
     from sqlalchemy import func, select
 
-    from slatewise.registry.schema import experiments, models, promotions, runs
+    from slatewise.registry.sql_schema import experiments, models, promotions, runs
 
     with source.read() as old, target.write() as new:
         if new.scalar(select(func.count()).select_from(models)):

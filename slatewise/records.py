@@ -61,7 +61,7 @@ def item_versions(records: Iterable[ItemRecord]) -> Iterator[tuple[int, bool, Fi
         available = available if record.available is None else record.available
         states[record.timestamp] = available, attributes(stamps)
     previous = None
-    for moment, state in states.items():
+    for timestamp, state in states.items():
         if state != previous:
-            yield moment, *state
+            yield timestamp, *state
         previous = state

@@ -59,9 +59,9 @@ class Slate(Struct, frozen=True, omit_defaults=True, gc=False):
     def joined(self, window: int) -> dict[str, int]:
         """The clicked items, each with the time at which its click counts."""
         return {
-            item: max(moment, self.timestamp)
-            for item, (moment, _) in self.clicks.items()
-            if moment - self.timestamp <= window and item in self.items
+            item: max(timestamp, self.timestamp)
+            for item, (timestamp, _) in self.clicks.items()
+            if timestamp - self.timestamp <= window and item in self.items
         }
 
     def shows(self, item: str, timestamp: int) -> bool:
@@ -70,14 +70,14 @@ class Slate(Struct, frozen=True, omit_defaults=True, gc=False):
             return False
         return (self.shown_at[self.items.index(item)] if self.shown_at else self.timestamp) <= timestamp
 
-    def context(self, item: str, moment: int) -> ClickContext:
+    def context(self, item: str, timestamp: int) -> ClickContext:
         """The click on `item` with its nearest neighbours: in their middle, except at the list's ends."""
         at = self.items.index(item)
         start = max(0, min(at - CONTEXT_SIZE // 2, len(self.items) - CONTEXT_SIZE - 1))
         before, after = slice(start, at), slice(at + 1, start + CONTEXT_SIZE + 1)
         fields = self.item_fields
         return ClickContext(
-            moment,
+            timestamp,
             self.impression_id,
             item,
             self.positions[at],
@@ -189,19 +189,19 @@ def _union(one: Slate, other: Slate) -> Slate:
             if slate.ranks and (rank := slate.ranks[at]):
                 ranks[item] = min(rank, ranks.get(item, rank))
             fields = slate.item_fields[at] if slate.item_fields else {}
-            moment = slate.shown_at[at] if slate.shown_at else slate.timestamp
-            shown = moment, slate.positions[at], canonical(fields), item, fields
+            timestamp = slate.shown_at[at] if slate.shown_at else slate.timestamp
+            shown = timestamp, slate.positions[at], canonical(fields), item, fields
             if item not in earliest or shown[:3] < earliest[item][:3]:
                 earliest[item] = shown
     kept = sorted(sorted(earliest.values())[:MAX_ITEMS], key=lambda shown: (shown[1], shown[0], shown[3]))
-    moments, positions, _, items, item_fields = map(list, zip(*kept, strict=True))
+    timestamps, positions, _, items, item_fields = map(list, zip(*kept, strict=True))
     first = min(one, other, key=lambda s: (s.timestamp, canonical([s.fields, s.surface, s.model_version])))
     return replace(
         first,
         items=items,
         positions=positions,
         item_fields=item_fields if any(item_fields) else None,
-        shown_at=moments if max(moments) > first.timestamp else None,
+        shown_at=timestamps if max(timestamps) > first.timestamp else None,
         ranks=[ranks.get(item, 0) for item in items] if ranks.keys() & items else None,
         ordered=one.ordered and other.ordered,
     )

@@ -14,9 +14,9 @@ import msgspec
 import polars as pl
 import pytest
 
-from feature_repo import counting, counts
-from feature_repo.ingest import Ingest
+from feature_repo.items import counting, counts
 from feature_repo.online import open_online
+from feature_repo.users.ingest import Ingest
 from infra.cli import main
 from serving.scorer import Scorer
 from slatewise import clock

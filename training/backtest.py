@@ -7,16 +7,16 @@ import numpy as np
 import polars as pl
 import torch
 
-from feature_repo.counts import timeline
-from feature_repo.versions import Versions
-from slatewise.bundle import Bundle
+from feature_repo.items.counts import timeline
+from feature_repo.items.versions import Versions
 from slatewise.events import CLICK
 from slatewise.features.batch import displays_of, make_batch
 from slatewise.features.examples import Examples
 from slatewise.features.schema import Ints
-from slatewise.network import Network
+from slatewise.model.bundle import Bundle
+from slatewise.model.network import Network
+from slatewise.model.predictor import Predictor
 from slatewise.objective import REVENUE, worth
-from slatewise.predictor import Predictor
 from slatewise.registry import Registry
 from slatewise.settings import Settings
 from slatewise.slate import Slate

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 from safetensors.numpy import save, save_file
 
-from feature_repo.log import Log
+from feature_repo.offline.log import Log
 from slatewise.errors import SlatewiseError
 from slatewise.features import kernel
 from slatewise.features.catalog import Catalog

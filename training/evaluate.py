@@ -13,8 +13,8 @@ from typing import IO, Any
 import msgspec
 import polars as pl
 
-from feature_repo.log import Log
 from feature_repo.materialize import materialize
+from feature_repo.offline.log import Log
 from slatewise import clock
 from slatewise.errors import SlatewiseError, UsageError
 from slatewise.events import CLICK
@@ -25,11 +25,11 @@ from slatewise.registry import Registry
 from slatewise.settings import Settings
 from slatewise.shards import Shard, map_shards, shards_for
 from slatewise.slate import Slate
+from training.accuracy import MetricTally, as_baseline, as_shown, order_only
 from training.backtest import Registered, of_goal, predict_requests, scored_for
 from training.curves import CurveTally
 from training.dataset import logged_requests
 from training.lift import lifts, moved, outcomes_in
-from training.metrics import MetricTally, as_baseline, as_shown, order_only
 
 
 @dataclass

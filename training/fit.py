@@ -9,12 +9,12 @@ import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 from tqdm import tqdm
 
-from slatewise.factors import Blinds
 from slatewise.features.batch import Batch, displays_of, make_batch
 from slatewise.features.blocks.order import ORDER
 from slatewise.features.rates import POPULARITY
 from slatewise.features.schema import Ints, Schema
-from slatewise.network import Network, Sizes
+from slatewise.model.factors import Blinds
+from slatewise.model.network import Network, Sizes
 from training import processes
 from training.backtest import batches
 from training.calibration import fit_calibration

@@ -11,8 +11,8 @@ import polars as pl
 from msgspec import Struct
 
 from slatewise.events import CLICK
+from training.accuracy import Metrics
 from training.lift import Lift
-from training.metrics import Metrics
 
 STANDARD_ERRORS = 2.5
 CALIBRATION_FACTOR = 1.2

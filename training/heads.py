@@ -13,7 +13,7 @@ from torch.nn.functional import softplus
 
 from slatewise.features.batch import Batch, displays_of
 from slatewise.features.schema import Ints
-from slatewise.network import Network
+from slatewise.model.network import Network
 from training.dataset import Chunk
 
 

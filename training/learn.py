@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from scipy.special import logit
 
-from slatewise.network import Network
+from slatewise.model.network import Network
 from training.backtest import predict_parts
 from training.calibration import fit_calibration
 from training.dataset import Dataset

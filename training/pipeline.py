@@ -8,14 +8,14 @@ from typing import Any
 
 import msgspec
 
-from feature_repo.counts import capped_users
-from feature_repo.log import Log
+from feature_repo.items.counts import capped_users
 from feature_repo.materialize import materialize
+from feature_repo.offline.log import Log
 from slatewise import clock
-from slatewise.bundle import Bundle
 from slatewise.errors import SlatewiseError, UsageError
 from slatewise.events import CLICK
 from slatewise.locks import lock
+from slatewise.model.bundle import Bundle
 from slatewise.registry import Registry
 from slatewise.settings import Settings
 from slatewise.storage import Storage, StorageError

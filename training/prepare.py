@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from feature_repo.counts import timeline
-from feature_repo.log import Log
-from feature_repo.versions import Versions
+from feature_repo.items.counts import timeline
+from feature_repo.items.versions import Versions
+from feature_repo.offline.log import Log
 from slatewise.errors import SlatewiseError
 from slatewise.features.catalog import Catalog
 from slatewise.features.rates import Rates

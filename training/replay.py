@@ -7,11 +7,11 @@ from itertools import count, groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from feature_repo.attribution import FOREVER
-from feature_repo.buckets import EVERYONE, Shard
-from feature_repo.discards import is_within
-from feature_repo.histories import Entry
-from feature_repo.log import Log
+from feature_repo.offline.attribution import FOREVER
+from feature_repo.offline.buckets import EVERYONE, Shard
+from feature_repo.offline.discards import is_within
+from feature_repo.offline.histories import Entry
+from feature_repo.offline.log import Log
 from slatewise.events import Answer, Click, Impression
 from slatewise.records import in_effect_order
 from slatewise.slate import Slate, complete, merge

@@ -7,9 +7,9 @@ from itertools import chain, islice
 import msgspec
 import polars as pl
 
-from feature_repo.counts import Counts
-from feature_repo.log import Log
-from feature_repo.versions import Versions
+from feature_repo.items.counts import Counts
+from feature_repo.items.versions import Versions
+from feature_repo.offline.log import Log
 from slatewise import records
 from slatewise.events import CLICK, DISPLAY, Fields, UserRecord, Value
 from slatewise.features.kernel import with_blocks

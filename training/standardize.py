@@ -5,11 +5,11 @@ import math
 import numpy as np
 import torch
 
-from slatewise.factors import Blinds
 from slatewise.features.batch import make_batch
 from slatewise.features.blocks.order import ORDER
 from slatewise.features.rates import POPULARITY
-from slatewise.network import Network
+from slatewise.model.factors import Blinds
+from slatewise.model.network import Network
 from training.dataset import Dataset
 from training.survey import Part
 

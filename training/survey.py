@@ -9,7 +9,7 @@ from functools import partial
 from hashlib import blake2b
 from importlib import import_module
 
-from feature_repo.log import Log
+from feature_repo.offline.log import Log
 from slatewise.clock import DAY, to_iso
 from slatewise.errors import SlatewiseError
 from slatewise.settings import Settings

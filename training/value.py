@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
 from slatewise.features.batch import displays_of
-from slatewise.value import Value
+from slatewise.model.value import Value
 from training.dataset import Dataset
 from training.survey import Part
 

@@ -14,11 +14,11 @@ from slatewise.registry import Registry
 from slatewise.settings import Settings
 from slatewise.shards import Shard, map_shards
 from training import gate
+from training.accuracy import Metrics, as_baseline, as_shown, measure, order_only
 from training.backtest import Registered, join, of_goal, predict_requests, scored_for
 from training.dataset import split_requests
 from training.gate import Verdict, judge, likeness
 from training.lift import Lift, lifts, moved, outcomes_in
-from training.metrics import Metrics, as_baseline, as_shown, measure, order_only
 from training.prepare import Prepared
 from training.survey import Part, Split
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from feature_repo.counting import DAILY_CAP
+from feature_repo.items.counting import DAILY_CAP
 from slatewise.clock import DAY
 from slatewise.slate import Slate
 

@@ -18,9 +18,10 @@ from feast.infra.offline_stores.offline_store import RetrievalJob
 from feast.infra.offline_stores.offline_utils import infer_event_timestamp_from_entity_df
 from pandas import DataFrame, to_datetime
 
-from feature_repo import item_views, user_views
 from feature_repo.online import open_online
 from feature_repo.repository import settings_of
+from feature_repo.views import items as item_views
+from feature_repo.views import users as user_views
 from slatewise.errors import SlatewiseError
 
 # Feast turns deprecation warnings on when it is imported. This one is about its own dependency.

@@ -12,12 +12,12 @@ from feast.repo_config import FeastConfigBaseModel
 from feast.utils import make_tzaware
 from msgspec import msgpack
 
-from feature_repo.item_views import VIEWS as ITEM_VIEWS
 from feature_repo.online import OnlineStore, open_online
 from feature_repo.online.backend import ViewRow
 from feature_repo.online.store import batches
 from feature_repo.repository import settings_of
-from feature_repo.user_views import VIEWS as USER_VIEWS
+from feature_repo.views.items import VIEWS as ITEM_VIEWS
+from feature_repo.views.users import VIEWS as USER_VIEWS
 from slatewise import clock
 from slatewise.errors import SlatewiseError
 

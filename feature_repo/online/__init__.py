@@ -5,7 +5,7 @@ docs/online-store.md explains the protocol.
 """
 
 from feature_repo.online.backend import StoreUnavailable
-from feature_repo.online.layout import UserRow
+from feature_repo.online.encoding import UserRow
 from feature_repo.online.store import OnlineStore, Snapshot
 from slatewise.settings import Settings
 from slatewise.storage import Storage

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
-from feature_repo.buckets import bucket
+from feature_repo.offline.buckets import bucket
 from slatewise import clock
 from slatewise.errors import SlatewiseError
 

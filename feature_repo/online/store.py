@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, TypeVar
 from msgspec import msgpack
 
 from feature_repo.online.backend import Backend, Header, Stored, StoreUnavailable, Write
-from feature_repo.online.layout import UserRow, decode, encode, logins_in
+from feature_repo.online.encoding import UserRow, decode, encode, logins_in
 from slatewise.errors import check_format
 from slatewise.logins import Login
 from slatewise.storage import Storage

@@ -88,7 +88,7 @@ def report(settings: Settings, _: Namespace) -> Result:
     """Compare each goal and revenue in the newest experiment, running or ended."""
     if not (experiment := _registry(settings).experiment()):
         raise SlatewiseError("there has been no experiment: see `slatewise experiment start`")
-    from feature_repo.log import Log
+    from feature_repo.offline.log import Log
     from training.experiment import compare, credit_window
 
     until = experiment.stopped and experiment.stopped + credit_window(settings) + 1

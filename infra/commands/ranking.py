@@ -70,9 +70,9 @@ def rank(settings: Settings, arguments: argparse.Namespace) -> Result:
 
 def recommend(settings: Settings, arguments: argparse.Namespace) -> Result:
     """Write every active user's recommendations to a file."""
-    from serving import batch
+    from serving import bulk
 
-    done = batch.recommend(settings, arguments.out, arguments.k)
+    done = bulk.recommend(settings, arguments.out, arguments.k)
     text = f"Wrote {done['rows']:,} recommendations for {done['users']:,} users to {arguments.out}"
     return Result({"file": str(arguments.out), **done}, text)
 

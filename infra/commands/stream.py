@@ -20,7 +20,7 @@ def declare(commands: Commands) -> None:
 
 def stream(settings: Settings, arguments: Namespace) -> None:
     """Run a stream worker in the foreground."""
-    from streaming.worker import Worker
+    from streaming.worker.agent import Worker
 
     Worker(settings).run()
 

@@ -31,7 +31,7 @@ class Embedded:
 
     def store(self, rows: Iterable[Row]) -> int:
         """Returns the number of rows rejected."""
-        from streaming.importer import import_rows
+        from streaming.importing.importer import import_rows
 
         return int(import_rows(self._settings, rows)["rejected"])
 
@@ -55,8 +55,8 @@ class Live:
         launcher.up_detached(settings)
 
     def store(self, rows: Iterable[Row]) -> int:
-        from streaming.lag import lag
         from streaming.send import send
+        from streaming.worker.lag import lag
 
         counts = send(self._settings, tqdm(rows, "sending", unit=" events", delay=1, disable=None))
         self._wait(lambda: lag(self._settings), 0, "the stream has stopped")

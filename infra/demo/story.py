@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from feature_repo.log import Log
+from feature_repo.offline.log import Log
 from feature_repo.online import open_online
 from infra.command import Result
 from infra.commands.training import figures_table

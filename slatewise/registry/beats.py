@@ -3,7 +3,7 @@
 from sqlalchemy import select
 
 from slatewise.registry.database import Database
-from slatewise.registry.schema import heartbeats
+from slatewise.registry.sql_schema import heartbeats
 from slatewise.settings import Settings
 
 

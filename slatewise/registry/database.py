@@ -11,7 +11,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from slatewise.errors import SlatewiseError, UsageError, check_format
 from slatewise.moving import MOVING
 from slatewise.old_roles import refuse_if_old_roles
-from slatewise.registry import schema
+from slatewise.registry import sql_schema
 from slatewise.settings import Settings
 
 _WRITE_LOCK = {
@@ -65,7 +65,7 @@ class Database:
         weakref.finalize(self, self._engine.dispose)
         with self.read() as connection:
             revision = _revision(connection)
-        if revision != schema.REVISION:
+        if revision != sql_schema.REVISION:
             refuse_if_old_roles(settings)
             self._migrate(settings)
 
@@ -87,20 +87,20 @@ class Database:
 
     def value(self, name: str) -> str | None:
         with self.read() as connection:
-            found: str | None = connection.scalar(select(schema.values.c.value).filter_by(name=name))
+            found: str | None = connection.scalar(select(sql_schema.values.c.value).filter_by(name=name))
         return found
 
     def set_default(self, name: str, value: str) -> str:
         """The value of that name, which is `value` unless another came first."""
         with self.write() as connection:
-            if found := connection.scalar(select(schema.values.c.value).filter_by(name=name)):
+            if found := connection.scalar(select(sql_schema.values.c.value).filter_by(name=name)):
                 return str(found)
-            connection.execute(schema.values.insert().values(name=name, value=value))
+            connection.execute(sql_schema.values.insert().values(name=name, value=value))
         return value
 
     def unset(self, name: str) -> None:
         with self.write() as connection:
-            connection.execute(schema.values.delete().filter_by(name=name))
+            connection.execute(sql_schema.values.delete().filter_by(name=name))
 
     def _migrate(self, settings: Settings) -> None:
         # Importing Alembic would take much of the second that `status` has.
@@ -112,12 +112,12 @@ class Database:
             alembic.set_main_option("script_location", "slatewise.registry:migrations")
             command.upgrade(alembic, "head")
             if released and settings.storage_url:  # that release kept the log and the models in its home
-                connection.execute(schema.values.insert().values(name=MOVING, value="of release 0.1.0"))
+                connection.execute(sql_schema.values.insert().values(name=MOVING, value="of release 0.1.0"))
 
 
 def _revision(connection: Connection) -> int:
-    if not inspect(connection).has_table(schema.VERSION_TABLE):
+    if not inspect(connection).has_table(sql_schema.VERSION_TABLE):
         return 0
     found = int(connection.scalar(text(f"SELECT version_num FROM {schema.VERSION_TABLE}")))
-    check_format("the registry", found, schema.REVISION)
+    check_format("the registry", found, sql_schema.REVISION)
     return found

@@ -15,7 +15,7 @@ from slatewise.moving import BEGUN, MOVING
 from slatewise.registry.bundles import Bundles, Checksums
 from slatewise.registry.deployment import INCOMING, Deployment, Experiment
 from slatewise.registry.runs import Runs
-from slatewise.registry.schema import experiments, models, promotions
+from slatewise.registry.sql_schema import experiments, models, promotions
 from slatewise.settings import Settings
 
 

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, select
 from slatewise import clock
 from slatewise.locks import Lock, try_lock
 from slatewise.registry.database import Database
-from slatewise.registry.schema import runs
+from slatewise.registry.sql_schema import runs
 from slatewise.settings import Settings
 
 RUNS_KEPT = 200

@@ -33,7 +33,7 @@ def read_rows(paths: Iterable[str | Path], options: FileOptions) -> Iterator[Row
             if file_format == "jsonl":
                 yield from read_lines(path, options)
             else:
-                from streaming.files.tables import read_table  # `--help` must not load the table libraries
+                from streaming.files.tabular import read_table  # `--help` must not load the table libraries
 
                 yield from read_table(path, file_format, options)
 
@@ -58,7 +58,7 @@ def _check_names(files: list[tuple[Path, str]], options: FileOptions) -> None:
     if not named:
         return
     from streaming.files.columns import key
-    from streaming.files.tables import open_table
+    from streaming.files.tabular import open_table
 
     found: dict[str, str] = {}
     for path, file_format in files:

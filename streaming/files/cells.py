@@ -13,7 +13,7 @@ from streaming.files.dates import time_reader
 from streaming.files.layout import Layout
 from streaming.files.numbers import decimal_marks, holds_numbers, number_reader, refuse_mixed_currencies
 from streaming.files.rows import FileOptions
-from streaming.files.survey import CELL, MISSING, Column, like
+from streaming.files.scan import CELL, MISSING, Column, like
 
 Reader = Callable[[Any], Any]
 

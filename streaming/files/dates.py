@@ -9,7 +9,7 @@ import dateutil.parser
 import polars as pl
 
 from streaming.files.rows import FileOptions
-from streaming.files.survey import CELL, Column, like
+from streaming.files.scan import CELL, Column, like
 
 _DAY_AND_MONTH = r"^([0-9]{1,2})[/.-] ?([0-9]{1,2})[/.-] ?[0-9]{2}"
 _EPOCH = re.compile(r"[0-9]+([.,][0-9]+)?([eE]\+?[0-9]+)?|[0-9]{1,3}(,[0-9]{3}){2,}")
@@ -22,16 +22,16 @@ def time_reader(column: Column, options: FileOptions) -> Callable[[str], str]:
     def read(text: str) -> str:
         try:
             if "%" in style:
-                moment = datetime.strptime(text, style)
+                parsed = datetime.strptime(text, style)
             elif not _EPOCH.fullmatch(text):
-                moment = _written(text, style)
+                parsed = _written(text, style)
             elif style == "excel":
-                moment = _EXCEL_ZERO + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
+                parsed = _EXCEL_ZERO + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
             else:
                 return text.replace(",", "." if text.count(",") == 1 else "")
         except (ValueError, OverflowError):
             raise ValueError("is not a date and time; --date-format takes a pattern for it") from None
-        return moment.replace(tzinfo=moment.tzinfo or zone).isoformat()
+        return parsed.replace(tzinfo=parsed.tzinfo or zone).isoformat()
 
     return read
 

@@ -11,7 +11,7 @@ import polars as pl
 from slatewise.errors import SlatewiseError
 from streaming.files.columns import ACTION_COLUMNS, CLICKS, DISPLAYS, IDS, VIEWS, key, mapped_roles
 from streaming.files.rows import FileOptions
-from streaming.files.survey import CELL, Column, one_of
+from streaming.files.scan import CELL, Column, one_of
 
 _KNOWN = CLICKS | DISPLAYS | VIEWS
 # In a dated table of items or users, a column of such a name is the other party to an event.

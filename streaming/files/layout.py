@@ -13,7 +13,7 @@ from slatewise.events import MAX_CANDIDATES
 from streaming.files.columns import PARTS, ROLES, find_roles, key, mapped_roles
 from streaming.files.kinds import Classifier
 from streaming.files.rows import FileOptions
-from streaming.files.survey import CELL, Column, one_of
+from streaming.files.scan import CELL, Column, one_of
 
 logger = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable
 
-from streaming.files.survey import CELL, Column, like
+from streaming.files.scan import CELL, Column, like
 
 _SPACES = " \u00a0\u202f'’"
 _MONEY = "$€£¥"

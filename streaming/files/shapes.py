@@ -14,7 +14,7 @@ from streaming.files.cells import Reader
 from streaming.files.columns import CLICKS, DISPLAYS, IDS
 from streaming.files.layout import Layout
 from streaming.files.rows import Row
-from streaming.files.survey import MISSING
+from streaming.files.scan import MISSING
 
 Cells = tuple[Any, ...]  # one per column, then the line and the surplus
 Values = dict[str, Any]

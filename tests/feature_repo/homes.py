@@ -5,14 +5,14 @@ from collections import Counter
 
 import polars as pl
 
-from feature_repo import counting
-from feature_repo.counting import total
-from feature_repo.ingest import Ingest
-from feature_repo.log import Log
+from feature_repo.items import counting
+from feature_repo.items.counting import total
 from feature_repo.materialize import materialize
+from feature_repo.offline.event_rows import EVENT
+from feature_repo.offline.log import Log
+from feature_repo.offline.sources import Sources
 from feature_repo.online import open_online
-from feature_repo.rows import EVENT
-from feature_repo.sources import Sources
+from feature_repo.users.ingest import Ingest
 from slatewise.clock import DAY, HOUR, MINUTE, SECOND, parse_time
 from slatewise.events import CLICK, DISPLAY, Click, Impression, ItemRecord, UserRecord
 

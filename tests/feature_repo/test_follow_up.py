@@ -6,13 +6,14 @@ import pytest
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from feature_repo import follow_up, ingest
+from feature_repo import follow_up
 from feature_repo.forget import forget
-from feature_repo.ingest import Ingest
-from feature_repo.item_views import VIEWS
 from feature_repo.materialize import materialize
 from feature_repo.online import StoreUnavailable, open_online
 from feature_repo.online.backend import ViewRow
+from feature_repo.users import ingest
+from feature_repo.users.ingest import Ingest
+from feature_repo.views.items import VIEWS
 from serving.scorer import Scorer
 from slatewise.api import RankRequest
 from tests.feature_repo.homes import click, item, load, shown, states, traffic

@@ -7,15 +7,15 @@ import pytest
 from msgspec.structs import replace
 
 from feature_repo.forget import forget
-from feature_repo.ingest import Ingest
-from feature_repo.log import Log
 from feature_repo.materialize import materialize
+from feature_repo.offline.log import Log
+from feature_repo.offline.tombstones import Tombstones
 from feature_repo.online import open_online
-from feature_repo.tombstones import Tombstones
+from feature_repo.users.ingest import Ingest
 from slatewise import clock
 from slatewise.events import Action, Answer, Identify, UserRecord
 from tests.feature_repo.homes import START, contents, load, shown, states, traffic
-from tests.feature_repo.test_ingest import before_first
+from tests.feature_repo.users.test_ingest import before_first
 from tests.trained import write_events
 
 pytestmark = pytest.mark.slow

@@ -5,13 +5,13 @@ from itertools import count
 import pytest
 from msgspec.structs import replace
 
-from feature_repo import tables
-from feature_repo.ingest import Ingest
-from feature_repo.log import Log
 from feature_repo.materialize import materialize
-from feature_repo.offline import SCHEMAS, Offline
-from feature_repo.sources import Sources
-from feature_repo.tables import Table
+from feature_repo.offline import tables
+from feature_repo.offline.folders import SCHEMAS, Offline
+from feature_repo.offline.log import Log
+from feature_repo.offline.sources import Sources
+from feature_repo.offline.tables import Table
+from feature_repo.users.ingest import Ingest
 from slatewise import clock
 from slatewise.clock import DAY, MINUTE
 from slatewise.events import Record
@@ -95,7 +95,7 @@ def test_rounds_and_shards_change_no_result(settings, other, monkeypatch):
     events = traffic(5, lists=30, users=("ann", "bob", "cy"))
     load(other, events)
     monkeypatch.setattr("feature_repo.materialize.ROUND_EVENTS", 40)
-    monkeypatch.setattr("feature_repo.recount.TASK_ROWS", 40)
+    monkeypatch.setattr("feature_repo.items.recount.TASK_ROWS", 40)
     for start in range(4):
         Log(settings).append(events[start::4])
     materialize(replace(settings, processes=1), feast=False)

@@ -3,16 +3,16 @@
 import pytest
 from msgspec.structs import replace
 
-from feature_repo.ingest import Ingest
-from feature_repo.log import Log
 from feature_repo.materialize import materialize
+from feature_repo.offline.log import Log
 from feature_repo.online import open_online
+from feature_repo.users.ingest import Ingest
 from slatewise import clock, records
 from slatewise.clock import DAY, HOUR, MINUTE, SECOND
 from slatewise.events import Action, Answer, Click, Identify, UserRecord
 from slatewise.state import MAX_ACTIONS
 from tests.feature_repo.homes import START, action_counts, click, counts, item, load, shown, states, versions
-from tests.feature_repo.test_ingest import before_first
+from tests.feature_repo.users.test_ingest import before_first
 from tests.trained import write_events
 from training.replay import requests
 

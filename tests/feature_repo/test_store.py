@@ -18,10 +18,10 @@ import pytest
 import redis
 from msgspec.structs import replace
 
-from feature_repo.ingest import Ingest
-from feature_repo.item_views import VIEWS
 from feature_repo.materialize import materialize
 from feature_repo.online import open_online
+from feature_repo.users.ingest import Ingest
+from feature_repo.views.items import VIEWS
 from infra.ports import free_ports
 from slatewise import clock
 from slatewise.clock import DAY, HOUR, MINUTE, SECOND

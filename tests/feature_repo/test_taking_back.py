@@ -1,8 +1,8 @@
 import pytest
 
-from feature_repo.counts import Counts
-from feature_repo.log import Log
-from feature_repo.sources import Sources
+from feature_repo.items.counts import Counts
+from feature_repo.offline.log import Log
+from feature_repo.offline.sources import Sources
 from slatewise.clock import DAY, HOUR, to_iso
 from tests.feature_repo.homes import START, contents, item, load, shown, versions
 from tests.trained import write_events

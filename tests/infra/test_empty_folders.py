@@ -9,7 +9,7 @@ import redis
 from deltalake import DeltaTable
 from msgspec.structs import replace
 
-from feature_repo.offline import SCHEMAS
+from feature_repo.offline.folders import SCHEMAS
 from infra.cli import main
 from slatewise.key import api_key
 from slatewise.settings import PREFIX

@@ -1,6 +1,6 @@
 import pytest
 
-from feature_repo.log import Log
+from feature_repo.offline.log import Log
 from infra.cli import main
 from slatewise import clock
 from slatewise.events import Action, Click, Impression

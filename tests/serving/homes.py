@@ -12,8 +12,8 @@ from slatewise.messages import parse
 
 
 def feed(settings, *messages):
-    from feature_repo.ingest import Ingest
     from feature_repo.materialize import materialize
+    from feature_repo.users.ingest import Ingest
 
     Ingest(settings).write([parse(msgspec.json.encode(one), arrival=clock.now()) for one in messages])
     materialize(settings, feast=False)
@@ -60,8 +60,8 @@ def with_two_models(trained, folder):
     """A copy of the trained home, serving model 1 from its stored vectors, with an unlike model 2."""
     import torch
 
-    from feature_repo.ingest import Ingest
-    from slatewise.bundle import Bundle
+    from feature_repo.users.ingest import Ingest
+    from slatewise.model.bundle import Bundle
     from slatewise.registry import Registry
 
     home = shutil.copytree(trained.home, folder / "home")

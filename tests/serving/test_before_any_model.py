@@ -8,8 +8,8 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from serving.history import History
 from serving.scorer import Scorer
+from serving.user_row import History
 from slatewise import clock
 from slatewise.api import InvalidRequest, parse_request
 from slatewise.key import api_key

@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 from msgspec.structs import replace
 
-from feature_repo.counting import DAILY_CAP, fingerprint
-from feature_repo.counts import HALF_LIFE, Counts, capped_users, rule_out
-from feature_repo.item_rows import ItemRows
+from feature_repo.items.counting import DAILY_CAP, fingerprint
+from feature_repo.items.counts import HALF_LIFE, Counts, capped_users, rule_out
+from feature_repo.items.item_rows import ItemRows
 from feature_repo.materialize import discard, materialize
 from serving.scorer import Scorer
 from slatewise import clock

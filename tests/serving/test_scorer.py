@@ -35,7 +35,7 @@ def home(trained, tmp_path):
 @pytest.fixture
 def encodings(monkeypatch):
     """A list that grows whenever PCAM or FCFM runs."""
-    from slatewise.dcin import FCFM, PCAM
+    from slatewise.model.dcin import FCFM, PCAM
 
     calls = []
     for module in PCAM, FCFM:
@@ -92,7 +92,7 @@ def test_a_lean_impression_and_its_record_give_the_served_score(home, tmp_path):
 
 
 def test_moving_forward_in_time_reads_no_counts_again_and_changes_no_answer(home, monkeypatch):
-    from feature_repo.counts import Counts
+    from feature_repo.items.counts import Counts
 
     start = SCENARIO.end - clock.DAY
     feed(home, *(item(f"new-{n}", price=n) | {"timestamp": start + n * clock.MINUTE} for n in range(300)))
@@ -130,7 +130,7 @@ def test_the_incoming_arm_keeps_the_callers_order_and_never_explores(home):
 
 
 def test_stored_vectors_are_used_by_their_own_model_alone(home, encodings):
-    from feature_repo.ingest import Ingest
+    from feature_repo.users.ingest import Ingest
 
     scorer = Scorer(home)
     encodings.clear()

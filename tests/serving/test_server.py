@@ -108,7 +108,7 @@ def test_only_loopback_is_listened_on(server):
 
 
 def test_promotion_and_rollback_under_load_fail_no_request_and_mix_nothing(server, home):
-    from feature_repo.ingest import Ingest
+    from feature_repo.users.ingest import Ingest
 
     registry, done, answers = Registry(home), threading.Event(), []
 
@@ -155,8 +155,8 @@ def test_records_outlast_kafkas_absence_and_a_stop_and_give_the_served_scores(tr
     from benchmarks import stream_rig as rig
     from benchmarks.request_time import serving
     from feature_repo.materialize import materialize
-    from streaming.lag import lag
     from streaming.topics import create_topics
+    from streaming.worker.lag import lag
 
     program("java")
     kafka, since, answers = Kafka(tmp_path / "kafka"), clock.now(), {}

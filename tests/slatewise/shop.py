@@ -5,15 +5,15 @@ import json
 import polars as pl
 import torch
 
-from slatewise.bundle import Bundle
 from slatewise.clock import HOUR, MINUTE
 from slatewise.events import CLICK, DISPLAY, Click, Impression
 from slatewise.features import kernel
 from slatewise.features.examples import Collector
 from slatewise.features.rates import Period, Timeline
 from slatewise.features.schema import Columns, Curve, Field, Goal, Schema
-from slatewise.network import Network, Sizes
-from slatewise.predictor import Predictor
+from slatewise.model.bundle import Bundle
+from slatewise.model.network import Network, Sizes
+from slatewise.model.predictor import Predictor
 from slatewise.slate import Slate
 from slatewise.state import UserState
 

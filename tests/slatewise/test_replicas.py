@@ -14,7 +14,7 @@ from slatewise.key import api_key
 from slatewise.registry import Registry
 from slatewise.settings import load_settings
 from slatewise.storage import Storage, StorageError
-from streaming.rejects import Rejects, erase_rejects
+from streaming.importing.rejects import Rejects, erase_rejects
 from tests.servers import wait_for
 from tests.slatewise.registry.test_models import add
 

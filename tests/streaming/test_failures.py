@@ -17,8 +17,8 @@ from slatewise.errors import SlatewiseError
 from slatewise.heartbeat import read_heartbeats
 from slatewise.kafka import Producer
 from slatewise.registry import Registry
-from streaming.lag import lag
 from streaming.topics import create_topics, open_admin
+from streaming.worker.lag import lag
 from tests.servers import Redis
 from tests.streaming.conftest import click, impression
 
@@ -41,7 +41,7 @@ actions = Fetcher._get_actions_per_node
 Fetcher._get_actions_per_node = lambda *arguments: ([], *actions(*arguments)[1:])
 """
 JOIN_AS = """
-from streaming import batches
+from streaming.worker import batches
 consumer = batches.AIOKafkaConsumer
 batches.AIOKafkaConsumer = lambda **options: consumer(**options | dict(client_id={!r}))
 """

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from benchmarks.stream_rig import write_lines
 from streaming.dead_letters import DeadLetters, Letter
-from streaming.lag import lag
+from streaming.worker.lag import lag
 from tests.conftest import INPUTS
 from tests.streaming.conftest import impression
 

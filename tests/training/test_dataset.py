@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 from msgspec.structs import replace
 
-from feature_repo.ingest import Ingest
-from feature_repo.log import Log
 from feature_repo.materialize import materialize
+from feature_repo.offline.log import Log
+from feature_repo.users.ingest import Ingest
 from slatewise import clock
 from slatewise.events import Action, Answer, Click, Impression, ItemRecord, UserRecord
 from slatewise.features.examples import Collector
@@ -109,7 +109,7 @@ def test_a_list_requested_before_the_period_sees_the_counts_of_its_request(train
 def test_the_trainers_inputs_equal_feasts_historical_features(trained, monkeypatch):
     from feature_repo.store import feature_store
 
-    monkeypatch.setattr("feature_repo.counts.HALF_LIFE", 10**18)  # the released view has no decay
+    monkeypatch.setattr("feature_repo.items.counts.HALF_LIFE", 10**18)  # the released view has no decay
     predictor, sample = Registered(trained, "1", 0).predictor, []
     for user, state, slate in islice(dataset.requests(Log(trained), trained.window, None, None), 0, None, 40):
         if state.clicks:

@@ -6,9 +6,9 @@ import pytest
 from msgspec.structs import replace
 from sklearn.metrics import log_loss, roc_auc_score
 
+from training.accuracy import Metrics
 from training.gate import Verdict, about, enough_to_judge, judge, keeps_up, likeness, together
 from training.lift import Lift
-from training.metrics import Metrics
 
 RIVAL = Metrics(
     rows=1_000_000, lists=50_000, clicks=50_000, auc=0.8, log_loss=0.2, ndcg=0.6, predicted_over_actual=1.0

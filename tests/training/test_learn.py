@@ -5,9 +5,9 @@ import torch
 from slatewise.state import UserState
 from tests.slatewise.shop import T, make_predictor, slate
 from tests.training.datasets import dataset_of
+from training.accuracy import measure
 from training.backtest import predict_parts
 from training.learn import learn
-from training.metrics import measure
 from training.recipe import Recipe
 from training.survey import Part
 

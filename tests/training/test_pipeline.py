@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from feature_repo.ingest import Ingest
+from feature_repo.users.ingest import Ingest
 from serving.scorer import Scorer
 from slatewise import clock
 from slatewise.api import Candidate, RankRequest

@@ -1,8 +1,8 @@
 from itertools import count, islice
 
-from feature_repo.attribution import FOREVER
-from feature_repo.histories import Entry
-from feature_repo.log import Log
+from feature_repo.offline.attribution import FOREVER
+from feature_repo.offline.histories import Entry
+from feature_repo.offline.log import Log
 from slatewise.events import Click, Impression, UserRecord
 from slatewise.state import MAX_LISTS
 from training.replay import replay, requests

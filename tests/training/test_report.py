@@ -12,9 +12,9 @@ from slatewise.features.schema import Curve
 from slatewise.slate import Slate
 from slatewise.state import UserState
 from tests.servers import program
+from training.accuracy import Metrics, measure
 from training.gate import Verdict
 from training.lift import Lift
-from training.metrics import Metrics, measure
 from training.report import Denoising, Epoch, RunReport, render
 from training.report.chart import BOTTOM, LEFT, RIGHT, TOP, chart
 from training.report.derive import cut_backtest, weigh_clicks

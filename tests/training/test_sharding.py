@@ -13,8 +13,8 @@ import pytest
 from msgspec.structs import replace
 from polars.testing import assert_frame_equal
 
-from feature_repo.ingest import Ingest
 from feature_repo.materialize import materialize
+from feature_repo.users.ingest import Ingest
 from infra.ports import free_ports
 from slatewise import clock, shards
 from slatewise.errors import SlatewiseError, UsageError

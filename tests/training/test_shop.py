@@ -12,13 +12,13 @@ from benchmarks.holdout import Holdout, import_messages
 from benchmarks.scenarios import WEAK_ENGINE
 from benchmarks.truth import totals, true_gain
 from slatewise import clock
-from slatewise.bundle import Bundle
+from slatewise.model.bundle import Bundle
 from slatewise.registry import Registry
 from streaming.simulator import simulate
 from streaming.simulator.traffic import chunks
 from streaming.simulator.world import World
+from training.accuracy import measure
 from training.backtest import predict_parts
-from training.metrics import measure
 from training.survey import Part
 from training.verdict import judge_candidate
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from feature_repo.counts import bad_days
+from feature_repo.items.counts import bad_days
 from slatewise.clock import DAY, HOUR
 from slatewise.errors import SlatewiseError
 from slatewise.storage import Storage

@@ -4,7 +4,7 @@ import random
 import polars as pl
 import pytest
 
-from feature_repo.log import Log
+from feature_repo.offline.log import Log
 from slatewise.clock import DAY, HOUR, SECOND, parse_time
 from slatewise.events import UserRecord
 from slatewise.slate import Slate

@@ -2,10 +2,10 @@ import random
 
 import polars as pl
 
-from feature_repo.counting import count_day
+from feature_repo.items.counting import count_day
 from slatewise.clock import DAY, HOUR
 from slatewise.slate import Slate
-from tests.feature_repo.test_counting import ACTIONS, DISPLAYS
+from tests.feature_repo.items.test_counting import ACTIONS, DISPLAYS
 from training.weights import Cap
 
 

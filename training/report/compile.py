@@ -2,13 +2,13 @@
 
 import polars as pl
 
-from feature_repo.counts import timeline
-from feature_repo.versions import Versions
+from feature_repo.items.counts import timeline
+from feature_repo.items.versions import Versions
 from slatewise import clock
-from slatewise.bundle import Bundle
-from slatewise.predictor import Predictor
+from slatewise.model.bundle import Bundle
+from slatewise.model.predictor import Predictor
 from slatewise.settings import Settings
-from training.metrics import measure
+from training.accuracy import measure
 from training.prepare import Prepared
 from training.report.derive import cut_backtest, weigh_clicks, weigh_factors
 from training.report.run import RunReport

@@ -7,16 +7,16 @@ import polars as pl
 import torch
 from msgspec.structs import replace
 
-from slatewise.bundle import Bundle
-from slatewise.factors import Blinds
 from slatewise.features.arrays import Factor
 from slatewise.features.batch import Batch, make_batch
+from slatewise.model.bundle import Bundle
+from slatewise.model.factors import Blinds
+from slatewise.model.predictor import Predictor
 from slatewise.objective import worth
-from slatewise.predictor import Predictor
 from slatewise.slate import Slate
 from slatewise.state import UserState
+from training.accuracy import Metrics
 from training.dataset import Dataset
-from training.metrics import Metrics
 from training.report.run import Backtest, Example, PastClick, Position, Rate
 from training.survey import Part
 

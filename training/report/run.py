@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from feature_repo.counts import CappedUser
+from feature_repo.items.counts import CappedUser
 from slatewise.features.arrays import Factor
 from slatewise.features.schema import Curve
+from training.accuracy import Metrics
 from training.gate import Verdict
 from training.lift import Lift
-from training.metrics import Metrics
 from training.validation import Validation
 
 

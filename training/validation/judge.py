@@ -7,7 +7,7 @@ from itertools import dropwhile
 import polars as pl
 from msgspec import Struct
 
-from feature_repo.counts import rule_out
+from feature_repo.items.counts import rule_out
 from slatewise import clock
 from slatewise.clock import DAY, HOUR
 from slatewise.settings import Settings

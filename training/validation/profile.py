@@ -9,7 +9,7 @@ from itertools import chain, islice
 import msgspec
 import polars as pl
 
-from feature_repo.log import Log
+from feature_repo.offline.log import Log
 from slatewise import records
 from slatewise.clock import DAY, HOUR
 from slatewise.events import Fields, UserRecord

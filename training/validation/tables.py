@@ -8,8 +8,8 @@ import msgspec
 import polars as pl
 import polars.selectors as cs
 
-from feature_repo.queries import collect
-from feature_repo.sources import Sources
+from feature_repo.offline.queries import collect
+from feature_repo.offline.sources import Sources
 from slatewise import clock
 from slatewise.settings import Settings
 from training.validation.measures import Measure

@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from slatewise.registry.schema import VERSION_TABLE
+from slatewise.registry.sql_schema import VERSION_TABLE
 
 context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
 context.run_migrations()

@@ -8,16 +8,16 @@ from sqlalchemy import text
 
 from infra.ports import free_ports
 from slatewise.errors import SlatewiseError
-from slatewise.registry import Registry, schema
+from slatewise.registry import Registry, sql_schema
 from slatewise.registry.database import Database
 from tests.slatewise.registry.processes import spawn
 
 
 def test_the_migrations_build_the_declared_schema(deployed):
     with Database(deployed).read() as connection:
-        migrated = MigrationContext.configure(connection, opts={"version_table": schema.VERSION_TABLE})
-        assert migrated.get_current_revision() == str(schema.REVISION)
-        assert compare_metadata(migrated, schema.metadata) == []
+        migrated = MigrationContext.configure(connection, opts={"version_table": sql_schema.VERSION_TABLE})
+        assert migrated.get_current_revision() == str(sql_schema.REVISION)
+        assert compare_metadata(migrated, sql_schema.metadata) == []
 
 
 def test_a_newer_schema_is_refused(deployed):

@@ -1,0 +1,1 @@
+"""What is derived for items: their versions, and everyone's counts."""

@@ -1,0 +1,171 @@
+"""Counts the displays and actions of the dirty minutes again, a shard of users at a time."""
+
+from collections.abc import Collection, Iterator
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
+
+import polars as pl
+
+from feature_repo.items.counting import HEAVIEST, TABLES, count_day, roll_up
+from feature_repo.offline import sql
+from feature_repo.offline.attribution import FOREVER, load_joins, load_periods, owned
+from feature_repo.offline.buckets import Shard, in_buckets
+from feature_repo.offline.event_rows import IS_COUNTED, MINUTE_OF
+from feature_repo.offline.folders import Offline
+from feature_repo.offline.instant import Files, Snapshot, around, connect, reach
+from feature_repo.offline.tables import File
+from slatewise.clock import DAY, MINUTE
+from slatewise.events import CLICK
+from slatewise.settings import Settings
+from slatewise.shards import map_shards, shards_for
+
+TASK_ROWS = 1_000_000  # displays and actions that one task holds in memory
+
+
+class _Task(NamedTuple):
+    minutes: pl.DataFrame  # `day` and `minute`
+    shard: Shard
+
+
+def recount(offline: Offline, minutes: pl.Series, whole_days: Collection[int]) -> None:
+    """Replace the counts that originate in those minutes and days, and note the items whose counts change."""
+    spelled_out = (pl.int_range(day * DAY, (day + 1) * DAY, MINUTE, eager=True) for day in whole_days)
+    dirty = pl.concat([minutes, *spelled_out]).unique().to_frame("minute")
+    dirty = dirty.with_columns(day=pl.col("minute") // DAY)
+    days, tasks, work = set(dirty["day"]), list(_tasks(offline, dirty)), partial(_count, offline.settings)
+    added, capped = list[File](), [TABLES["capped_users"].to_frame().with_columns(day=pl.lit(0))]
+    for written, heaviest in map_shards(offline.settings, work, tasks) if tasks[1:] else map(work, tasks):
+        added += written
+        capped += heaviest
+    counts = offline.table("minute_counts")
+    with connect(offline) as files:
+        files.db.register("dirty", dirty)
+        outdated, old = "dirty ON origin = dirty.minute", counts.on(days)
+        sums = (
+            "SELECT item_id, sum(count * hash(rows.minute, origin, action)::HUGEINT) FROM {} GROUP BY item_id"
+        )
+        before = sums.format(f"{files.scan(old, counts.schema)} rows SEMI JOIN {outdated}")
+        after = sums.format(f"{files.scan(added, counts.schema)} rows")
+        changed = f"SELECT * FROM ({before} UNION ALL {after}) GROUP BY 1, 2 HAVING count(*) = 1"
+        offline.note("counted", sql.run(files.db, f"SELECT DISTINCT item_id FROM ({changed})").pl())
+        files.replace(counts, old, outdated, added, day="origin", order="minute")
+    _roll_up(offline, days)
+    _keep_heaviest(offline, pl.concat(capped, how="vertical_relaxed"), days, whole_days)
+
+
+def _roll_up(offline: Offline, days: Collection[int]) -> None:
+    counts, tables = (
+        offline.table("minute_counts"),
+        {name: offline.table(name) for name in ("day_counts", "traffic")},
+    )
+    added: dict[str, list[File]] = {name: [] for name in tables}
+    for day in {file.day for file in counts.on(days)}:
+        with offline.storage.errors(pl.exceptions.ComputeError):
+            found = roll_up(counts.scan([day]).drop("day"))
+        for name, table in tables.items():
+            added[name] += table.write([found[name].with_columns(day=day)])
+    for name, table in tables.items():
+        table.commit(added[name], table.on(days))
+
+
+def _keep_heaviest(offline: Offline, new: pl.DataFrame, days: set[int], whole_days: Collection[int]) -> None:
+    """Users who were not counted again keep their place."""
+    table, days = offline.table("capped_users"), days & {*new["day"], *whole_days}
+    with offline.storage.errors(pl.exceptions.ComputeError):
+        old = table.scan(days.difference(whole_days)).cast({"day": pl.Int32}).collect()
+    rows = pl.concat([old, new], how="vertical_relaxed").unique(["day", "fingerprint"], keep="last")
+    rows = rows.sort("day", pl.col("displays") + pl.col("actions"), "fingerprint")
+    table.commit(table.write([rows.group_by("day", maintain_order=True).tail(HEAVIEST)]), table.on(days))
+
+
+def _view(files: Files, minutes: pl.DataFrame) -> None:
+    Snapshot(files, []).view("log", around(minutes["day"].unique(), reach(files.offline.settings)), ())
+    files.db.register("dirty", minutes)
+
+
+def _tasks(offline: Offline, dirty: pl.DataFrame) -> Iterator[_Task]:
+    """Small days go together, and a large one is split."""
+    with connect(offline) as files:
+        _view(files, dirty)
+        sizes = f"""
+            SELECT day, sum(size) FROM (
+                SELECT timestamp // {DAY} AS day, sum(coalesce(len(positions), 1)) AS size
+                FROM log WHERE {IS_COUNTED} AND timestamp >= {min(dirty["day"].unique())} * {DAY}
+                GROUP BY day, id HAVING bool_or({MINUTE_OF} IN (SELECT minute FROM dirty))
+            ) GROUP BY day ORDER BY day"""
+        found = list(sql.rows(files.db, sizes))
+    days, rows = list[int](), 0
+    for day, size in chain(found, [(0, FOREVER)]):
+        if days and rows + size > TASK_ROWS:
+            minutes = dirty.filter(pl.col("day").is_in(days))
+            yield from (_Task(minutes, shard) for shard in shards_for(rows, TASK_ROWS))
+            days, rows = [], 0
+        days.append(day)
+        rows += size
+
+
+def _count(settings: Settings, task: _Task) -> tuple[list[File], list[pl.DataFrame]]:
+    """Returns uncommitted files of `minute_counts`, and the heaviest users."""
+    offline, by_day = Offline(settings), task.minutes.partition_by("day", as_dict=True)
+    with connect(offline) as files:
+        _view(files, task.minutes)
+        found = _attributed(files.db, task.shard, settings.window)
+    sides = [(rows.partition_by("day", as_dict=True), rows.clear()) for rows in found]
+    counts, capped = [], []
+    for key, minutes in sorted(by_day.items()):
+        counted = count_day(*(own.get(key, empty).lazy().drop("day") for own, empty in sides))
+        is_dirty = pl.col("origin").is_in(minutes["minute"].implode())
+        counts.append(counted["minute_counts"].filter(is_dirty).with_columns(day=key[0]))
+        capped.append(counted["capped_users"].with_columns(day=key[0]))
+    return offline.table("minute_counts").write(counts), capped
+
+
+def _attributed(db: sql.Database, shard: Shard, window: int) -> list[pl.DataFrame]:
+    """The whole day's displays, with their clicks, and actions of each id that has one in a dirty minute."""
+    senders = f"""
+        CREATE TABLE senders AS SELECT DISTINCT id, timestamp // {DAY} AS day FROM log
+        WHERE {IS_COUNTED} AND {in_buckets(shard)} AND {MINUTE_OF} IN (SELECT minute FROM dirty)"""
+    sql.run(db, senders)
+    accounts = (
+        "SELECT id FROM senders UNION SELECT account FROM logins WHERE device IN (SELECT id FROM senders)"
+    )
+    linked = load_periods(
+        db, "periods", "log", f"device IN (SELECT device FROM logins WHERE account IN ({accounts}))"
+    )
+    theirs = f"""(
+        SELECT kind, id, impression_id, timestamp, digest, items, item_id, action FROM log
+        WHERE kind IN ('impression', 'click', 'action')
+        AND {"true" if linked else in_buckets(shard)} AND id IN (
+            SELECT id FROM senders UNION SELECT account FROM periods UNION SELECT device FROM periods))"""
+    sql.run(db, f"CREATE TABLE owned AS {owned(theirs, 'periods')}")
+    load_joins(db, "joins", "owned", window, event="NULL")
+    # Most lists come in one message, and their items need no grouping.
+    displays = f"""
+        WITH messages AS (SELECT *, timestamp // {DAY} AS day FROM owned WHERE kind = 'impression'),
+        lists AS MATERIALIZED (
+            SELECT owner, impression_id, min(timestamp) AS listed, count(*) AS sent FROM messages
+            SEMI JOIN (FROM messages SEMI JOIN senders USING (id, day)) USING (owner, impression_id)
+            GROUP BY ALL
+        ), each AS NOT MATERIALIZED (
+            SELECT owner, impression_id, id, listed, sent, timestamp, unnest(items) AS item_id
+            FROM messages JOIN lists USING (owner, impression_id)
+        ), shown AS (
+            SELECT * EXCLUDE sent FROM each WHERE sent = 1
+            UNION ALL BY NAME SELECT owner, impression_id, item_id, listed, min(timestamp) AS timestamp,
+                min((timestamp, id))[2] AS id
+            FROM each WHERE sent > 1 GROUP BY owner, impression_id, item_id, listed
+        ), clicks AS (
+            SELECT owner, impression_id, item_id, min(timestamp) AS clicked FROM (
+                SELECT owner, impression_id, item_id, timestamp FROM owned WHERE kind = 'click'
+                UNION ALL SELECT owner, list_id, item_id, timestamp FROM joins WHERE until = {FOREVER}
+            ) SEMI JOIN lists USING (owner, impression_id) GROUP BY ALL
+        )
+        SELECT id, timestamp // {DAY} AS day, impression_id, item_id, timestamp AS shown_at,
+            if(clicked <= listed + {window}, greatest(clicked, listed), NULL) AS clicked_at
+        FROM shown LEFT JOIN clicks USING (owner, impression_id, item_id)"""
+    actions = f"""
+        SELECT id, timestamp // {DAY} AS day, item_id, action, timestamp FROM owned
+        WHERE kind = 'action' AND action != '{CLICK}'"""
+    wanted = "SELECT * RENAME id AS user_id FROM ({}) SEMI JOIN senders USING (id, day)"
+    return [sql.run(db, wanted.format(query)).pl() for query in (displays, actions)]

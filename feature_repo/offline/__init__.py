@@ -1,0 +1,1 @@
+"""The log as Delta tables: landing, committing, reading, erasing and migrating it."""

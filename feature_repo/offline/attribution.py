@@ -1,0 +1,151 @@
+"""Whose each row of the log is, which list a click that names none joins, and which an action is credited to.
+
+This is SQL, so that its readers can go list by list, however long a history is.
+"""
+
+from collections.abc import Collection
+
+from feature_repo.offline import sql
+from feature_repo.offline.buckets import EVERYONE, Shard, in_buckets, in_shard, sent_by
+from feature_repo.offline.event_rows import EVENT, IS_UNNAMED
+from slatewise.events import CLICK
+
+FOREVER = 2**62
+
+_IS_CLICK = f"action = '{CLICK}'"
+_JOIN_COLUMNS = """owner VARCHAR, list_id VARCHAR, digest BIGINT, merged_at BIGINT, since BIGINT,
+    until BIGINT, is_click BOOLEAN, item_id VARCHAR, timestamp BIGINT, event VARCHAR"""
+
+
+def logins(rows: str) -> str:
+    return f"(SELECT id AS device, user_id AS account, timestamp FROM {rows} WHERE kind = 'identify')"
+
+
+def load_periods(db: sql.Database, name: str, rows: str, devices: str = "true") -> bool:
+    """Make the table of who had each device `since` and `until` when. Returns whether it has a row.
+
+    The first account also has all that came before its login, at `linked_at`. An account is nobody's device.
+    `devices` is a condition that may read the table `logins`.
+    """
+    in_order = "WINDOW in_order AS (PARTITION BY device ORDER BY timestamp)"
+    statement = f"""
+        CREATE TABLE {name} AS
+        WITH logins AS MATERIALIZED {logins(rows)}, changes AS (
+            FROM (
+                SELECT device, timestamp, max(account) AS account FROM logins
+                WHERE ({devices}) AND device NOT IN (SELECT account FROM logins) GROUP BY ALL
+            ) {in_order} QUALIFY account IS DISTINCT FROM lag(account) OVER in_order
+        )
+        SELECT device, account, min(timestamp) OVER in_order AS linked_at,
+            if(timestamp = linked_at, -1, timestamp) AS since,
+            lead(timestamp, 1, {FOREVER}) OVER in_order AS until
+        FROM changes {in_order}"""
+    return sql.column(db, statement) != [0]
+
+
+def owned(rows: str, periods: str, owner: str = "owner") -> str:
+    """The rows with their `owner`. A visitor's from before the first login have its time as `merged_at`."""
+    merged_at = ", if(timestamp < linked_at, linked_at, 0) AS merged_at" if owner == "owner" else ""
+    return f"""(
+        SELECT sent.*, coalesce(nullif(account, ''), id) AS {owner} {merged_at}
+        FROM {rows} sent LEFT JOIN {periods} ON id = device AND timestamp >= since AND timestamp < until)"""
+
+
+def load_owned(db: sql.Database, rows: str, shard: Shard, people: Collection[str] | None = None) -> bool:
+    """Make `owned`, of the rows of a shard's or of some people. Returns whether one of them has a device."""
+
+    def theirs(column: str) -> str:
+        return in_shard(column, shard) if people is None else f"{column} IN {sql.listed(people)}"
+
+    devices = f"{theirs('device')} OR device IN (SELECT device FROM logins WHERE {theirs('account')})"
+    linked = load_periods(db, "periods", rows, devices)
+    if people is not None:
+        sent = sent_by({*people, *sql.column(db, "SELECT device FROM periods")})
+    elif linked and shard != EVERYONE:
+        sent = f"{in_buckets(shard)} OR id IN (SELECT device FROM periods)"
+    else:
+        sent = in_buckets(shard)
+    rows = f"(FROM {rows} WHERE {sent})"
+    found = f"SELECT *, id AS owner, 0 AS merged_at FROM {rows}"
+    if linked:
+        found = f"FROM {owned(rows, 'periods')} WHERE {theirs('owner')}"
+    sql.run(db, f"CREATE {'VIEW' if people is None and shard == EVERYONE else 'TABLE'} owned AS {found}")
+    return linked
+
+
+def load_joins(
+    db: sql.Database,
+    name: str,
+    rows: str,
+    window: int,
+    goal_window: int | None = None,
+    since: int = 0,
+    event: str = EVENT,
+) -> None:
+    """Make the table of the clicks and actions from `since` on that name no list, each with its `list_id`.
+
+    `rows` have owners. Without `goal_window` only clicks are joined. A login can move a click to another
+    list, so it has a row for each, which holds `since` and `until` some time. The last holds FOREVER.
+    """
+    db.execute(f"CREATE TABLE {name} ({_JOIN_COLUMNS})")
+    unnamed = f"""
+        CREATE OR REPLACE TABLE unnamed AS
+        SELECT DISTINCT owner, id, digest, merged_at, {_IS_CLICK} AS is_click, item_id,
+            timestamp, {event} AS event
+        FROM {rows} WHERE {IS_UNNAMED} AND timestamp >= {since:d}
+            AND {"true" if goal_window else _IS_CLICK}"""
+    if sql.column(db, unnamed) == [0]:
+        return
+    messages = f"(FROM {rows} SEMI JOIN unnamed USING (owner) WHERE kind = 'impression')"
+    displays = f"""
+        CREATE OR REPLACE TABLE displays AS FROM (
+            SELECT owner, id, merged_at, impression_id, timestamp AS shown,
+                unnest(items) AS item_id FROM {messages}
+        ) SEMI JOIN unnamed USING (owner, item_id)
+        JOIN (SELECT owner, impression_id, min(timestamp) AS listed FROM {messages} GROUP BY ALL)
+            USING (owner, impression_id)"""
+    sql.run(db, displays)
+    sql.run(db, f"INSERT INTO {name} BY NAME {_joins(window)}")
+    if goal_window:
+        sql.run(db, f"INSERT INTO {name} BY NAME {_credits(rows, name, window, goal_window)}")
+    db.execute("DROP TABLE displays; DROP TABLE unnamed")
+
+
+def _joins(window: int) -> str:
+    # Equal buckets keep a click from meeting every display of its item in a long history.
+    return f"""
+        WITH clicks AS (
+            SELECT *, timestamp // {window} - unnest([0, 1]) AS bucket FROM unnamed WHERE is_click
+        ), candidates AS (
+            SELECT digest, max((listed, impression_id)) AS newest, CASE
+                WHEN d.id = c.id OR greatest(d.merged_at, c.merged_at) <= timestamp THEN 0
+                ELSE greatest(d.merged_at, c.merged_at) END AS since
+            FROM displays d JOIN clicks c ON d.owner = c.owner AND d.item_id = c.item_id
+                AND listed // {window} = bucket AND timestamp BETWEEN shown AND listed + {window}
+            GROUP BY ALL
+        ), winners AS (
+            SELECT digest, newest[2] AS list_id, since, coalesce(min(since) OVER newer, {FOREVER}) AS until
+            FROM candidates WINDOW newer AS (
+                PARTITION BY digest ORDER BY newest DESC, since
+                ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+            ) QUALIFY since < until
+        )
+        SELECT * EXCLUDE id FROM unnamed JOIN winners USING (digest)"""
+
+
+def _credits(rows: str, joins: str, window: int, goal_window: int) -> str:
+    return f"""
+        WITH named AS (
+            SELECT owner, impression_id, item_id, timestamp FROM {rows} WHERE kind = 'click'
+        ), clicks AS (
+            SELECT owner, item_id, clicked, max(list_id) AS list_id FROM (
+                SELECT owner, item_id, greatest(timestamp, listed) AS clicked, impression_id AS list_id
+                FROM named JOIN displays USING (owner, impression_id, item_id)
+                WHERE timestamp <= listed + {window}
+                UNION ALL SELECT owner, item_id, timestamp, list_id FROM {joins} WHERE until = {FOREVER}
+            ) GROUP BY ALL
+        )
+        SELECT a.* EXCLUDE id, list_id, 0 AS since, {FOREVER} AS until
+        FROM (FROM unnamed WHERE NOT is_click) a
+        ASOF JOIN clicks c ON a.owner = c.owner AND a.item_id = c.item_id AND timestamp >= clicked
+        WHERE timestamp <= clicked + {goal_window}"""

@@ -1,0 +1,96 @@
+"""Takes landed parts into an event table, without repeats, and takes erased events out. Safe to repeat."""
+
+from collections.abc import Collection
+
+from feature_repo.offline import sql
+from feature_repo.offline.event_rows import EVENT_TABLES, MESSAGE, PART, TYPES, part_rows
+from feature_repo.offline.instant import Snapshot, reach
+from slatewise.clock import DAY
+
+ROW_GROUP = 4096  # small, so that a look-up by bucket skips most of a file
+_DAY = f"(epoch_us(timestamp) // {DAY})::INT"
+_IN_ORDER = "ORDER BY position, shown_at, item"
+
+
+def changed_tables(db: sql.Database) -> list[str]:
+    found = set(sql.column(db, "SELECT type FROM landed UNION SELECT kind FROM leaving"))
+    return [name for name, types in TYPES.items() if found.intersection(types)]
+
+
+def commit(snapshot: Snapshot, name: str, days: Collection[int]) -> None:
+    """Rewrite the files of `days` whose rows change. Reads the tables `erased`, `undone` and `leaving`."""
+    db, table, schema = snapshot.db, snapshot.tables[name], EVENT_TABLES[name]
+    key = "hash(user_id, impression_id)" if name == "impressions" else "digest"  # of the row that holds it
+    stored, landed = snapshot.stored(name, days), part_rows(name, "landed")
+    columns = sql.names(column for column in schema if column in PART and column != "arrivals")
+    pool = f"""
+        CREATE OR REPLACE TABLE pool AS
+        SELECT *, {key} AS key FROM {stored} WHERE {key} IN (
+            SELECT {key} FROM {landed} UNION ALL SELECT {key} FROM leaving)
+        UNION ALL BY NAME SELECT *, {key} AS key FROM {landed}"""
+    arrivals = """
+        CREATE OR REPLACE TABLE arrived AS
+        SELECT key, digest, source, min(arrived_at) AS arrived_at, min(copy) AS copy,
+            bool_or(filename IS NOT NULL) AS was,
+            digest NOT IN (FROM erased) AND source NOT IN (FROM undone) AS stays
+        FROM (SELECT rowid AS copy, key, digest, filename, unnest(arrivals, recursive := true) FROM pool)
+        GROUP BY key, digest, source"""
+    changed = "CREATE OR REPLACE TABLE changed AS SELECT DISTINCT key FROM arrived WHERE was != stays"
+    events = f"""
+        CREATE OR REPLACE TABLE events AS SELECT {columns}, key, merged AS arrivals FROM pool JOIN (
+            SELECT min(copy) AS copy, list({{arrived_at: arrived_at, source: source}}) AS found,
+                [{{source: one.source, arrived_at: one.arrived_at}} FOR one IN list_sort(found)] AS merged
+            FROM arrived SEMI JOIN changed USING (key) WHERE stays GROUP BY digest
+        ) ON pool.rowid = copy"""
+    for statement in pool, arrivals, changed:
+        if sql.column(db, statement) == [0]:
+            return
+    sql.run(db, events)
+    if name == "impressions":
+        _merge_lists(db, reach(snapshot.files.offline.settings) * DAY)
+    losing = set(sql.column(db, "SELECT DISTINCT filename FROM pool SEMI JOIN changed USING (key)")) - {None}
+    gaining = dict(db.execute(f"SELECT {_DAY}, count(*) FROM events GROUP BY ALL").fetchall())
+    taken = {file for file in table.files if file.name in losing}.union(table.small_files(gaining))
+    rows = f"""
+        SELECT *, {_DAY} AS day FROM (
+            SELECT * EXCLUDE filename FROM {snapshot.files.scan(taken, schema)}
+            WHERE NOT (filename IN {sql.listed(losing or [""])} AND {key} IN (FROM changed))
+            UNION ALL BY NAME SELECT * EXCLUDE key FROM events
+        ) ORDER BY day, user_id IS NULL, bucket"""
+    db.execute("DROP TABLE pool; DROP TABLE arrived")
+    table.commit(table.write(sql.frames(db, rows, ROW_GROUP)), taken)
+
+
+def _merge_lists(db: sql.Database, span: int) -> None:
+    """Make one row of the messages of each list in `events`. It keeps them too, for their times."""
+    several = "key IN (SELECT key FROM events GROUP BY key HAVING count(*) > 1)"
+    sent = f"""
+        CREATE OR REPLACE TABLE sent AS SELECT *,
+            epoch_us(timestamp - min(timestamp) OVER (PARTITION BY key)) // {span} AS period
+        FROM events WHERE {several}"""
+    if sql.column(db, sent) == [0]:
+        return
+    keys = "user_id, impression_id, period"
+    first = ("timestamp", "fields", "surface", "model_version", "digest", "arrivals")
+    merged = f"""
+        CREATE OR REPLACE TABLE events AS
+        WITH displays AS (
+            FROM (
+                SELECT {keys}, timestamp AS shown_at, unnest(items) AS item, unnest(positions) AS position,
+                    unnest(ranks) AS rank, unnest(item_fields::JSON -> '$[*]') AS own_fields FROM sent
+            ) QUALIFY row_number() OVER (PARTITION BY {keys}, item ORDER BY shown_at, position) = 1
+        ), shown AS (
+            SELECT {keys}, list(item {_IN_ORDER}) AS items, list(position {_IN_ORDER}) AS positions,
+                if(max(rank) > 0, list(coalesce(rank, 0) {_IN_ORDER}), NULL) AS ranks,
+                if(count(own_fields) > 0, to_json(list(coalesce(own_fields, '{{}}') {_IN_ORDER})), NULL)
+                    ::VARCHAR AS item_fields
+            FROM displays GROUP BY {keys}
+        ), lists AS (
+            SELECT {keys}, key, bucket, bool_and(ordered) AS ordered,
+                list(struct_pack({sql.names(MESSAGE)}) ORDER BY timestamp, digest) AS messages
+            FROM sent GROUP BY {keys}, key, bucket
+        )
+        FROM events WHERE NOT {several} UNION ALL BY NAME
+        SELECT * EXCLUDE period, {", ".join(f"messages[1].{name} AS {name}" for name in first)}
+        FROM lists JOIN shown USING ({keys})"""
+    sql.run(db, merged)

@@ -1,0 +1,130 @@
+"""The log at one instant, as SQL: the event tables and the parts that have yet to be committed."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from typing import TypeVar
+
+import duckdb
+import polars as pl
+
+from feature_repo.offline import sql
+from feature_repo.offline.event_rows import DATED, EVENT_TABLES, PART, as_log, messages
+from feature_repo.offline.folders import Offline
+from feature_repo.offline.tables import ROW_GROUP, File, Table
+from slatewise.clock import DAY
+from slatewise.settings import Settings
+
+T = TypeVar("T")
+ALL_DAYS = range(10**7)
+ATTEMPTS = 6
+
+
+def reach(settings: Settings) -> int:
+    """In how many days before and after an event the others of its list are looked for."""
+    return 2 + 2 * settings.window // DAY
+
+
+def around(days: Iterable[int], distance: int) -> set[int]:
+    return {day + step for day in days for step in range(-distance, distance + 1)}
+
+
+class Files:
+    """Gives a database the storage's Parquet files."""
+
+    def __init__(self, offline: Offline, db: sql.Database) -> None:
+        self.offline, self.db, self.objects = offline, db, None
+        if offline.storage.remote:
+            from feature_repo.offline.objects import Objects
+
+            self.objects = Objects(offline.storage)
+            db.register_filesystem(self.objects)
+            db.execute("SET prefetch_all_parquet_files = true")
+
+    def scan(self, files: Collection[File], schema: pl.Schema) -> str:
+        if self.objects is None:
+            return sql.scan([self.offline.storage.uri(file.path) for file in files], schema)
+        self.objects.sizes |= {file.path: file.size for file in files}
+        return sql.scan([f"{self.objects.protocol}://{file.path}" for file in files], schema)
+
+    def replace(
+        self, table: Table, among: list[File], outdated: str, added: list[File], *, day: str, order: str
+    ) -> None:
+        """Commit written files in place of the `rows` that match the join `outdated`. `day` is a time."""
+        holding = f"SELECT DISTINCT filename FROM {self.scan(among, table.schema)} rows SEMI JOIN {outdated}"
+        losing, gaining = set(sql.column(self.db, holding)), Counter[int]()
+        for file in added:
+            gaining[file.day] += file.rows
+        taken = {file for file in among if file.name in losing}.union(table.small_files(gaining))
+        kept = f"""
+            SELECT *, ({day} // {DAY})::INT AS day FROM {self.scan(taken, table.schema)} rows
+            ANTI JOIN {outdated} ORDER BY day, {order}"""
+        table.commit(added + table.write(sql.frames(self.db, kept, ROW_GROUP)), taken)
+
+
+@contextmanager
+def connect(offline: Offline) -> Iterator[Files]:
+    with sql.database() as db:
+        files = Files(offline, db)
+        try:
+            yield files
+        except (duckdb.Error, OSError) as error:
+            raise (files.objects and files.objects.failure) or error from None
+
+
+class Snapshot:
+    """A part is deleted only after its commit, so parts listed before this is made leave nothing out."""
+
+    def __init__(self, files: Files, parts: list[File], *, copy: bool = False) -> None:
+        """With `copy` the parts are read now, so that a materialization may take them meanwhile."""
+        self.files, self.db = files, files.db
+        landed = f"SELECT * REPLACE (NULL::VARCHAR AS filename) FROM {files.scan(parts, PART)}"
+        sql.run(self.db, f"CREATE {'TABLE' if copy and parts else 'VIEW'} landed AS {landed}")
+        self.tables = {name: files.offline.table(name) for name in EVENT_TABLES}
+
+    def stored(self, table: str, days: Collection[int]) -> str:
+        """A table's events in the partitions of some days."""
+        rows = self.files.scan(self.tables[table].on(days), EVENT_TABLES[table])
+        return messages(rows) if table == "impressions" else rows
+
+    def view(
+        self, name: str, days: Collection[int] = ALL_DAYS, record_days: Collection[int] = ALL_DAYS
+    ) -> None:
+        """Make a view of the events, some of them more than once. A landed one has no `filename`."""
+        wanted = dict.fromkeys(DATED, days) | {"records": record_days, "aliases": ALL_DAYS}
+        branches = [as_log("parts", "landed")] + [
+            as_log(table, self.stored(table, some))
+            for table, some in wanted.items()
+            if self.tables[table].on(some)
+        ]
+        self.db.execute(f"CREATE VIEW {name} AS {' UNION ALL BY NAME '.join(branches)}")
+
+
+def read(
+    offline: Offline, query: Callable[[sql.Database], Iterable[T]], days: Collection[int] = ALL_DAYS
+) -> Iterator[T]:
+    """Stream a query on the view `log`, which it must have read when it returns, as one that sorts has.
+
+    Readers take no lock. One whose files a materialization deletes starts again.
+    """
+    for attempt in count(1):
+        with connect(offline) as files:
+            parts, snapshot = offline.parts("landing"), None
+            try:
+                snapshot = Snapshot(files, parts, copy=attempt > 1)
+                snapshot.view("log", days)
+                found = query(files.db)
+            except duckdb.Error:
+                if attempt == ATTEMPTS or not _outdated(offline, parts, snapshot):
+                    raise
+            else:
+                yield from found
+                return
+
+
+def _outdated(offline: Offline, parts: list[File], snapshot: Snapshot | None) -> bool:
+    tables = snapshot.tables.items() if snapshot else ()
+    return not set(parts) <= set(offline.parts("landing")) or any(
+        not set(table.files) <= set(offline.table(name).files) for name, table in tables
+    )

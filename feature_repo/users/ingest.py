@@ -1,0 +1,255 @@
+"""The one way in, for the stream and for `import`: append to the log, then update the users' rows."""
+
+import logging
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import filterfalse
+from typing import TypeVar
+
+from feature_repo.offline.buckets import EVERYONE, Shard, bucket, bucket_range
+from feature_repo.offline.forgotten_devices import follow_logins
+from feature_repo.offline.log import STREAM, Log
+from feature_repo.offline.tombstones import Tombstones
+from feature_repo.online import Snapshot, UserRow, open_online
+from feature_repo.online.backend import position
+from feature_repo.online.store import BATCH, batches
+from feature_repo.users.links import link, relink, unaware_accounts
+from feature_repo.users.live import LiveModels
+from feature_repo.users.states import final_state
+from feature_repo.users.vectors import encode_rows
+from slatewise.errors import SlatewiseError
+from slatewise.events import Answer, Event, Identify, ItemRecord, UserEvent
+from slatewise.locks import lock
+from slatewise.logins import in_force
+from slatewise.settings import Settings
+from slatewise.shards import map_shards
+from slatewise.slate import ClickContext
+
+E = TypeVar("E", bound=UserEvent)
+SHARD_USERS = 10_000
+SHARDS_AT_ONCE = 100  # their ids are in memory
+logger = logging.getLogger(__name__)
+
+
+class Ingest:
+    """`write`, `rebuild` and `reencode` may each run on a thread of their own."""
+
+    def __init__(self, settings: Settings, source: str = STREAM) -> None:
+        """`source` is the import that the events belong to."""
+        self._log, self._tombstones = Log(settings, source), Tombstones(settings)
+        self.models = LiveModels(settings)
+        self.online = open_online(settings)
+        self._settings, self._window = settings, settings.window
+        self._epoch: str | None = None
+        self._catching_up = threading.Lock()
+        self._last_rebuilt = ""
+        self._resting: dict[str, float] = {}
+
+    def write(self, events: Sequence[Event]) -> list[ClickContext]:
+        """Store events, or raise; safe to repeat. Returns the clicks that newly joined their lists."""
+        self._snapshot([])
+        logins = [event for event in events if type(event) is Identify]
+        if self._tombstones.by_hash and any(map(self._tombstones.lacks, logins)):
+            devices = follow_logins(self._log, self._tombstones, logins)
+            self.online.new_epoch()
+            self.online.mark_dirty(devices)
+        events = [event for event in events if not self._tombstones.covers(event)]
+        if not events:
+            return []
+        part = self._log.append(events)
+        by_user: dict[str, list[UserEvent]] = defaultdict(list)
+        by_device: dict[str, list[Identify]] = defaultdict(list)
+        for event in events:
+            if isinstance(event, Identify):
+                by_device[event.anonymous_id].append(event)
+            elif not isinstance(event, ItemRecord | Answer):
+                by_user[event.user_id].append(event)
+        for batch in batches(by_device):
+            self._link([login for device in batch for login in by_device[device]])
+        joined: dict[str, list[ClickContext]] = defaultdict(list)
+        for users in batches(by_user):
+            self._fold(users, by_user, joined)
+        if not self._log.is_landed(part):
+            # A materialization overtook this batch, so the rebuilds that it asked for may have come first.
+            self.online.mark_dirty([*joined, *by_device])
+        return [click for clicks in joined.values() for click in clicks]
+
+    def rebuild(self, shard: Shard = EVERYONE) -> int:
+        """Rebuild some dirty users from the log. Returns how many; 0 means that no more can be for now."""
+        start, (first, last) = time.monotonic(), bucket_range(shard)
+        self._resting = {user: until for user, until in self._resting.items() if until > start}
+        for after in max(self._last_rebuilt, f"{first:04x}"), f"{first:04x}":  # round and round
+            dirty = self.online.dirty(after, BATCH + len(self._resting))
+            if users := [user for user in dirty if user not in self._resting and bucket(user) <= last][
+                :BATCH
+            ]:
+                break
+        else:
+            return 0
+        self._last_rebuilt = position(users[-1])
+        snapshot = self._snapshot(users)
+        rows = {user: UserRow() for user in users}
+        for user, entries in self._log.histories(self._window, people=users):
+            kept = (entry for entry in entries if not self._tombstones.covers(entry.event))
+            rows[user].state = final_state(kept, self._window)
+        relink(rows, self._remembered(self._log.logins(users)))
+        self.online.mark_dirty(unaware_accounts(snapshot, rows))
+        refused = self._store(snapshot, rows, {}, dict.fromkeys(users, False))
+        if refused and self.online.snapshot().epoch == snapshot.epoch:
+            # A bot's row changes faster than its log can be read: it gets a tenth of the time at most.
+            now = time.monotonic()
+            self._resting |= dict.fromkeys(refused, now + 9 * (now - start))
+        return len(users) - len(refused) or self.rebuild(shard)
+
+    def reencode(self) -> int:
+        """Bring all stored vectors to the deployed models. Returns the number of users encoded."""
+        self.models.refresh()
+        if not self.models.predictors or self._all_encoded():
+            return 0
+        with lock(self._settings, "reencode"):
+            self.models.refresh()
+            if self._all_encoded():
+                return 0
+            deployment = repr(self.models.deployment)
+            self.online.new_epoch(encoding=deployment, encoded="")
+            count = self.encode(self.online.users(), keep=True)
+            self.online.update_header(encoded=deployment)
+        return count
+
+    def encode(self, user_ids: Iterable[str], *, keep: bool) -> int:
+        """Encode users' stored contexts again; with `keep`, only where the model is another."""
+        count = 0
+        for shards in batches(batches(user_ids, SHARD_USERS), SHARDS_AT_ONCE):
+            if len(shards) == 1:
+                count += self.encode_here(shards[0], keep=keep)
+            else:
+                count += sum(map_shards(self._settings, _Encoder(self._settings, keep), shards))
+        return count
+
+    def encode_here(self, user_ids: list[str], *, keep: bool) -> int:
+        count = 0
+        for users in batches(user_ids):
+            while users:
+                snapshot = self._snapshot(users)
+                model_for = self.models.deployment.model_for
+                rows = {
+                    user: row
+                    for user in users
+                    if (row := snapshot.row(user)).state.clicks
+                    and not (keep and row.model_version == model_for(user))
+                }
+                users = self._store(snapshot, rows, {}, {})
+                count += len(rows) - len(users)
+        return count
+
+    def _link(self, logins: list[Identify]) -> None:
+        while logins:
+            named = {name for login in logins for name in (login.anonymous_id, login.user_id) if name}
+            snapshot = self._snapshot(list(named))
+            rows = {user: snapshot.row(user) for user in named}
+            before = {user: row.state.clicks.copy() for user, row in rows.items()}
+            changed, dirty = link(rows, self._remembered(logins), self._window)
+            self.online.mark_dirty(dirty - named)
+            marked = dict.fromkeys(dirty, True)
+            # Accounts first: until its own row is written, a device still has all that they are to get.
+            accounts = {user: rows[user] for user in (changed | dirty) & named if rows[user].is_account}
+            refused = set(self._store(snapshot, accounts, before, marked))
+            refused |= {login.anonymous_id for login in logins if login.user_id in refused}
+            devices = {user: rows[user] for user in changed - accounts.keys() - refused}
+            refused.update(self._store(snapshot, devices, before, marked))
+            # Again, since a worker that read a device in between gave its events to the account before.
+            self.online.mark_dirty(dirty)
+            logins = [login for login in logins if login.anonymous_id in refused]
+
+    def _fold(
+        self, users: list[str], events: dict[str, list[UserEvent]], joined: dict[str, list[ClickContext]]
+    ) -> None:
+        """Adds to `joined` each row that was written, with its newly joined clicks."""
+        while users:
+            snapshot, owned = self._by_owner(users, events)
+            rows, before, dirty = {}, {}, {}
+            for owner, new in owned.items():
+                row = rows[owner] = snapshot.row(owner)
+                before[owner] = row.state.clicks.copy()
+                if not row.state.fold(new, self._window):
+                    dirty[owner] = True
+            refused = self._store(snapshot, rows, before, dirty)
+            for owner in rows.keys() - refused:
+                joined[owner] += _newly_joined(before[owner], rows[owner].state.clicks)
+            users = list({event.user_id for owner in refused for event in owned[owner]})
+
+    def _remembered(self, events: Iterable[E]) -> Iterable[E]:
+        return filterfalse(self._tombstones.covers, events) if self._tombstones.by_hash else events
+
+    def _by_owner(
+        self, users: list[str], events: dict[str, list[UserEvent]]
+    ) -> tuple[Snapshot, dict[str, list[UserEvent]]]:
+        """The users' events by whose they are, with the senders' and the owners' rows at one instant."""
+        wanted = users
+        while True:
+            snapshot = self._snapshot(wanted)
+            owned: dict[str, list[UserEvent]] = defaultdict(list)
+            for user in users:
+                logins = snapshot.logins(user)
+                for event in self._remembered(events[user]):
+                    account = in_force(logins, event.timestamp) if logins else ""
+                    owned[account or user].append(event)
+            if owned.keys() <= snapshot.stored.keys():
+                return snapshot, owned
+            wanted = list({*users, *owned})
+
+    def _snapshot(self, users: list[str]) -> Snapshot:
+        """Read rows, and catch up with whatever was published before the epoch that they came with."""
+        snapshot = self.online.snapshot(users)
+        if snapshot.epoch != self._epoch:
+            with self._catching_up:
+                self._tombstones.reload()
+                try:
+                    self.models.refresh()
+                except SlatewiseError as error:
+                    logger.warning("going on with the models in use: %s", error)
+                self._epoch = snapshot.epoch
+        return snapshot
+
+    def _store(
+        self,
+        snapshot: Snapshot,
+        rows: dict[str, UserRow],
+        encoded: dict[str, list[ClickContext]],
+        dirty: dict[str, bool],
+    ) -> list[str]:
+        deployment, predictors = self.models.current
+        encode_rows(rows, encoded, deployment, predictors)
+        if snapshot.header.get("encoding", "") not in ("", repr(deployment)):
+            self.online.update_header(encoding="")  # the last pass no longer vouches for every row
+        return self.online.write(snapshot, rows, dirty)
+
+    def _all_encoded(self) -> bool:
+        header = self.online.snapshot().header
+        return header.get("encoding") == header.get("encoded") == repr(self.models.deployment)
+
+
+@dataclass
+class _Encoder:
+    """Loads the models once for all the shards of its process."""
+
+    settings: Settings
+    keep: bool
+
+    @cached_property
+    def _ingest(self) -> Ingest:
+        return Ingest(self.settings)
+
+    def __call__(self, user_ids: list[str]) -> int:
+        return self._ingest.encode_here(user_ids, keep=self.keep)
+
+
+def _newly_joined(before: list[ClickContext], after: list[ClickContext]) -> list[ClickContext]:
+    if after[: len(before)] == before:
+        return after[len(before) :]
+    known = {(click.impression_id, click.item_id) for click in before}
+    return [click for click in after if (click.impression_id, click.item_id) not in known]

@@ -1,0 +1,54 @@
+"""Opens a bundle of format 1, so that it gives the scores that it gave then."""
+
+import msgspec
+import torch
+from msgspec import Struct
+from torch import Tensor
+
+from slatewise.features import kernel
+from slatewise.features.batch import Batch
+from slatewise.features.schema import Schema
+from slatewise.model.network import Network, Sizes, add_to_click, history_lines, pick
+
+
+class _Sizes(Struct):
+    width: int
+    tower: tuple[int, ...]
+    contrast: float
+
+
+class _Description(Struct):
+    schema: Schema
+    sizes: _Sizes
+    window: int
+
+
+class _Network(Network):
+    """The article's form, and one more term from each clicked item less its neighbours' mean."""
+
+    contrast: float
+
+    def encode(self, items: Tensor, rows: Tensor, positions: Tensor) -> Tensor:
+        present = positions[:, 1:, None] > 0
+        mean = (pick(items, rows[:, 1:]) * present).sum(1) / present.sum(1).clamp(min=1)
+        return torch.cat([super().encode(items, rows, positions), pick(items, rows[:, 0]) - mean], -1)
+
+    def match(self, batch: Batch, items: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        interests, contrasts = vectors.chunk(2, -1)
+        logits, weights = super().match(batch, items, interests)
+        contrasts, present = history_lines(batch, contrasts)
+        taste = contrasts.sum(1, keepdim=True) * (present.sum(1) + 3).rsqrt()[:, None, None]
+        term = (pick(pick(items, batch.rows), batch.grid) * taste).sum(-1).flatten()[batch.cells]
+        return add_to_click(logits, self.contrast * term), weights
+
+
+def migrate(text: bytes, weights: dict[str, Tensor]) -> tuple[Schema, Sizes, int, Network]:
+    found = msgspec.json.decode(text, type=_Description)
+    schema = kernel.with_blocks(found.schema, ["habits"])
+    sizes = Sizes(found.sizes.width, found.sizes.tower, residual=False)
+    network = _Network(schema, sizes)
+    network.contrast = found.sizes.contrast
+    renamed = {name.replace("position_bias.", "position."): weight for name, weight in weights.items()}
+    one_head = {name: renamed[name][..., None] for name in ("tower.output", "wide", "base", "calibration")}
+    network.load_state_dict(network.state_dict() | renamed | one_head)
+    return schema, sizes, found.window, network.eval()

@@ -1,0 +1,1 @@
+"""`slatewise import`: files straight into the stores."""

@@ -1,0 +1,1 @@
+"""The `stream` role: the Faust worker and its upkeep."""
