@@ -121,7 +121,9 @@ def list_letters(settings: Settings, reason: str = "", limit: int = 20) -> dict[
 def _values(settings: Settings, spans: Mapping[Any, Span]) -> Generator[bytes, None, None]:
     # aiokafka, as in the worker: it reads every compression that a broker may impose on the topic.
     async def start() -> AIOKafkaConsumer:
-        return await AIOKafkaConsumer(**connection(settings), auto_offset_reset="earliest").__aenter__()
+        started = AIOKafkaConsumer(**connection(settings), auto_offset_reset="earliest")
+        await started.start()
+        return started
 
     async def read(tp: TopicPartition, offset: int) -> tuple[list[ConsumerRecord], int]:
         if tp not in consumer.assignment():

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 from tqdm import tqdm
 
 from slatewise.features.batch import Batch, displays_of, make_batch
@@ -146,9 +147,8 @@ class Fit:
         self._optimizer.zero_grad()
         self._steps += 1
         span = min(self.recipe.averaging * self._epoch_steps, self._steps / 3)
-        torch._foreach_lerp_(
-            list(self.model.parameters()), list(self._network.parameters()), 1 / max(span, 1)
-        )
+        average = get_ema_multi_avg_fn(1 - 1 / max(span, 1))
+        average(list(self.model.parameters()), list(self._network.parameters()), self._steps)
 
     @torch.no_grad()
     def _calibrate(self, slopes: list[float] | None = None) -> float:

@@ -24,6 +24,7 @@ SAMPLED_ROWS = 250_000
 FEWEST_SAMPLED_ROWS = 5000  # of a shard
 HELD_OUT_SHARE = 0.1
 HELD_OUT_ROWS = 150_000
+AMPLE_CLICKS = 1000  # the gate's lists are never learned, so it takes as little as half the share with these
 HELD_OUT_CLICKS = 100  # a small log holds out up to twice the share to have these
 
 Key = tuple[int, float]  # a list's time, then a hash that parts lists of the same time
@@ -163,7 +164,8 @@ def cut(
         )
     clicks = share * sum(day.clicks for day in found.profile.days.values() if day.start not in bad_days)
     least = min(2 * HELD_OUT_SHARE, HELD_OUT_CLICKS / max(clicks, 1))
-    gate = validation = max(least, min(HELD_OUT_SHARE, HELD_OUT_ROWS / (rows * share)))
+    validation = max(least, min(HELD_OUT_SHARE, HELD_OUT_ROWS / (rows * share)))
+    gate = min(validation, max(HELD_OUT_SHARE / 2, AMPLE_CLICKS / max(clicks, 1)))
     if unseen := sum(timestamp > rival_until for timestamp, _ in keys) / len(keys):
         gate = min(gate, unseen, max(least, unseen / 2))
     in_gate, in_validation = (max(1, round(len(keys) * part)) for part in (gate, validation))

@@ -118,6 +118,6 @@ class Database:
 def _revision(connection: Connection) -> int:
     if not inspect(connection).has_table(sql_schema.VERSION_TABLE):
         return 0
-    found = int(connection.scalar(text(f"SELECT version_num FROM {schema.VERSION_TABLE}")))
+    found = int(connection.scalar(text(f"SELECT version_num FROM {sql_schema.VERSION_TABLE}")))
     check_format("the registry", found, sql_schema.REVISION)
     return found

@@ -47,6 +47,10 @@ def test_the_newest_lists_are_held_out(rival_until, click_every, sizes):
     assert found == sorted(found) and list(Counter(found).values()) == sizes
 
 
+def test_a_log_with_clicks_to_spare_keeps_less_from_the_model():
+    assert list(Counter(parts(range(1, 16_001))).values()) == [13_400, 1600, 1000]
+
+
 @given(st.lists(st.integers(1, 30), min_size=3, max_size=200), st.integers(0, 29))
 def test_the_candidate_learns_all_that_its_rival_did_and_no_part_is_empty(seconds, rival_until):
     found = parts(seconds, rival_until)

@@ -22,7 +22,7 @@ def test_the_migrations_build_the_declared_schema(deployed):
 
 def test_a_newer_schema_is_refused(deployed):
     with Database(deployed).write() as connection:
-        connection.execute(text(f"UPDATE {schema.VERSION_TABLE} SET version_num = '99'"))
+        connection.execute(text(f"UPDATE {sql_schema.VERSION_TABLE} SET version_num = '99'"))
     with pytest.raises(SlatewiseError, match=r"format 99.*upgrade Slatewise"):
         Registry(deployed)
 
