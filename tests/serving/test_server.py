@@ -252,8 +252,8 @@ def test_an_archive_holds_no_secret_and_does_not_start_without_it(settings, cli,
     zipfile.ZipFile(tmp_path / "out.mar").extractall(tmp_path / "out")
     assert not any("hunter2" in file.read_text() for file in (tmp_path / "out").rglob("*.json"))
     del os.environ["SLATEWISE_REDIS_URL"]
-    with pytest.raises(SlatewiseError, match="SLATEWISE_HOME"):
-        archived_settings(tmp_path / "out")
-    settings.home.mkdir()
     with pytest.raises(SlatewiseError, match="SLATEWISE_REDIS_URL"):
+        archived_settings(tmp_path / "out")
+    os.environ["SLATEWISE_REDIS_URL"] = "redis://127.0.0.1:1"
+    with pytest.raises(SlatewiseError, match="SLATEWISE_HOME"):
         archived_settings(tmp_path / "out")

@@ -56,7 +56,7 @@ def test_events_flow_and_the_password_is_written_nowhere(secured, start_worker):
     assert [click.item_id for click in open_online(secured).read(["7"])[0].state.clicks] == ["b", "41"]
     assert list_letters(secured)["total"] == 3
     worker.wait_until(lambda: rig.is_ready(secured, worker))
-    written = [file for folder in ("logs", "run") for file in (secured.home / folder).glob("*.[lb]*")]
+    written = [*secured.home.glob("logs/*.log"), *secured.home.glob("run/*.heartbeat")]
     assert len(written) >= 2
     assert not any(PASSWORD in file.read_text() for file in written)
 

@@ -115,7 +115,7 @@ def test_the_gate_measured_the_registered_weights_on_lists_that_they_had_not_lea
 ):
     facts = Registry(shop.settings).facts("1")
     assert facts["passed"] and facts["learned_until"] < held_out["timestamp"].min()
-    measured = msgspec.structs.asdict(measure(held_out))
+    measured = msgspec.structs.asdict(measure(held_out.filter("counted")))
     assert facts["metrics"] == first_run[0]["metrics"]["Candidate"] == pytest.approx(measured, abs=1e-6)
 
 
@@ -136,9 +136,9 @@ def test_the_gate_covers_each_goal_of_the_objective(shop, first_run, held_out, o
     assert passes or all(reason.startswith(f"`{spoiled}`: ") for reason in verdict.reasons)
 
 
-def test_a_model_whose_order_would_lose_clicks_is_refused_however_good_its_auc(shop, first_run, held_out):
+def test_a_first_model_that_would_lose_clicks_is_refused_however_good_its_auc(settings, first_run, held_out):
     rows = held_out.with_columns(-pl.col("top.click"))
-    [reason] = judge_candidate(shop.settings, first_run[1], CUT, rows).verdict.reasons
+    [reason] = judge_candidate(settings, first_run[1], CUT, rows).verdict.reasons
     assert "less than the order shown" in reason
 
 

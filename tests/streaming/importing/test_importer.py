@@ -79,7 +79,10 @@ def test_shards_on_two_processes_load_what_one_does(settings, tmp_path, monkeypa
 def test_check_counts_the_same_and_writes_nothing(cli, settings):
     checked = cli("import", AWKWARD, "--check", status=3)
     assert not settings.home.exists()
-    assert checked | {"rejects_file": 0} == cli("import", AWKWARD, status=3) | {"rejects_file": 0}
+    assert checked["import_id"] is None
+    assert checked | {"rejects_file": 0, "import_id": "1"} == cli("import", AWKWARD, status=3) | {
+        "rejects_file": 0
+    }
     before = files(settings)
     assert counts(cli("import", AWKWARD, "--check", status=3)) == {"duplicates": 13, "rejected": 3}
     assert files(settings) == before
