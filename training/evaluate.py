@@ -29,7 +29,7 @@ from training.accuracy import MetricTally, as_baseline, as_shown, order_only
 from training.backtest import Registered, of_goal, predict_requests, scored_for
 from training.curves import CurveTally
 from training.dataset import logged_requests
-from training.lift import lifts, moved, outcomes_in
+from training.lift import lifts, moved, with_revenue
 
 
 @dataclass
@@ -101,8 +101,7 @@ def evaluate(
         if not sums.goals:
             raise SlatewiseError("no list was displayed in that period: give an earlier --since")
         curves = _curves(model.bundle.schema, sums.curves)
-        earned = [*(goal for goal in goals if goal != REVENUE), REVENUE]
-        lift = lifts(_read_back(outcomes), earned, wanted, list(curves.values()))
+        lift = lifts(_read_back(outcomes), with_revenue(goals), wanted, list(curves.values()))
     found = {
         "rows_learned_from": sums.learned_rows,
         "lists_without_record": sums.unrecorded_lists,
@@ -136,7 +135,7 @@ def _shard(
         sums.shown.add(as_shown(rows))
         sums.learned_rows += int((rows["timestamp"] <= backtest.learned_until).sum())
         sums.unrecorded_lists += sum(slate.answer is None for _, slate in lists)
-        outcomes.append(moved(rows, outcomes_in(rows)))
+        outcomes.append(moved(rows, with_revenue(predictor.goals)))
         if backtest.scores:
             tables.append(_scores_table(rows, lists, predictor.goals))
     return sums, outcomes, tables

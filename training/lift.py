@@ -28,9 +28,8 @@ class Lift(Struct, frozen=True):
     verdict: str
 
 
-def outcomes_in(rows: pl.DataFrame) -> list[str]:
-    """The goals of a backtest's rows, and revenue even if the model does not predict it."""
-    goals = [name.removeprefix("top.") for name in rows.columns if name.startswith("top.")]
+def with_revenue(goals: Iterable[str]) -> list[str]:
+    """What has a lift: a model's goals, and revenue even if the model does not predict it."""
     return [*(goal for goal in goals if goal != REVENUE), REVENUE]
 
 

@@ -18,7 +18,7 @@ from training.accuracy import Metrics, as_baseline, as_shown, measure, order_onl
 from training.backtest import Registered, join, of_goal, predict_requests, scored_for
 from training.dataset import split_requests
 from training.gate import Verdict, judge, likeness
-from training.lift import Lift, lifts, moved, outcomes_in
+from training.lift import Lift, lifts, moved, with_revenue
 from training.prepare import Prepared
 from training.survey import Part, Split
 
@@ -39,7 +39,7 @@ def judge_candidate(settings: Settings, prepared: Prepared, until: int, rows: pl
     schema, counted = prepared.dataset.schema, rows["counted"] | (not rows["counted"].any())
     rows = rows.filter(counted)
     learned = [CLICK, *(goal.name for goal in schema.goals)]
-    objective, outcomes = known(weights(settings.objective), learned), outcomes_in(rows)
+    objective, outcomes = known(weights(settings.objective), learned), with_revenue(learned)
     curves = [schema.curves[surface] for surface in schema.surfaces]
     lift = lifts([moved(scored_for(rows, objective), outcomes)], outcomes, objective, curves)
     own = {goal: measure(of_goal(rows, goal)) for goal in learned}

@@ -92,10 +92,11 @@ class Collector:
             _shown(schema, slate, one.candidates, one.candidate_fields)
             for slate, one in zip(slates, self._incoming, strict=True)
         ]
+        all_displayed = candidates == displayed
         items, (rows, candidate_rows, past_rows, action_rows, context_rows) = _look_up(
             self._catalog,
             displayed,
-            [] if candidates == displayed else candidates,
+            [] if all_displayed else candidates,
             [_shown(schema, s, s.items, s.item_fields) for s in past],
             [_Shown([action.item_id], action.timestamp, None) for action in actions],
             _click_lists(clicks, self._contexts),
@@ -112,7 +113,7 @@ class Collector:
             rows,
             _flat(one.ranks for one in self._incoming),
             _starts(one.items for one in candidates),
-            rows if candidates == displayed else candidate_rows,
+            rows if all_displayed else candidate_rows,
             _flat(one.candidate_ranks for one in self._incoming),
         )
         history = History(

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from slatewise.features.schema import Curve
-from training.lift import FEWEST_USERS, LiftTally, lifts, moved, outcomes_in
+from training.lift import FEWEST_USERS, LiftTally, lifts, moved, with_revenue
 
 PRIOR, CLICKS, SIZE = Curve(0.5, 0.3, 1, 1), {"click": 1}, 8
 
@@ -51,8 +51,8 @@ def test_an_item_takes_one_of_its_lists_own_positions_and_ties_stay_where_they_w
             "got.click": [1, 0, 1, 0, 1, 0],
             "got.revenue": [0, 0, 0, 0, 0, -4],
         }
-    ).with_columns(user=0, surface=0, **{"top.click": 0.5})
-    found = moved(rows.reverse(), outcomes_in(rows))
+    ).with_columns(user=0, surface=0)
+    found = moved(rows.reverse(), with_revenue(["click"]))
     assert dict(found["position", "slot"].rows()) == {2: 2, 3: 3, 11: 15, 15: 11}
 
 
