@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from feature_repo.follow_up import follow_up
 from feature_repo.items.catalog import derive_versions
 from feature_repo.items.recount import recount
-from feature_repo.offline.changes import load_changes
+from feature_repo.offline.changes import first_kept_day, load_changes
 from feature_repo.offline.commit import changed_tables, commit
 from feature_repo.offline.dirty import note_dirty
 from feature_repo.offline.discards import set_discarded
@@ -99,8 +99,7 @@ def _commit_events(offline: Offline, manifest: Manifest, held: Lock) -> tuple[in
     if tombstones.by_hash and (parts or tombstones.last_written() > manifest.forgotten_until):
         follow_logins(Log(settings), tombstones)
     erasing = tombstones.last_written() > manifest.forgotten_until or undone != manifest.undone
-    today, expired = clock.now() // DAY, set[int]()
-    first_day = max(today - (settings.retention_days or today), 0)
+    first_day, expired = first_kept_day(settings), set[int]()
     if first_day:
         expired = {file.day for name in DATED for file in offline.table(name).files if file.day < first_day}
     events, purge = 0, erasing or bool(expired)

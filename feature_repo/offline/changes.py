@@ -7,8 +7,16 @@ import polars as pl
 from feature_repo.offline import sql
 from feature_repo.offline.event_rows import IS_DATED
 from feature_repo.offline.tombstones import Tombstones
+from slatewise import clock
+from slatewise.settings import Settings
 
 _COLUMNS = "kind, id, user_id, impression_id, action, timestamp, sequence, digest"
+
+
+def first_kept_day(settings: Settings) -> int:
+    """Retention erases the lists, clicks, actions and answers of earlier days."""
+    today = clock.now() // clock.DAY
+    return max(today - (settings.retention_days or today), 0)
 
 
 def load_changes(

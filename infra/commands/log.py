@@ -35,6 +35,7 @@ def _import(settings: Settings, arguments: Namespace) -> Result:
     """Load a log straight into the stores, with no broker."""
     from streaming.files import read_rows
     from streaming.importing.importer import COUNTS, import_rows
+    from streaming.importing.joins import describe_joins
 
     report = import_rows(
         settings,
@@ -47,6 +48,10 @@ def _import(settings: Settings, arguments: Namespace) -> Result:
     lines += [f"  {repr(row['origin'] + ': ' + row['reason'])[1:-1]}" for row in report["first_rejected"]]
     if report["rejects_file"]:
         lines.append(f"The rejected rows are in {report['rejects_file']}")
+    if report["expired"]:
+        days = f"retention_days = {settings.retention_days}"
+        lines.append(f"Retention drops {report['expired']:,} events, which are older than {days} allows")
+    lines += describe_joins(report["joins"])
     if arguments.check:
         lines.append("Nothing was written.")
     return Result(report, "\n".join(lines), exit_status=3 if report["rejected"] else 0)

@@ -20,11 +20,11 @@ from tqdm import tqdm
 from feature_repo.materialize import materialize
 from feature_repo.offline import sql
 from feature_repo.offline.buckets import in_buckets
+from feature_repo.offline.changes import first_kept_day
 from feature_repo.offline.event_rows import ARRIVAL, EVENT, PART, as_log, batches, decode
 from feature_repo.offline.folders import open_offline
 from feature_repo.offline.imports import begin_import, imports, update_import
-from feature_repo.offline.instant import reach
-from feature_repo.offline.log import Log
+from feature_repo.offline.instant import around, reach, read
 from feature_repo.offline.tombstones import Tombstones
 from feature_repo.users.ingest import Ingest
 from slatewise import clock, records
@@ -35,11 +35,13 @@ from slatewise.settings import Settings
 from slatewise.shards import Shard, map_shards
 from slatewise.slate import canonical
 from streaming.files import Row
+from streaming.importing.joins import count_joins
 from streaming.importing.rejects import Rejects
-from streaming.importing.staged import Staged
+from streaming.importing.staged import KEPT, Staged
 
 _PLURALS = {"click": "clicks", "action": "actions", "identify": "identifies", "answer": "answers"}
-# `extended` rows add items to a known list, and `forgotten` rows belong to erased users.
+# `extended` rows add items to a known list, `forgotten` ones belong to erased users, and `expired` ones are
+# older than retention allows.
 COUNTS = (
     "impressions",
     *_PLURALS.values(),
@@ -48,6 +50,7 @@ COUNTS = (
     "extended",
     "duplicates",
     "forgotten",
+    "expired",
     "rejected",
 )
 
@@ -69,18 +72,19 @@ def import_rows(
     counts, offline = Counter(dict.fromkeys(COUNTS, 0)), open_offline(settings)
     with Rejects(settings) as rejects, tempfile.TemporaryDirectory(prefix="slatewise-") as scratch:
         staged = Staged(Path(scratch))
-        read = tqdm(rows, "reading", unit=" rows", delay=1, disable=None)
-        for events in batches(_validated(settings, read, rejects, counts)):
+        rows = tqdm(rows, "reading", unit=" rows", delay=1, disable=None)
+        for events in batches(_validated(settings, rows, rejects, counts)):
             staged.add(events)
+        days = around(staged.days, reach(settings))
+        joins = count_joins(settings, staged.rows(), days)
         import_id = None if check else begin_import(offline, list(files))
-        for own in map_shards(
-            settings, partial(_load, settings, import_id, staged.period), staged, "loading"
-        ):
+        for own in map_shards(settings, partial(_load, settings, import_id, days), staged, "loading"):
             counts.update(own)
         counts["rejected"] = rejects.count
         report = {
             "import_id": import_id,
             **counts,
+            "joins": joins,
             "first_rejected": rejects.first,
             "rejects_file": None if check else rejects.keep(),
         }
@@ -101,10 +105,10 @@ def undo_import(settings: Settings, import_id: str) -> int:
 
 
 def _load(
-    settings: Settings, import_id: str | None, period: tuple[int, int], content: tuple[Shard, list[bytes]]
+    settings: Settings, import_id: str | None, days: set[int], content: tuple[Shard, list[bytes]]
 ) -> Counter[str]:
     """Count one shard's events, and with an `import_id` store them."""
-    (shard, parts), (first, last), counts = content, period, Counter[str]()
+    (shard, parts), counts = content, Counter[str]()
     ingest = Ingest(settings, import_id) if import_id else None
     with tempfile.TemporaryDirectory(prefix="slatewise-") as scratch:
         paths = [f"{scratch}/{number}.parquet" for number in range(len(parts))]
@@ -116,8 +120,7 @@ def _load(
             db.execute(f"CREATE VIEW known AS FROM log WHERE {in_buckets(shard)}")
             return sql.rows(db, _BESIDE_THE_LOG)
 
-        until = last and last + (reach(settings) + 1) * clock.DAY
-        for events in batches(_counted(Log(settings).read(beside_the_log, first, until), counts)):
+        for events in batches(_counted(read(open_offline(settings), beside_the_log, days), counts)):
             if ingest:
                 ingest.write(events)
     return counts
@@ -126,7 +129,7 @@ def _load(
 def _validated(
     settings: Settings, rows: Iterable[Row], rejects: Rejects, counts: Counter[str]
 ) -> Iterator[_Sized]:
-    arrival, tombstones = clock.now(), Tombstones(settings)
+    arrival, tombstones, horizon = clock.now(), Tombstones(settings), first_kept_day(settings) * clock.DAY
     for sequence, (origin, raw, message, problem) in enumerate(rows):
         try:
             if message is None:
@@ -137,6 +140,8 @@ def _validated(
             continue
         if tombstones.covers(event):
             counts["forgotten"] += 1
+        elif event.timestamp < horizon and not isinstance(event, KEPT):
+            counts["expired"] += 1
         else:
             yield event, len(message)
 

@@ -8,11 +8,13 @@ import polars as pl
 
 from feature_repo.offline import sql
 from feature_repo.offline.buckets import BUCKETS
-from feature_repo.offline.event_rows import PART, to_part
+from feature_repo.offline.event_rows import PART, as_log, to_part
+from slatewise.clock import DAY
 from slatewise.events import Event, Identify, Record
 from slatewise.shards import Shard, shards_for
 
 SHARD_PARTS = 4  # each is a batch of events
+KEPT = Record, Identify  # these are read and kept whatever their day
 
 
 class Staged:
@@ -20,19 +22,17 @@ class Staged:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._parts, self._count = folder, list[Path](), 0
-        self._times: list[int] = []
+        self.days: set[int] = set()  # on which there is a list, a click or an action
 
     def add(self, events: list[Event]) -> None:
         self._parts.append(path := self._folder / f"{self._count}.parquet")
         to_part(events, "", self._count).write_parquet(path, compression="lz4")
         self._count += len(events)
-        if dated := [event.timestamp for event in events if not isinstance(event, Record | Identify)]:
-            self._times += min(dated), max(dated)
+        self.days |= {event.timestamp // DAY for event in events if not isinstance(event, KEPT)}
 
-    @property
-    def period(self) -> tuple[int, int]:
-        """The times of the first and the last list or action, or zeros."""
-        return min(self._times, default=0), max(self._times, default=0)
+    def rows(self) -> str:
+        """The events as a query, until they are dealt out."""
+        return as_log("parts", sql.scan(list(map(str, self._parts)), PART))
 
     def __len__(self) -> int:
         return len(shards_for(len(self._parts), SHARD_PARTS))

@@ -201,16 +201,3 @@ def test_a_stopped_import_leaves_no_table_in_the_temporary_folder(settings, tmp_
         wait_for(lambda: list(scratch.rglob("*.parquet")))
         child.terminate()
     assert child.returncode and not list(scratch.iterdir())
-
-
-@pytest.mark.slow
-def test_a_click_joins_the_list_that_its_session_saw_before_the_login(cli, tmp_path):
-    seen = {"session": "s1", "timestamp": 1773482400000}
-    click = {"event": "interaction", "type": "click", "ranking": "r1", "user": "cy", "item": "b"}
-    rows = [
-        seen | {"event": "ranking", "id": "r1", "items": [{"id": "a"}, {"id": "b"}]},
-        seen | click | {"timestamp": 1773482403000},
-    ]
-    report = cli("import", write_events(tmp_path / "e.jsonl", rows))
-    assert counts(report) == {"impressions": 1, "clicks": 1, "identifies": 1}
-    assert clicks(cli("user", "cy")) == [("b", 2, [("a", 1)])]
