@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slatewise.api import Filter, Range, Scalar
+from slatewise.features.schema import is_embedding
+from slatewise.names import normal_name, normal_value
 
 Mask = NDArray[np.bool_]
 
@@ -36,6 +38,8 @@ class FieldIndex:
         numbers: dict[str, tuple[array[float], array[int]]] = defaultdict(lambda: (array("d"), array("i")))
         for row, fields in enumerate(fields_by_row):
             for name, value in msgspec.json.decode(fields).items():
+                if is_embedding(value):
+                    continue
                 keys, rows = values[name]
                 for member in value if type(value) is list else (value,):
                     keys.append(_key(member))
@@ -50,7 +54,7 @@ class FieldIndex:
         """The rows that meet every condition. One with several values is met by any of them."""
         matches = np.ones(size, bool)
         for name, wanted in conditions.items():
-            met = np.zeros(size, bool)
+            name, wanted, met = normal_name(name), normal_value(wanted), np.zeros(size, bool)
             if isinstance(wanted, Range):
                 if postings := self._numbers.get(name):
                     low, high = wanted.min, wanted.max

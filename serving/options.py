@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from slatewise.api import InvalidRequest, RankRequest
+from slatewise.names import normal_name
 from slatewise.objective import known, weights
 from slatewise.settings import Settings, SurfaceDefaults
 
@@ -18,7 +19,7 @@ class Options(NamedTuple):
 
 def resolve(request: RankRequest, settings: Settings, goals: Sequence[str] | None) -> Options:
     """`goals` are the model's. With no model, every objective means clicks."""
-    surface = (settings.surfaces or {}).get(request.surface or "", _NO_DEFAULTS)
+    surface = (settings.surfaces or {}).get(normal_name(request.surface or ""), _NO_DEFAULTS)
     wanted = weights(request.objective or surface.objective or settings.objective)
     # Only a request is refused for its objective: a setting would fail every request.
     if goals and request.objective and (unknown := wanted.keys() - goals):

@@ -17,6 +17,7 @@ from serving.user_row import History
 from slatewise import clock
 from slatewise.api import DEFAULT_K, RankRequest, RankResponse, request_ids
 from slatewise.events import Answer
+from slatewise.names import normal_fields, normal_name
 from slatewise.registry import INCOMING
 from slatewise.settings import Settings
 
@@ -68,8 +69,8 @@ class Scorer:
             clock.now() if now is None else now,
             candidates.ids,
             candidates.fields,
-            request.fields or {},
-            request.surface or "",
+            normal_fields(request.fields),
+            normal_name(request.surface or ""),
             version,
             ordered=options.ordered and allowed is None,
             retrieved=allowed is not None,

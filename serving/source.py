@@ -11,6 +11,7 @@ from serving.filter import Mask
 from slatewise.api import Candidate, InvalidRequest, RankRequest, request_ids
 from slatewise.events import Fields
 from slatewise.features.schema import Ints
+from slatewise.names import normal_fields
 
 SAMPLE = 100
 LEAST_SHOWN = 1000  # a share of the slots is drawn from this many of the qualifying items
@@ -39,7 +40,7 @@ def given(request: RankRequest, catalog: Catalog) -> Candidates:
         return Candidates(ids)
     kept = [item if isinstance(item, Candidate) else Candidate(item) for item in map(first.__getitem__, ids)]
     bids = np.array([item.bid for item in kept], np.float64) if bidders else None
-    fields = [item.fields or {} for item in kept]
+    fields = [normal_fields(item.fields) for item in kept]
     return Candidates(ids, fields if any(fields) else None, bids)
 
 

@@ -1,10 +1,8 @@
 """Events after validation: ids are text, times are microseconds, positions count from 1."""
 
-import unicodedata
-
 from msgspec import Struct
 
-Value = str | bool | int | float | list[str] | None
+Value = str | bool | int | float | list[str | int | float] | None
 Fields = dict[str, Value]
 
 MAX_ITEMS = 1000
@@ -108,8 +106,3 @@ class UserRecord(Record, frozen=True, tag="user"):
 Activity = Impression | Click
 UserEvent = Impression | Click | Action | Identify | Answer | UserRecord
 Event = UserEvent | ItemRecord
-
-
-def action_name(text: str) -> str:
-    """`Add to cart` and `add_to_cart` are one action."""
-    return "_".join(unicodedata.normalize("NFKC", text).lower().split())

@@ -26,8 +26,8 @@ from slatewise.events import (
     Impression,
     ItemRecord,
     UserRecord,
-    action_name,
 )
+from slatewise.names import normal_event, normal_fields, normal_name
 
 MAX_EVENT_BYTES = 1_000_000
 MAX_ID_BYTES = 256
@@ -164,7 +164,7 @@ def parse(raw: bytes, *, arrival: int, sequence: int = 0, first_position: int = 
 
     timestamp = arrival if message.timestamp is None else _time(message.timestamp, arrival)
     if isinstance(message, ImpressionMessage):
-        return _impression(message, timestamp, first_position)
+        return normal_event(_impression(message, timestamp, first_position))
     if isinstance(message, (ClickMessage, ActionMessage)):
         return _click_or_action(message, timestamp)
     if isinstance(message, IdentifyMessage):
@@ -172,8 +172,8 @@ def parse(raw: bytes, *, arrival: int, sequence: int = 0, first_position: int = 
             to_id(message.user_id, "user_id"), to_id(message.anonymous_id, "anonymous_id"), timestamp
         )
     if isinstance(message, AnswerMessage):
-        return _answer(message, timestamp)
-    fields, order = message.fields or {}, sequence if message.timestamp is None else None
+        return normal_event(_answer(message, timestamp))
+    fields, order = normal_fields(message.fields), sequence if message.timestamp is None else None
     if isinstance(message, UserMessage):
         return UserRecord(
             to_id(message.user_id, "user_id"), timestamp=timestamp, fields=fields, sequence=order
@@ -245,7 +245,7 @@ def _time(value: Time, arrival: int) -> int:
 def _click_or_action(message: ClickMessage | ActionMessage, timestamp: int) -> Click | Action:
     user_id, item_id = to_id(message.user_id, "user_id"), to_id(message.item_id, "item_id")
     impression_id, revenue = _optional_id(message.impression_id, "impression_id"), message.revenue or 0.0
-    name = action_name(message.action) if isinstance(message, ActionMessage) else CLICK
+    name = normal_name(message.action) if isinstance(message, ActionMessage) else CLICK
     if not 0 < len(name) <= MAX_ACTION_LENGTH:
         raise InvalidEvent(f"action: a name has 1 to {MAX_ACTION_LENGTH} characters")
     if name == CLICK and impression_id:

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from slatewise.events import CLICK, action_name
+from slatewise.events import CLICK
+from slatewise.names import normal_name
 
 REVENUE = "revenue"
 
@@ -18,7 +19,7 @@ Objective = (
 def weights(objective: Objective | None) -> dict[str, float]:
     """The weight of each goal. No objective means clicks."""
     named = objective if isinstance(objective, dict) else {objective or CLICK: 1.0}
-    return {action_name(goal): weight for goal, weight in named.items()}
+    return {normal_name(goal): weight for goal, weight in named.items()}
 
 
 def known(wanted: Mapping[str, float], goals: Collection[str]) -> dict[str, float]:

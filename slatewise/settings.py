@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 from slatewise import clock
 from slatewise.errors import UsageError
 from slatewise.messages import name_field
+from slatewise.names import normal_name
 from slatewise.objective import Objective, weights
 
 PREFIX = "SLATEWISE_"
@@ -91,6 +92,15 @@ class Settings(Struct, frozen=True, kw_only=True):
     explore_share: Share | None = None
     objective: Objective = "click"
     surfaces: dict[str, SurfaceDefaults] | None = None
+
+    def __post_init__(self) -> None:
+        msgspec.structs.force_setattr(self, "ignore_fields", tuple(map(normal_name, self.ignore_fields)))
+        surfaces = self.surfaces and {normal_name(name): one for name, one in self.surfaces.items()}
+        if surfaces and len(surfaces) < len(self.surfaces or ()):
+            raise UsageError(
+                "setting surfaces: two names differ only in case or spaces, so they are one surface"
+            )
+        msgspec.structs.force_setattr(self, "surfaces", surfaces)
 
     @property
     def postgresql(self) -> bool:

@@ -30,6 +30,7 @@ from slatewise.errors import SlatewiseError
 from slatewise.events import Event, ItemRecord
 from slatewise.locks import lock
 from slatewise.moving import moving
+from slatewise.names import normal_event
 from slatewise.old_roles import refuse_if_old_roles
 from slatewise.settings import Settings
 from slatewise.slate import canonical
@@ -68,7 +69,7 @@ def _copy_log(settings: Settings, old: Path) -> None:
     with copied.open("a") as progress:
         for some in _in_steps([part for part in parts if part.name not in done]):
             rows = _rows(some, f"WHERE NOT {_IS_RECORD}")
-            for events in batches((decode(event), len(event)) for *_, event in rows):
+            for events in batches((normal_event(decode(event)), len(event)) for *_, event in rows):
                 log.append(events)
             print(*(part.name for part in some), sep="\n", file=progress, flush=True)
         if "records" not in done:
@@ -135,4 +136,4 @@ def _records(parts: list[Path]) -> Iterator[tuple[Event, int]]:
             unsaid = {"available": None} if isinstance(records[0], ItemRecord) else {}
             last = replace(records[0], fields=greatest, sequence=None, **unsaid)
             records = [one for one in records if canonical(one) != canonical(last)] + [last]
-        yield from ((record, max(map(len, texts))) for record in records)
+        yield from ((normal_event(record), max(map(len, texts))) for record in records)

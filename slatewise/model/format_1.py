@@ -3,12 +3,14 @@
 import msgspec
 import torch
 from msgspec import Struct
+from msgspec.structs import replace
 from torch import Tensor
 
 from slatewise.features import kernel
 from slatewise.features.batch import Batch
-from slatewise.features.schema import Schema
+from slatewise.features.schema import Columns, Field, Schema
 from slatewise.model.network import Network, Sizes, add_to_click, history_lines, pick
+from slatewise.names import normal_name, normal_value
 
 
 class _Sizes(Struct):
@@ -44,7 +46,7 @@ class _Network(Network):
 
 def migrate(text: bytes, weights: dict[str, Tensor]) -> tuple[Schema, Sizes, int, Network]:
     found = msgspec.json.decode(text, type=_Description)
-    schema = kernel.with_blocks(found.schema, ["habits"])
+    schema = kernel.with_blocks(_respelt(found.schema), ["habits"])
     sizes = Sizes(found.sizes.width, found.sizes.tower, residual=False)
     network = _Network(schema, sizes)
     network.contrast = found.sizes.contrast
@@ -52,3 +54,25 @@ def migrate(text: bytes, weights: dict[str, Tensor]) -> tuple[Schema, Sizes, int
     one_head = {name: renamed[name][..., None] for name in ("tower.output", "wide", "base", "calibration")}
     network.load_state_dict(network.state_dict() | renamed | one_head)
     return schema, sizes, found.window, network.eval()
+
+
+def _respelt(schema: Schema) -> Schema:
+    """Format 1 kept names and text as they were sent. Fields that now share a name read the same value."""
+
+    def of_request(field: Field) -> Field:
+        if field.name == "surface":
+            return replace(field, values=list(map(normal_name, field.values)))
+        scope, name = field.name.split(".", 1)
+        return replace(field, name=f"{scope}.{normal_name(name)}", values=normal_value(field.values))
+
+    item = [
+        replace(one, name=normal_name(one.name), values=normal_value(one.values))
+        for one in schema.item.fields
+    ]
+    return replace(
+        schema,
+        item=Columns(item),
+        request=Columns(list(map(of_request, schema.request.fields))),
+        surfaces=list(map(normal_name, schema.surfaces)),
+        per_display=list(map(normal_name, schema.per_display)),
+    )

@@ -10,6 +10,7 @@ import polars as pl
 
 from slatewise.errors import SlatewiseError, UsageError
 from slatewise.events import MAX_CANDIDATES
+from slatewise.names import normal_name
 from streaming.files.columns import PARTS, ROLES, find_roles, key, mapped_roles
 from streaming.files.kinds import Classifier
 from streaming.files.rows import FileOptions
@@ -39,7 +40,7 @@ class Layout:
 def lay_out(path: Path, header: Sequence[str], table: pl.LazyFrame, options: FileOptions) -> Layout:
     if unknown := options.columns.keys() - {*ROLES, "event"}:
         raise UsageError(f"--columns takes OURS=THEIRS, and {min(unknown)!r} is none of {', '.join(ROLES)}")
-    names = [re.sub(r"\s+", "_", name.strip().lower()) for name in header]
+    names = list(map(normal_name, header))
     if twice := [name for at, name in enumerate(names) if name and name in names[:at]]:
         raise SlatewiseError(f"{path}: two columns are called {twice[0]!r}; rename one")
     columns = [Column(path, name.strip(), table, at) for at, name in enumerate(header)]

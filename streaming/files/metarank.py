@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from slatewise import clock
 from slatewise.errors import InvalidEvent
-from slatewise.events import CLICK, Fields, action_name
+from slatewise.events import CLICK, Fields
 from slatewise.messages import (
     ActionMessage,
     ClickMessage,
@@ -23,6 +23,7 @@ from slatewise.messages import (
     UserMessage,
     name_field,
 )
+from slatewise.names import normal_name
 
 MAX_SESSIONS = 100_000  # remembered at once; forgetting one only repeats its login
 
@@ -139,7 +140,7 @@ def _message(event: _Item | _User | _Ranking | _Interaction, click_types: Collec
     user, revenue = _visitor(event, event.ranking), _revenue(event.fields) if event.fields else None
     if event.type in click_types:
         return ClickMessage(user, event.item, event.timestamp, event.ranking, revenue)
-    if action_name(event.type) == CLICK and CLICK not in click_types:
+    if normal_name(event.type) == CLICK and CLICK not in click_types:
         raise InvalidEvent("type: a click, which --click-types leaves out")
     return ActionMessage(event.type, user, event.item, event.timestamp, event.ranking, revenue, event.id)
 

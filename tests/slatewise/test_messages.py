@@ -38,7 +38,7 @@ def test_positions_from_zero_need_the_setting_that_the_refusal_names():
         ({"timestamp": NOW + 10 * MINUTE + 1}, "timestamp"),
         ({"timestamp": "yesterday"}, "timestamp"),
         ({"fields": {"fine": 1, "nested": {}}}, r"fields\['nested'\]"),
-        ({"items": ["a", {"item_id": "b", "fields": {"sizes": [1]}}]}, r"items\[1\].fields\['sizes'\]\[0\]"),
+        ({"items": ["a", {"item_id": "b", "fields": {"sizes": [[]]}}]}, r"items\[1\].fields\['sizes'\]\[0\]"),
         ({"fields": {"text": "x" * 1_000_000}}, "event"),
         ({"type": "view"}, "type"),
         ({"type": "click"}, "event.*item_id"),

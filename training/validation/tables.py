@@ -11,6 +11,7 @@ import polars.selectors as cs
 from feature_repo.offline.queries import collect
 from feature_repo.offline.sources import Sources
 from slatewise import clock
+from slatewise.names import normal_name
 from slatewise.settings import Settings
 from training.validation.measures import Measure
 from training.validation.profile import Day
@@ -87,7 +88,7 @@ def sample(settings: Settings, table: str, since: int, until: int, suite: str) -
     found = frame.to_pandas()
     if fields and "fields" in frame.columns:
         decoded = (msgspec.json.decode(text or "{}") for text in frame["fields"])
-        wanted = [{name: one.get(name) for name in fields} for one in decoded]
+        wanted = [{name: one.get(normal_name(name)) for name in fields} for one in decoded]
         for name in fields:
             found[f"fields.{name}"] = [one[name] for one in wanted]
     return found

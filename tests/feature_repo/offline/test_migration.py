@@ -104,3 +104,15 @@ def test_records_that_tie_keep_the_values_that_the_old_release_showed(settings, 
     old_part(settings.home / "offline/log/items/part-1.parquet", *records)
     (settings.home / "offline/format").write_text("1\n")
     assert versions(settings) == [("i", 5, True, '{"a":2,"b":2}')]
+
+
+def test_stored_names_and_text_are_respelt(settings):
+    shutil.copytree(HOME, settings.home)
+    fields = {"unitPrice": "Le\u0301on"}
+    listed = impression("respelt") | {"fields": fields, "item_fields": [fields], "surface": "Search"}
+    record = {"type": "item", "item_id": "respelt", "timestamp": 9, "fields": fields}
+    old_part(settings.home / "offline/log/fresh/fresh-1.parquet", listed, record)
+    stored = {one["type"]: one for one in map(json.loads, events(settings)) if "respelt" in one.values()}
+    listed, record = stored["impression"], stored["item"]
+    assert listed["fields"] == listed["item_fields"][0] == record["fields"] == {"unitprice": "L\u00e9on"}
+    assert listed["surface"] == "search"
