@@ -85,6 +85,7 @@ class _Run:
         self._started, self._asked_until, self._promote = clock.now(), until, promote
         self._until = self._started if until is None else until
         self._facts: dict[str, Any] = {}
+        self._report = f"reports/{clock.to_datetime(self._started):%Y-%m-%dT%H%M%S.%f}.html"
         self.nothing_new = ""
 
     def prepare(self, folder: Path, accept_change: bool) -> Prepared | None:
@@ -124,6 +125,7 @@ class _Run:
             "metrics": judged.metrics["Candidate"],
             "goals": learned.network.goals,
             "lift": judged.lift,
+            "report": self._report,
         }
         version = self._registry.register(bundle.save, facts)
         promoted = verdict.passed and self._promote and self._registry.promote(version)
@@ -169,11 +171,10 @@ class _Run:
         storage, checked = Storage(self._settings), report.validation.checks
         first = min((check.measure.day for check in checked if check.measure.day), default=self._until)
         report.capped_users = capped_users(self._settings, first, self._until)
-        path = f"reports/{clock.to_datetime(self._started):%Y-%m-%dT%H%M%S.%f}.html"
-        storage.put(path, render(report).encode())
+        storage.put(self._report, render(report).encode())
         pages = [entry.path for entry in storage.list("reports") if entry.path.endswith(".html")]
         storage.delete(*pages[:-REPORTS_KEPT])
-        return storage.uri(path)
+        return storage.uri(self._report)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import math
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -10,13 +10,11 @@ import msgspec
 from infra.command import Commands, Result
 from slatewise import clock
 from slatewise.errors import SlatewiseError
-from slatewise.objective import REVENUE
 from slatewise.settings import Settings
 
 if TYPE_CHECKING:
     from slatewise.registry import Deployment, Experiment, Registry
-    from training.experiment import Comparison
-    from training.sequential import Difference, Estimate
+    from training.sequential import Estimate
 
 
 def declare(commands: Commands) -> None:
@@ -35,11 +33,7 @@ def models(settings: Settings, _: Namespace) -> Result:
     """List the registered models."""
     registry = _registry(settings)
     deployment = registry.deployment()
-    roles = {
-        registry.rollback_target(): "rollback target",
-        deployment.challenger: "challenger",
-        deployment.serving: "serving",
-    }
+    roles = registry.roles()
     listed, rows = [], [["version", "created", "gate", "AUC", "log loss", "role"]]
     for model in registry.models():
         facts, created, role = model.facts, clock.to_iso(model.created), roles.get(model.version)
@@ -74,8 +68,10 @@ def rollback(settings: Settings, _: Namespace) -> Result:
 
 def start(settings: Settings, arguments: Namespace) -> Result:
     """Give a share of the users to a model. Nightly promotions wait until the experiment ends."""
+    from infra.experiment_report import title
+
     started = _registry(settings).start_experiment(arguments.version, arguments.share)
-    return Result(_described(started), f"{_title(started)} Nightly promotions wait until it ends.")
+    return Result(_described(started), f"{title(started)} Nightly promotions wait until it ends.")
 
 
 def stop(settings: Settings, _: Namespace) -> Result:
@@ -88,14 +84,17 @@ def report(settings: Settings, _: Namespace) -> Result:
     """Compare each goal and revenue in the newest experiment, running or ended."""
     if not (experiment := _registry(settings).experiment()):
         raise SlatewiseError("there has been no experiment: see `slatewise experiment start`")
-    from feature_repo.offline.log import Log
-    from training.experiment import compare, credit_window
+    from infra.experiment_report import analyse, describe, title
 
-    until = experiment.stopped and experiment.stopped + credit_window(settings) + 1
-    found = compare(experiment, Log(settings).slates(since=experiment.started, until=until), settings)
+    found = analyse(settings, experiment)
     data = {"experiment": _described(experiment)} | msgspec.structs.asdict(found)
     data["final_at"] = found.final_at and clock.to_iso(found.final_at)
-    return Result(data, f"{_title(experiment)}\n\n{_comparison(found)}")
+    told = describe(found)
+    rows = [["", *told.arms, "change (95%)", "verdict"]]
+    for name, old, new, change in told.rows:
+        rows.append([name, old, new, *((_interval(change.lift), change.verdict) if change else ("", ""))])
+    parts = title(experiment), told.verdict, _aligned(rows), "\n".join(told.notes)
+    return Result(data, "\n\n".join(parts).rstrip())
 
 
 def _registry(settings: Settings) -> "Registry":
@@ -118,62 +117,10 @@ def _described(experiment: "Experiment") -> dict[str, Any]:
     }
 
 
-def _title(experiment: "Experiment") -> str:
-    new, old = _name(experiment.challenger), _name(experiment.control)
-    return f"Experiment {experiment.id}: {new} for {experiment.share * 100:g}% of users, {old} for the rest."
-
-
-def _name(version: str) -> str:
-    from slatewise.registry import INCOMING
-
-    return "the incoming order" if version == INCOMING else f"model {version}"
-
-
-def _comparison(found: "Comparison") -> str:
-    old, new = found.control, found.challenger
-    rows = [
-        ["", _name(old.model_version), _name(new.model_version), "change (95%)", "verdict"],
-        ["users", f"{old.users:,}", f"{new.users:,}", "", ""],
-        ["impressions", f"{old.impressions:,}", f"{new.impressions:,}", "", ""],
-    ]
-
-    def add(name: str, before: "Estimate", after: "Estimate", change: "Difference", style: str) -> None:
-        values = _number(before.value, style), _number(after.value, style)
-        rows.append([name, *values, _interval(change.lift, "+.1%"), change.verdict])
-
-    for goal, change in found.goals.items():
-        add(f"{goal} rate", old.goals[goal], new.goals[goal], change, ".3%")
-    revenues = old.revenue_per_thousand, new.revenue_per_thousand, found.revenue_per_thousand
-    add("revenue per 1,000", *revenues, ",.2f")
-    objective = " ".join(f"{weight:+g} {goal}" for goal, weight in found.weights.items()).removeprefix("+1 ")
-    if objective not in (*found.goals, REVENUE):
-        add("objective", old.objective, new.objective, found.objective, ",.4f")
-    verdict = (
-        f"Verdict on {_name(new.model_version)}, by the objective ({objective}): {found.objective.verdict}."
-    )
-    return "\n".join([verdict, "", _aligned(rows), "", *_notes(found)]).rstrip()
-
-
-def _notes(found: "Comparison") -> Iterator[str]:
-    if not math.isnan(found.split.observed):
-        verdict = "as planned" if found.split.ok else "NOT as planned: check the logging before trusting this"
-        yield f"The challenger has {found.split.observed:.1%} of the users, {verdict}."
-    if found.impressions_left_out:
-        yield f"{found.impressions_left_out:,} impressions lack their arm's model_version and are left out."
-    if found.recommendations_left_out:
-        yield f"{found.recommendations_left_out:,} lists from the catalogue are left out of both arms."
-    if found.final_at and found.final_at > clock.now():
-        day = clock.to_iso(found.final_at)[:10]
-        yield f"Purchases and other actions on recent lists may still come, until {day}."
-
-
-def _number(value: float, style: str) -> str:
-    return "-" if math.isnan(value) else f"{value:{style}}"
-
-
-def _interval(estimate: "Estimate", style: str) -> str:
-    reach = f"{estimate.low:{style}} to {estimate.high:{style}}"
-    return f"{_number(estimate.value, style)} ({'too little data' if math.isnan(estimate.low) else reach})"
+def _interval(estimate: "Estimate") -> str:
+    value = "-" if math.isnan(estimate.value) else f"{estimate.value:+.1%}"
+    reach = "too little data" if math.isnan(estimate.low) else f"{estimate.low:+.1%} to {estimate.high:+.1%}"
+    return f"{value} ({reach})"
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> str:

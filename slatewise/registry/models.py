@@ -103,6 +103,15 @@ class Registry(Runs):
             target = _rollback_target(connection)
         return target.version if target else None
 
+    def roles(self) -> dict[str | None, str]:
+        """What each version that is in use is for."""
+        deployment = self.deployment()
+        return {
+            self.rollback_target(): "rollback target",
+            deployment.challenger: "challenger",
+            deployment.serving: "serving",
+        }
+
     def prune(self) -> list[str]:
         """Delete all but the newest `keep_models`, the deployed ones and the rollback target."""
         with lock(self._settings, "models"):

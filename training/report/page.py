@@ -11,6 +11,11 @@ from training.report.run import RunReport
 
 
 def render(run: RunReport) -> str:
+    return environment().get_template("report.html").render(run=run, charts=_charts(run))
+
+
+def environment() -> Environment:
+    """The console draws with these templates too."""
     templates = Environment(
         loader=PackageLoader("training.report"),
         autoescape=True,
@@ -19,7 +24,8 @@ def render(run: RunReport) -> str:
         lstrip_blocks=True,
     )
     templates.filters |= {"figure": _figure, "iso": clock.to_iso, "change": "{:+.1%}".format}
-    return templates.get_template("report.html").render(run=run, charts=_charts(run), frame=geometry)
+    templates.globals["frame"] = geometry
+    return templates
 
 
 def _figure(value: object, digits: int = 4) -> object:
