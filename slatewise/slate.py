@@ -61,14 +61,16 @@ class Slate(Struct, frozen=True, omit_defaults=True, gc=False):
         return {
             item: max(timestamp, self.timestamp)
             for item, (timestamp, _) in self.clicks.items()
-            if timestamp - self.timestamp <= window and item in self.items
+            if item in self.items and timestamp - self.time_shown(item) <= window
         }
 
-    def shows(self, item: str, timestamp: int) -> bool:
-        """Whether the item had been displayed by then."""
-        if item not in self.items:
-            return False
-        return (self.shown_at[self.items.index(item)] if self.shown_at else self.timestamp) <= timestamp
+    def time_shown(self, item: str) -> int:
+        """When one of the items first came into view. Its attribution window runs from then."""
+        return self.shown_at[self.items.index(item)] if self.shown_at else self.timestamp
+
+    def shows(self, item: str, timestamp: int, window: int) -> bool:
+        """Whether the item came into view within the window before that time."""
+        return item in self.items and 0 <= timestamp - self.time_shown(item) <= window
 
     def context(self, item: str, timestamp: int) -> ClickContext:
         """The click on `item` with its nearest neighbours: in their middle, except at the list's ends."""

@@ -50,6 +50,7 @@ class UserState(Struct, omit_defaults=True, gc=False):
     # The time and a hash of the id of each list that was let go within a window of the oldest one kept. They
     # tell a new list from more of an old one, so that an endless feed needs no rebuild.
     dropped: list[tuple[int, int]] = []
+    dropped_growth: int = 0  # the last time at which a list that was let go gained an item
 
     def fold(self, events: Iterable[UserEvent], window: int) -> bool:
         """Take in events, in any order and with repeats.
@@ -87,6 +88,7 @@ class UserState(Struct, omit_defaults=True, gc=False):
     def absorb(self, visitor: "UserState", window: int) -> None:
         """Take in another state, as at a login. Clicks that named no list stay where they are."""
         known = self._known()
+        self.dropped_growth = max(self.dropped_growth, visitor.dropped_growth)
         clicks = {(click.impression_id, click.item_id): click for click in (*visitor.clicks, *self.clicks)}
         self.clicks = sorted(clicks.values(), key=_click_order)[-MAX_CLICKS:]
         for key, slate in visitor._known().items():
@@ -139,6 +141,8 @@ class UserState(Struct, omit_defaults=True, gc=False):
 
     def _drop_oldest(self, window: int) -> None:
         slate = self.lists.pop(0)
+        if slate.shown_at:
+            self.dropped_growth = max(self.dropped_growth, *slate.shown_at)
         entry = slate.timestamp, _hash(slate)
         at = bisect_left(self.dropped, entry)
         if self.dropped[at : at + 1] != [entry]:
@@ -200,12 +204,13 @@ class UserState(Struct, omit_defaults=True, gc=False):
         lists = sorted((slate for slate in (known | merged).values() if slate.items), key=_list_order)
         oldest = _list_order(self.lists[0]) if len(self.lists) == MAX_LISTS else (-1, "")
         for click in clicks:
-            start = bisect_left(lists, click.timestamp - window, key=_time)
-            recent = reversed(lists[start : bisect_right(lists, click.timestamp, key=_time)])
-            slate = next((slate for slate in recent if slate.shows(click.item_id, click.timestamp)), None)
-            key = slate.impression_id if slate else ""
-            if (_list_order(slate) if slate else (max(click.timestamp - window, 0), "")) < oldest:
-                exact = False
+            earlier = reversed(lists[: bisect_right(lists, click.timestamp, key=_time)])
+            slate = next((one for one in earlier if one.shows(click.item_id, click.timestamp, window)), None)
+            key, start = slate.impression_id if slate else "", max(click.timestamp - window, 1)
+            if slate:
+                exact &= _list_order(slate) >= oldest
+            else:
+                exact &= (start, "") >= oldest and start > self.dropped_growth
             if click.impression_id:
                 exact &= click.impression_id == key
                 continue

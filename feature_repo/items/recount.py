@@ -144,17 +144,17 @@ def _attributed(db: sql.Database, shard: Shard, window: int) -> list[pl.DataFram
     displays = f"""
         WITH messages AS (SELECT *, timestamp // {DAY} AS day FROM owned WHERE kind = 'impression'),
         lists AS MATERIALIZED (
-            SELECT owner, impression_id, min(timestamp) AS listed, count(*) AS sent FROM messages
+            SELECT owner, impression_id, count(*) AS sent FROM messages
             SEMI JOIN (FROM messages SEMI JOIN senders USING (id, day)) USING (owner, impression_id)
             GROUP BY ALL
         ), each AS NOT MATERIALIZED (
-            SELECT owner, impression_id, id, listed, sent, timestamp, unnest(items) AS item_id
+            SELECT owner, impression_id, id, sent, timestamp, unnest(items) AS item_id
             FROM messages JOIN lists USING (owner, impression_id)
         ), shown AS (
             SELECT * EXCLUDE sent FROM each WHERE sent = 1
-            UNION ALL BY NAME SELECT owner, impression_id, item_id, listed, min(timestamp) AS timestamp,
+            UNION ALL BY NAME SELECT owner, impression_id, item_id, min(timestamp) AS timestamp,
                 min((timestamp, id))[2] AS id
-            FROM each WHERE sent > 1 GROUP BY owner, impression_id, item_id, listed
+            FROM each WHERE sent > 1 GROUP BY owner, impression_id, item_id
         ), clicks AS (
             SELECT owner, impression_id, item_id, min(timestamp) AS clicked FROM (
                 SELECT owner, impression_id, item_id, timestamp FROM owned WHERE kind = 'click'
@@ -162,7 +162,7 @@ def _attributed(db: sql.Database, shard: Shard, window: int) -> list[pl.DataFram
             ) SEMI JOIN lists USING (owner, impression_id) GROUP BY ALL
         )
         SELECT id, timestamp // {DAY} AS day, impression_id, item_id, timestamp AS shown_at,
-            if(clicked <= listed + {window}, greatest(clicked, listed), NULL) AS clicked_at
+            if(clicked <= timestamp + {window}, clicked, NULL) AS clicked_at
         FROM shown LEFT JOIN clicks USING (owner, impression_id, item_id)"""
     actions = f"""
         SELECT id, timestamp // {DAY} AS day, item_id, action, timestamp FROM owned

@@ -98,7 +98,8 @@ def load_joins(
         return
     messages = f"(FROM {rows} SEMI JOIN unnamed USING (owner) WHERE kind = 'impression')"
     displays = f"""
-        CREATE OR REPLACE TABLE displays AS FROM (
+        CREATE OR REPLACE TABLE displays AS
+        SELECT *, min(shown) OVER (PARTITION BY owner, impression_id, item_id) AS first_shown FROM (
             SELECT owner, id, merged_at, impression_id, timestamp AS shown,
                 unnest(items) AS item_id FROM {messages}
         ) SEMI JOIN unnamed USING (owner, item_id)
@@ -121,7 +122,7 @@ def _joins(window: int) -> str:
                 WHEN d.id = c.id OR greatest(d.merged_at, c.merged_at) <= timestamp THEN 0
                 ELSE greatest(d.merged_at, c.merged_at) END AS since
             FROM displays d JOIN clicks c ON d.owner = c.owner AND d.item_id = c.item_id
-                AND listed // {window} = bucket AND timestamp BETWEEN shown AND listed + {window}
+                AND first_shown // {window} = bucket AND timestamp BETWEEN shown AND first_shown + {window}
             GROUP BY ALL
         ), winners AS (
             SELECT digest, newest[2] AS list_id, since, coalesce(min(since) OVER newer, {FOREVER}) AS until
@@ -141,7 +142,7 @@ def _credits(rows: str, joins: str, window: int, goal_window: int) -> str:
             SELECT owner, item_id, clicked, max(list_id) AS list_id FROM (
                 SELECT owner, item_id, greatest(timestamp, listed) AS clicked, impression_id AS list_id
                 FROM named JOIN displays USING (owner, impression_id, item_id)
-                WHERE timestamp <= listed + {window}
+                WHERE timestamp <= first_shown + {window}
                 UNION ALL SELECT owner, item_id, timestamp, list_id FROM {joins} WHERE until = {FOREVER}
             ) GROUP BY ALL
         )

@@ -39,11 +39,10 @@ class Reference:
                 holding = []
                 for key, events in by_list.items():
                     shown = [one for one in events if isinstance(one, Impression)]
-                    if any(
-                        action.item_id in one.items and one.timestamp <= action.timestamp for one in shown
-                    ):
+                    times = [one.timestamp for one in shown if action.item_id in one.items]
+                    if times and 0 <= action.timestamp - min(times) <= self.window:
                         holding.append((min(one.timestamp for one in shown), key))
-                if holding and action.timestamp - max(holding)[0] <= self.window:
+                if holding:
                     key = joined[action] = max(holding)[1]
                     by_list[key].append(Click("", key, action.timestamp, action.item_id, action.revenue))
         clicks = [one for events in by_list.values() for one in events if isinstance(one, Click)]
@@ -83,7 +82,7 @@ class Reference:
                 (max(click.timestamp, slate.timestamp), slate.impression_id, click.item_id)
                 for click in clicks
                 if click.item_id in (slate := slates[click.impression_id]).items
-                and click.timestamp - slate.timestamp <= self.window
+                and click.timestamp - slate.time_shown(click.item_id) <= self.window
             ]
             credits = defaultdict(set)
             for one in events:

@@ -10,7 +10,7 @@ from feature_repo.users.ingest import Ingest
 from slatewise import clock, records
 from slatewise.clock import DAY, HOUR, MINUTE, SECOND
 from slatewise.events import Action, Answer, Click, Identify, UserRecord
-from slatewise.state import MAX_ACTIONS
+from slatewise.state import MAX_ACTIONS, MAX_LISTS
 from tests.feature_repo.homes import START, action_counts, click, counts, item, load, shown, states, versions
 from tests.feature_repo.users.test_ingest import before_first
 from tests.trained import write_events
@@ -92,6 +92,20 @@ def test_a_click_with_no_name_joins_the_newest_list_that_holds_the_item(each_sto
     assert (joined.impression_id, joined.item_id, joined.context) == ("q", "a", ["b"])
     assert [one.impression_id for one in states(each_store)["u"].actions["click"]] == ["q", ""]
     assert ingest.online.dirty_count() == 0
+
+
+@pytest.mark.parametrize("named", [True, False])
+@pytest.mark.parametrize("lists_between", [0, MAX_LISTS])
+def test_the_window_runs_from_when_the_item_came_into_view(settings, named, lists_between):
+    events = [shown("u", "feed", "ab"), shown("u", "feed", "ac", 61 * MINUTE)]
+    events += [shown("u", f"other-{n}", "z", SECOND + n) for n in range(lists_between)]
+    at = 61 * MINUTE + 2 * SECOND
+    later = [click("u", "feed", one, at) if named else act("u", "click", one, at) for one in "ac"]
+    load(settings, events, [*later, act("u", "purchase", "c", DAY)])
+    assert slates(settings)["feed"].joined(HOUR) == {"c": START + at}
+    assert credits(slates(settings))["feed"] == ["purchase"]
+    assert clicks(states(settings)["u"]) == [("feed", "c")]
+    assert [row for row in counts(settings) if row[-1]] == [("c", START + 61 * MINUTE, 1, 1)]
 
 
 def test_a_late_list_takes_a_click_and_what_was_credited_to_it(settings):
