@@ -10,6 +10,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
 from itertools import chain, islice
 from operator import length_hint
@@ -28,6 +30,8 @@ Shard = tuple[int, int]  # its index, and how many there are
 SHARD_ROWS = 400_000  # seconds of work, which pay for starting a process
 MOST_SHARDS = 4096
 AHEAD = 2  # shards under way or waiting to be taken, for each process
+
+_kept = ContextVar[ProcessPoolExecutor | None]("kept", default=None)
 
 
 def shards_for(rows: int, rows_per_shard: int | None = None) -> list[Shard]:
@@ -57,6 +61,17 @@ def map_shards(
     yield from tqdm(results, title, total or None, leave=False, unit=" shards", disable=hidden)
 
 
+@contextmanager
+def same_workers(settings: Settings) -> Iterator[None]:
+    """The jobs in here share their local processes, which take seconds to start."""
+    with _pool(settings.processes or _cores()) as pool:
+        token = _kept.set(pool)
+        try:
+            yield
+        finally:
+            _kept.reset(token)
+
+
 def in_order(started: Iterable[S], result: Callable[[S], T], ahead: int) -> Iterator[T]:
     """Draw tasks from `started` no further than `ahead` beyond the one whose result is next."""
     pending = deque[S]()
@@ -76,11 +91,19 @@ def _cores() -> int:
 
 def _on_processes(work: Callable[[S], T], shards: Iterable[S], count: int) -> Iterator[T]:
     pickled = pickle.dumps(work, pickle.HIGHEST_PROTOCOL)
+    with ExitStack() as stack:
+        pool = _kept.get() or stack.enter_context(_pool(count))
+        started = (pool.submit(_run, None, pickled, shard) for shard in shards)
+        yield from in_order(started, Future.result, AHEAD * count)
+
+
+@contextmanager
+def _pool(count: int) -> Iterator[ProcessPoolExecutor]:
+    """It starts a process only when it has work for one."""
     # A fork would inherit the locks of library threads.
     pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start)
     try:
-        started = (pool.submit(_run, None, pickled, shard) for shard in shards)
-        yield from in_order(started, Future.result, AHEAD * count)
+        yield pool
     except BrokenProcessPool:
         raise SlatewiseError(
             "a worker process died, most likely for lack of memory: lower the setting `processes`"

@@ -16,7 +16,7 @@ from slatewise.features.rates import Rates
 from slatewise.features.schema import Schema
 from slatewise.registry import Registry
 from slatewise.settings import Settings
-from slatewise.shards import Shard, map_shards
+from slatewise.shards import Shard, map_shards, same_workers
 from slatewise.slate import Slate
 from slatewise.state import UserState
 from training.dataset import ChunkFile, Dataset, collect, split_requests
@@ -51,6 +51,13 @@ def prepare(
     accepted_day: int | None = None,
 ) -> Prepared | Validation:
     """Build the data set in `folder`, or return the validation that forbids it."""
+    with same_workers(settings):
+        return _prepare(settings, folder, until, accept_change, accepted_day)
+
+
+def _prepare(
+    settings: Settings, folder: Path, until: int, accept_change: bool, accepted_day: int | None
+) -> Prepared | Validation:
     found = survey(settings, Log(settings), until)
     versions = Versions(settings).daily_sample(SAMPLED_ITEMS, found.since, until)
     validation = validate(

@@ -11,7 +11,7 @@ import pytest
 from infra.child import is_alive
 from slatewise.errors import SlatewiseError, UsageError
 from slatewise.settings import Settings
-from slatewise.shards import SHARD_ROWS, in_order, map_shards, shards_for
+from slatewise.shards import SHARD_ROWS, in_order, map_shards, same_workers, shards_for
 
 
 def where(offset, shard):
@@ -31,6 +31,15 @@ def test_the_size_of_the_data_decides_the_shards():
     counts = [len(shards_for(rows)) for rows in (0, SHARD_ROWS, SHARD_ROWS + 1, 5 * SHARD_ROWS, 10**13)]
     assert counts == [1, 1, 2, 8, 4096]
     assert shards_for(11, 10) == [(0, 2), (1, 2)]
+
+
+def test_jobs_can_share_their_processes(tmp_path):
+    settings = Settings(home=tmp_path, processes=2)
+    with same_workers(settings):
+        found = [one for _ in range(3) for one in map_shards(settings, partial(where, 0), range(4))]
+    pids = {pid for _, pid in found}
+    assert len(pids) <= 2
+    assert not any(map(psutil.pid_exists, pids))
 
 
 def test_only_a_few_tasks_are_started_ahead():
