@@ -2,9 +2,11 @@
 
 import asyncio
 import hashlib
+import json
+import re
 from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import msgspec
@@ -13,11 +15,16 @@ from kafka import OffsetAndMetadata
 from kafka.errors import MessageSizeTooLargeError, NoError, RecordListTooLargeError
 from msgspec import Struct
 
+from feature_repo.offline.tombstones import Tombstones
 from slatewise.errors import SlatewiseError
 from slatewise.kafka import connection, explained, open_producer, topics
 from slatewise.settings import Settings
 from slatewise.storage import Storage
 from streaming.topics import MAX_LETTER_BYTES, Span, open_admin, unread
+
+_STRING = r'"(?:[^"\\]|\\.)*"'
+_NAMED_USER = re.compile(rf'"(?:user|user_id|anonymous_id|session)"\s*:\s*({_STRING}|-?\d+)')
+_SEPARATORS = r'[\s,;|"]', r"[:,{}[\]]", ",", ";", r"\|", r"\t"
 
 
 class Letter(Struct, frozen=True, omit_defaults=True):
@@ -29,6 +36,10 @@ class Letter(Struct, frozen=True, omit_defaults=True):
     event_base64: bytes | None = None
     event_file: str | None = None
 
+    @property
+    def raw(self) -> bytes:
+        return self.event_base64 or (self.event or "").encode()
+
 
 def letter(origin: str, reason: str, raw: bytes | None) -> Letter:
     origin, reason = (text.encode(errors="backslashreplace").decode() for text in (origin, reason))
@@ -36,6 +47,27 @@ def letter(origin: str, reason: str, raw: bytes | None) -> Letter:
         return Letter(origin, reason, None if raw is None else raw.decode())
     except UnicodeDecodeError:
         return Letter(origin, reason, event_base64=raw)
+
+
+def users_in(row: bytes) -> set[str]:
+    """The ids that a refused row of any form names or, if it names none, all its cells."""
+    text = row.decode(errors="replace")
+    cells = _NAMED_USER.findall(text) or [
+        *re.findall(_STRING, text),
+        *(cell.strip() for separator in _SEPARATORS for cell in re.split(separator, text)),
+    ]
+    found = {cell.strip('"') for cell in cells}
+    for cell in cells:
+        if "\\" in cell:
+            with suppress(ValueError):
+                found.add(json.loads('"' + cell.strip('"') + '"'))
+    return found
+
+
+def is_forgotten(one: Letter, written_at: int, tombstones: Tombstones) -> bool:
+    """Whether the letter is of a user who has been forgotten since it was written."""
+    users = users_in(one.raw) if tombstones.by_hash else ()
+    return any(tombstones.of(user).covers(written_at) for user in users)
 
 
 class DeadLetters:
@@ -71,14 +103,16 @@ class DeadLetters:
         return too_large
 
     def _keep_in_file(self, one: Letter) -> Letter:
-        raw = one.event_base64 or (one.event or "").encode()
-        path, storage = f"rejects/{hashlib.sha256(raw).hexdigest()}.event", Storage(self._settings)
-        storage.put(path, raw)
+        path, storage = f"rejects/{hashlib.sha256(one.raw).hexdigest()}.event", Storage(self._settings)
+        storage.put(path, one.raw)
         return Letter(one.origin, one.reason, event_file=storage.uri(path))
 
 
 class Pending:
-    """The letters that no replay has handled, up to the topic's end when this was made; each once."""
+    """The letters that no replay has handled, up to the topic's end when this was made; each once.
+
+    Those of forgotten users are left out, so that a replay neither sends them nor puts them back.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -87,16 +121,17 @@ class Pending:
             self._spans = unread(admin, self._group, [topics(settings).dead_letters])
 
     def __iter__(self) -> Iterator[Letter]:
-        seen: set[int] = set()
-        with closing(_values(self._settings, self._spans)) as values:
-            for value in values:
+        seen, tombstones = set[int](), Tombstones(self._settings)
+        with closing(_records(self._settings, self._spans)) as records:
+            for record in records:
                 try:
-                    one = msgspec.json.decode(value, type=Letter)
+                    one = msgspec.json.decode(record.value or b"", type=Letter)
                 except (msgspec.DecodeError, UnicodeDecodeError):
                     continue  # another program shares the topic
                 if (digest := hash(one)) not in seen:
                     seen.add(digest)
-                    yield one
+                    if not is_forgotten(one, record.timestamp * 1000, tombstones):
+                        yield one
 
     def mark_handled(self) -> None:
         ends = {tp: OffsetAndMetadata(span.end, "", -1) for tp, span in self._spans.items()}
@@ -118,7 +153,7 @@ def list_letters(settings: Settings, reason: str = "", limit: int = 20) -> dict[
     return {"total": reasons.total(), "reasons": dict(reasons.most_common(limit)), "letters": letters}
 
 
-def _values(settings: Settings, spans: Mapping[Any, Span]) -> Generator[bytes, None, None]:
+def _records(settings: Settings, spans: Mapping[Any, Span]) -> Generator[ConsumerRecord, None, None]:
     # aiokafka, as in the worker: it reads every compression that a broker may impose on the topic.
     async def start() -> AIOKafkaConsumer:
         started = AIOKafkaConsumer(**connection(settings), auto_offset_reset="earliest")
@@ -140,7 +175,7 @@ def _values(settings: Settings, spans: Mapping[Any, Span]) -> Generator[bytes, N
                     records, position = runner.run(read(TopicPartition(*tp), offset))
                     if position == offset:
                         raise SlatewiseError(f"Kafka stopped answering for {tp.topic}")
-                    yield from (record.value or b"" for record in records if record.offset < end)
+                    yield from (record for record in records if record.offset < end)
                     offset = position
         finally:
             runner.run(consumer.stop())

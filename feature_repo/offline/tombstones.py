@@ -21,7 +21,7 @@ NEVER = -1
 class Tombstone(msgspec.Struct, frozen=True):
     written: int = 0
     until: int = NEVER  # events stamped up to this time are dropped
-    records: frozenset[str] = frozenset()  # digests of undated records, which come again with a new time
+    records: frozenset[str] = frozenset()  # digests of their attributes' values, which may come again undated
     # Of a device that a forgotten account used: the time of each login, and the `until` of its account.
     logins: tuple[tuple[int, int], ...] = ()
 
@@ -50,7 +50,7 @@ class Tombstones:
         self.by_hash = self._offline.read("forgotten.json", dict[str, Tombstone], self.by_hash)
 
     def of(self, user_id: str) -> Tombstone:
-        return self.by_hash.get(_hash(user_id.encode()), _NONE)
+        return self.by_hash.get(_hash(user_id.encode(errors="replace")), _NONE)
 
     def covers(self, event: Event) -> bool:
         """A forgotten account's login is not covered until its device's tombstone has it."""
@@ -59,9 +59,16 @@ class Tombstones:
         if isinstance(event, Identify):
             return self.erases(event) and not self.lacks(event)
         tombstone = self.of(event.user_id)
-        return tombstone is not _NONE and (
-            tombstone.covers(event.timestamp) or _digest(event) in tombstone.records
-        )
+        if tombstone is _NONE:
+            return False
+        if isinstance(event, UserRecord) and event.sequence is not None:
+            whole = _hash(canonical([event.user_id, event.fields]))  # as format 1 kept it
+            values = _digests(event)
+            if not tombstone.records.isdisjoint({whole, *values}) or (
+                not values and tombstone.until != NEVER
+            ):
+                return True
+        return tombstone.covers(event.timestamp)
 
     def erases(self, login: Identify) -> bool:
         return login.timestamp <= max(self.of(login.user_id).until, self.of(login.anonymous_id).until)
@@ -101,7 +108,7 @@ class Tombstones:
                 raise
 
     def put(self, user_id: str, tombstone: Tombstone, records: Iterable[UserEvent]) -> None:
-        digests = tombstone.records | (set(map(_digest, records)) - {""})
+        digests = tombstone.records.union(*map(_digests, records))
         tombstone = replace(tombstone, written=max(clock.now(), self.last_written() + 1), records=digests)
         self.by_hash = self.by_hash | {_hash(user_id.encode()): tombstone}
 
@@ -109,10 +116,11 @@ class Tombstones:
         return max((tombstone.written for tombstone in self.by_hash.values()), default=0)
 
 
-def _digest(event: UserEvent) -> str:
-    if isinstance(event, UserRecord) and event.sequence is not None:
-        return _hash(canonical([event.user_id, event.fields]))
-    return ""
+def _digests(event: UserEvent) -> set[str]:
+    """One for each value of a user's record, whatever its field is called and whether a file quotes it."""
+    values = event.fields.values() if isinstance(event, UserRecord) else ()
+    texts = {str(value).removesuffix(".0").lower() for value in values if value is not None}
+    return {_hash(canonical([event.user_id, text])) for text in texts}
 
 
 def _hash(content: bytes) -> str:

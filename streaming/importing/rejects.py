@@ -1,8 +1,6 @@
 """The rows that an import refused: a JSON Lines file in the storage, in the form of dead letters."""
 
 import hashlib
-import json
-import re
 import tempfile
 from typing import Self
 
@@ -11,9 +9,7 @@ import msgspec
 from slatewise.locks import lock
 from slatewise.settings import Settings
 from slatewise.storage import Storage
-from streaming.dead_letters import Letter, letter
-
-_NAMED_USER = re.compile(rb'"(?:user|user_id|anonymous_id|session)"\s*:\s*("(?:[^"\\]|\\.)*"|-?\d+)')
+from streaming.dead_letters import Letter, letter, users_in
 
 
 class Rejects:
@@ -53,7 +49,7 @@ def erase_rejects(settings: Settings, user_id: str) -> int:
     """Delete a user's refused rows, and their dead letters that were too large for Kafka. Counts them."""
     erased, storage = 0, Storage(settings)
     for path, _, _ in storage.list("rejects"):
-        if path.endswith(".event") and _concerns(storage.get(path) or b"", user_id):
+        if path.endswith(".event") and user_id in users_in(storage.get(path) or b""):
             storage.delete(path)
             erased += 1
         elif path.endswith(".jsonl"):
@@ -67,7 +63,7 @@ def _erase_lines(storage: Storage, path: str, user_id: str) -> int:
     erased = 0
     with storage.open(path) as lines, tempfile.TemporaryFile() as kept:
         for line in lines or ():
-            if _concerns(_row(line), user_id):
+            if user_id in users_in(_row(line)):
                 erased += 1
             else:
                 kept.write(line)
@@ -79,21 +75,6 @@ def _erase_lines(storage: Storage, path: str, user_id: str) -> int:
 
 def _row(line: bytes) -> bytes:
     try:
-        refused = msgspec.json.decode(line, type=Letter)
+        return msgspec.json.decode(line, type=Letter).raw
     except ValueError:  # cut short, or edited
         return line
-    return refused.event_base64 or (refused.event or "").encode()
-
-
-def _concerns(row: bytes, user_id: str) -> bool:
-    """A refused row may be of any form. One that names no user is judged by its cells, erring on erasing."""
-    spellings = {
-        user_id.encode(),
-        *(json.dumps(user_id, ensure_ascii=flag)[1:-1].encode() for flag in (True, False)),
-    }
-    if named := _NAMED_USER.findall(row):
-        return any(
-            name.removeprefix(b'"').removesuffix(b'"').replace(b"\\/", b"/") in spellings for name in named
-        )
-    either = b"|".join(map(re.escape, spellings))
-    return re.search(rb'(?:^|[\s,;|"])(?:%b)(?:$|[\s,;|"])' % either, row) is not None

@@ -76,6 +76,25 @@ def test_the_command_erases_rejects_and_outlasts_a_second_import(settings, cli, 
         assert [json.loads(json.loads(line)["event"]) for line in kept] == [lists[1]]
 
 
+@pytest.mark.parametrize(
+    ("table", "is_back"),
+    [
+        ("user_id,email,age\n{},me@example.com,41", False),
+        ("user_id,mail,plan\n{},Me@example.com,pro", False),
+        ("user_id,age,plan\n{},40.0,pro", False),
+        ("user_id,plan\n{},", False),
+        ("user_id,plan\n{},pro", True),
+    ],
+)
+def test_an_undated_table_brings_back_no_value_that_the_user_had(settings, cli, tmp_path, table, is_back):
+    had = [(0, {"email": "me@example.com", "age": 40}), (1, {"age": 41})]
+    load(settings, [UserRecord(USER, timestamp=START + at, fields=fields) for at, fields in had])
+    forget(settings, USER)
+    (file := tmp_path / "users.csv").write_text(table.format(USER))
+    assert cli("import", file)["forgotten"] == (not is_back)
+    assert bool(mentions(settings)) == is_back
+
+
 def visit(user, key, at):
     """One of each kind of event, all within a few seconds."""
     return [

@@ -42,6 +42,20 @@ def test_a_letter_is_replayed_once_and_only_when_its_cause_is_fixed(bus, cli, tm
 
 
 @pytest.mark.slow
+def test_the_letters_of_a_forgotten_user_are_not_listed_sent_or_put_back(bus, cli):
+    events = [{"type": "user", "user_id": user, "fields": {"city": "Lyon"}} for user in ("ann", "bob")]
+    events += [{"type": "click", "user_id": "ann"}, {"event": "Product Clicked", "userId": "ann"}]
+    with closing(DeadLetters(bus)) as letters:
+        letters.put([Letter("f:1", "a reason", json.dumps(event)) for event in events])
+    cli("forget", "ann")
+    assert [json.loads(one["event"]) for one in cli("dead-letters", "list")["letters"]] == [events[1]]
+    assert cli("dead-letters", "replay") == {"sent": 1, "rejected": 0}
+    with closing(DeadLetters(bus)) as letters:
+        letters.put([Letter("f:2", "sent since", json.dumps(events[0]))])
+    assert cli("dead-letters", "list")["total"] == 1
+
+
+@pytest.mark.slow
 def test_a_letter_in_metaranks_format_is_translated_for_its_replay(bus, cli):
     like = {"event": "interaction", "type": "like", "user": "u", "item": "a", "timestamp": 1772359200}
     with closing(DeadLetters(bus)) as letters:
