@@ -42,7 +42,6 @@ class Handler:
         self._scorer.rank(RankRequest("warm-up"), record=False)  # loads the kernels, connects to the store
         gc.freeze()  # a full collection of the imported libraries would stall a request for 100 ms
         threading.Thread(target=self._follow, daemon=True).start()
-        threading.Thread(target=self._close_at_exit).start()
 
     def handle(self, batch: list[dict[str, Any]], context: Any) -> list[bytes]:
         bodies = []
@@ -76,11 +75,6 @@ class Handler:
         except Exception:  # one that escaped would fail the other requests of the batch
             log.exception("a request failed")
             return Refusal(500, "InternalError", "ranking failed; the server's log has the cause")
-
-    def _close_at_exit(self) -> None:
-        """`atexit` would be too late: kafka-python's own hook runs first, and discards what is unsent."""
-        threading.main_thread().join()
-        self._recorder.close()
 
     def _follow(self) -> None:
         reported = None

@@ -1,15 +1,16 @@
 """A client for applications: ranks over HTTP, and logs events to Kafka."""
 
-import threading
+import os
 from collections.abc import Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import msgspec
 import urllib3
 
 from slatewise import clock
 from slatewise.api import RANK_PATH, Candidate, Filter, InvalidRequest, RankRequest, RankResponse, Refusal
+from slatewise.buffer import Buffer
 from slatewise.errors import SlatewiseError, UsageError
 from slatewise.events import Fields
 from slatewise.messages import (
@@ -26,18 +27,24 @@ from slatewise.messages import (
 from slatewise.objective import Objective
 from slatewise.settings import Settings, load_settings
 
-if TYPE_CHECKING:
-    from slatewise.kafka import Producer
+FLUSH_SECONDS = 30
+LINGER_SECONDS = 0.005
+PATIENCE_SECONDS = 2
 
 T = TypeVar("T")
 
 
+class _Connections(NamedTuple):
+    http: urllib3.PoolManager
+    buffer: Buffer
+
+
 class Client:
-    """Share one among threads, and close it (or leave its `with` block) so that queued events are sent.
+    """Share one among threads and forked processes. Close it, or leave its `with` block, when you are done.
 
     `url` is the server's address or its full `rank_url`. `settings` say where Kafka is; without them
-    they are loaded as the command line loads them, when the first event is logged. Logging raises
-    InvalidEvent for what the stream would refuse.
+    they are loaded as the command line loads them, when the first event is logged. Logging returns at once,
+    and raises InvalidEvent for what the stream would refuse.
     """
 
     def __init__(self, url: str, key: str, *, timeout: float = 5.0, settings: Settings | None = None) -> None:
@@ -45,15 +52,12 @@ class Client:
         if not (key.isascii() and key.isprintable()):  # the HTTP library would quote the key in its error
             raise UsageError("the API key holds characters that no key has")
         self._url = url.rstrip("/").removesuffix(RANK_PATH) + RANK_PATH
-        self._http = urllib3.PoolManager(
-            maxsize=64,
-            headers={"Authorization": f"Bearer {key}", "Content-Type": "application/json"},
-            timeout=urllib3.Timeout(total=timeout),
-            retries=False,
-        )
-        self._settings = settings
-        self._producer: Producer | None = None
-        self._connecting = threading.Lock()
+        # Here, and not in the buffer's thread: a fork in the middle of an import leaves the child stuck.
+        from slatewise.kafka import KafkaSink
+
+        self._key, self._timeout, self._settings = key, timeout, settings
+        self._open_sink = lambda: KafkaSink(self._loaded_settings())
+        self._by_process: dict[int, _Connections] = {}
 
     def rank(
         self,
@@ -147,16 +151,22 @@ class Client:
         """Queue a login, which makes the events logged under `anonymous_id` the user's."""
         self._log(IdentifyMessage(user_id, anonymous_id, _time(timestamp)))
 
-    def flush(self) -> None:
-        """Wait until Kafka has every logged event, and raise if it refused any."""
-        if self._producer:
-            self._producer.flush()
+    @property
+    def dropped(self) -> int:
+        """How many events this process has lost: to a full buffer, a refusal, or closing in an outage."""
+        return self._own().buffer.dropped
 
-    def close(self) -> None:
-        self._http.clear()
-        producer, self._producer = self._producer, None
-        if producer:
-            producer.close()
+    def flush(self, timeout: float = FLUSH_SECONDS) -> None:
+        """Wait until the events logged so far are stored.
+
+        Raises SlatewiseError if any was dropped since the last flush, or still waits. Those are tried again.
+        """
+        self._own().buffer.flush(timeout)
+
+    def close(self, timeout: float = FLUSH_SECONDS) -> None:
+        """As `flush`, but what still waits is dropped."""
+        self._own().http.clear()
+        self._own().buffer.close(timeout)
 
     def __enter__(self) -> Self:
         return self
@@ -164,24 +174,37 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _own(self) -> _Connections:
+        """This process's. A forked child has none of its parent's threads, and must not use its sockets."""
+        if own := self._by_process.get(pid := os.getpid()):
+            return own
+        http = urllib3.PoolManager(
+            maxsize=64,
+            headers={"Authorization": f"Bearer {self._key}", "Content-Type": "application/json"},
+            timeout=urllib3.Timeout(total=self._timeout),
+            retries=False,
+        )
+        buffer = Buffer(self._open_sink, linger=LINGER_SECONDS, patience=PATIENCE_SECONDS)
+        return self._by_process.setdefault(pid, _Connections(http, buffer))
+
+    def _loaded_settings(self) -> Settings:
+        self._settings = self._settings or load_settings()
+        return self._settings
+
     def _post(self, body: bytes) -> urllib3.BaseHTTPResponse:
+        http = self._own().http
         try:
             try:
-                return self._http.request("POST", self._url, body=body)
+                return http.request("POST", self._url, body=body)
             except urllib3.exceptions.ProtocolError:  # the server closed a connection as it was being reused
-                return self._http.request("POST", self._url, body=body)
+                return http.request("POST", self._url, body=body)
         except urllib3.exceptions.HTTPError as error:
             raise SlatewiseError(f"ranking failed: {error}") from None
 
     def _log(self, message: Message) -> None:
-        from slatewise.kafka import Producer  # a caller that only ranks needs no Kafka client
-
-        with self._connecting:
-            self._settings = self._settings or load_settings()
-            raw = msgspec.json.encode(message)
-            parse(raw, arrival=clock.now(), first_position=self._settings.first_position)
-            producer = self._producer = self._producer or Producer(self._settings)
-        producer.send(raw)
+        raw = msgspec.json.encode(message)
+        parse(raw, arrival=clock.now(), first_position=self._loaded_settings().first_position)
+        self._own().buffer.put(raw)
 
 
 def _listed(items: Sequence[T], name: str) -> list[T]:

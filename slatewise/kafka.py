@@ -1,19 +1,23 @@
 """Where Kafka is, how to sign in to it, and how events are produced."""
 
+import hashlib
 import logging
 import ssl
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Self, TypeVar
 
 import msgspec
-from kafka import KafkaProducer
-from kafka.errors import KafkaError
+from kafka import KafkaAdminClient, KafkaProducer
+from kafka.errors import AuthorizationError, KafkaError, TopicAlreadyExistsError, for_code
+from kafka.partitioner import murmur2
 
 from slatewise.errors import SlatewiseError, UsageError
 from slatewise.settings import Settings
 
 MAX_UNSENT_BYTES = 4_000_000
+TRY_SECONDS = 10  # for one try of a sink
 
 Client = TypeVar("Client")
 
@@ -102,10 +106,36 @@ def open_client(kind: Callable[..., Client], settings: Settings, **options: Any)
         ) from None
 
 
-def open_producer(settings: Settings, **options: Any) -> KafkaProducer:
+@contextmanager
+def open_admin(settings: Settings, timeout_ms: int = 5000) -> Iterator[KafkaAdminClient]:
+    limits = {"bootstrap_timeout_ms": timeout_ms, "request_timeout_ms": timeout_ms}
+    with explained(settings), open_client(KafkaAdminClient, settings, **limits) as admin:
+        yield admin
+
+
+def create_missing(settings: Settings, wanted: Mapping[str, object]) -> dict[str, str]:
+    """Create the topics that do not exist, given the options of each. Returns the problem of each refused."""
+    refused = {}
+    with open_admin(settings) as admin:
+        existing = admin.list_topics()
+        if missing := {name: options for name, options in wanted.items() if name not in existing}:
+            for topic in admin.create_topics(missing, raise_errors=False)["topics"]:
+                # Another process may be creating them at the same time.
+                if topic["error_code"] not in (0, TopicAlreadyExistsError.errno):
+                    name = topic["name"]
+                    cause = topic["error_message"] or for_code(topic["error_code"]).__name__
+                    refused[name] = f"Kafka has no topic {name} and refuses to create it: {cause}"
+            if created := [name for name in missing if name not in refused]:
+                admin.wait_for_topics(created, timeout_ms=60_000)
+    return refused
+
+
+def open_producer(
+    settings: Settings, kind: type[KafkaProducer] = KafkaProducer, **options: Any
+) -> KafkaProducer:
     """A producer that waits for every in-sync replica, and whose retries keep the order of messages."""
-    return open_client(
-        KafkaProducer,
+    producer = open_client(
+        kind,
         settings,
         acks="all",
         enable_idempotence=False,  # repeats are harmless, and with it one refused message ends all sending
@@ -115,6 +145,9 @@ def open_producer(settings: Settings, **options: Any) -> KafkaProducer:
         metrics_enabled=False,
         **options,
     )
+    # A topic that the broker makes has one partition. The constructor takes this option, and ignores it.
+    producer._metadata.config["allow_auto_create_topics"] = False
+    return producer
 
 
 class _Address(msgspec.Struct):
@@ -123,10 +156,44 @@ class _Address(msgspec.Struct):
     item_id: str | int | None = None
 
 
+class Route(NamedTuple):
+    """Where an event goes. `owner` is its user's or item's id, and decides the partition."""
+
+    topic: str
+    key: bytes | None
+    owner: bytes | None
+
+    def partition(self, count: int) -> int:
+        """As Java's producers choose it for a key."""
+        return int(murmur2(self.owner or b"") & 0x7FFFFFFF) % count
+
+
+def route(names: Topics, event: bytes) -> Route:
+    try:
+        address = msgspec.json.decode(event, type=_Address)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return Route(names.impressions, None, None)
+    owner = str(address.item_id if address.type == "item" else address.user_id).encode()
+    if address.type in ("item", "user"):
+        # A compacted topic keeps one message for each key. A record may set only some fields, or be older
+        # than the one before it, so nothing but its exact repeat may take its place.
+        digest = hashlib.blake2b(event, digest_size=8).hexdigest()
+        return Route(names.catalog, f"{address.type}:{owner.decode()}:{digest}".encode(), owner)
+    if address.type in ("click", "action", "identify"):
+        return Route(names.clicks, owner, owner)
+    return Route(names.answers if address.type == "answer" else names.impressions, owner, owner)
+
+
+def _send(producer: KafkaProducer, to: Route, event: bytes) -> Any:
+    partition = None if to.key == to.owner else to.partition(len(producer.partitions_for(to.topic)))
+    return producer.send(to.topic, event, to.key, partition=partition)
+
+
 class Producer:
     """Sends each event to the topic of its type, keyed so that one id's events keep their order.
 
-    Leaving a `with` block flushes and closes it.
+    The topics must exist. It waits when Kafka does, as a command should. Leaving a `with` block flushes
+    and closes it.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -139,9 +206,8 @@ class Producer:
     def send(self, message: bytes | dict[str, Any]) -> None:
         """Queue one event. It is not validated here: the stream sets aside what is invalid."""
         value = message if isinstance(message, bytes) else msgspec.json.encode(message)
-        topic, key = self._route(value)
         with explained(self._settings):
-            sent = self._producer.send(topic, value, key)
+            sent = _send(self._producer, route(self._topics, value), value)
         sent.add_errback(self._failures.append)
         # kafka-python's buffer has no limit of its own.
         self._unsent += len(value)
@@ -170,14 +236,67 @@ class Producer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _route(self, value: bytes) -> tuple[str, bytes | None]:
+
+class _ThreadsProducer(KafkaProducer):  # type: ignore[misc]
+    """Only the thread that made it can close it.
+
+    kafka-python closes a producer at exit, before a buffer has had its last turn, and also in a forked
+    child, where that waits for a thread which is not there.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        self._owner = threading.current_thread()
+        super().__init__(**options)
+
+    def close(self, *arguments: Any, **options: Any) -> None:
+        if threading.current_thread() is self._owner:
+            super().close(*arguments, **options)
+
+
+class KafkaSink:
+    """Takes a buffer's events to Kafka. It connects when it is first used, and again after a failure."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._producer: KafkaProducer | None = None
+        self._existing: set[str] = set()
+
+    def deliver(self, events: Sequence[bytes]) -> list[str]:
         try:
-            address = msgspec.json.decode(value, type=_Address)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            return self._topics.impressions, None
-        key = str(address.item_id if address.type == "item" else address.user_id).encode()
-        if address.type in ("item", "user"):
-            return self._topics.catalog, key
-        if address.type in ("click", "action", "identify"):
-            return self._topics.clicks, key
-        return self._topics.answers if address.type == "answer" else self._topics.impressions, key
+            with explained(self._settings):
+                return self._deliver(events)
+        except Exception:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        producer, self._producer, self._existing = self._producer, None, set()
+        if producer:
+            with suppress(KafkaError):
+                producer.close(TRY_SECONDS)
+
+    def _deliver(self, events: Sequence[bytes]) -> list[str]:
+        settings, limit = self._settings, 1000 * TRY_SECONDS
+        self._producer = producer = self._producer or open_producer(
+            settings,
+            _ThreadsProducer,
+            max_block_ms=limit,
+            request_timeout_ms=limit,
+            delivery_timeout_ms=limit,
+        )
+        names = topics(settings)
+        routes = [route(names, event) for event in events]
+        if new := {to.topic for to in routes} - self._existing:
+            wanted = {name: {"num_partitions": settings.kafka_partitions} for name in new}
+            for problem in create_missing(settings, wanted).values():
+                raise SlatewiseError(problem)
+            self._existing |= new
+        refusals = []
+        for sent in [_send(producer, to, event) for to, event in zip(routes, events, strict=True)]:
+            try:
+                sent.get(2 * TRY_SECONDS)
+            except KafkaError as error:
+                if error.retriable or isinstance(error, AuthorizationError):
+                    raise
+                refusals.append(f"Kafka refused it: {error}")
+        return refusals

@@ -1,7 +1,9 @@
 """Settings: defaults, then `./slatewise.toml`, then the home's `slatewise.toml`, then `SLATEWISE_*`."""
 
 import difflib
+import logging
 import os
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -16,6 +18,10 @@ from slatewise.names import normal_name
 from slatewise.objective import Objective, weights
 
 PREFIX = "SLATEWISE_"
+# What Kubernetes sets in every pod, for a service whose name starts with `slatewise`.
+_SERVICE_LINK = re.compile(
+    r"\w*_(SERVICE_(HOST|PORT\w*)=|PORT_\d+_(TCP|UDP|SCTP)\w*=|PORT=(tcp|udp|sctp)://)"
+)
 
 Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]
@@ -144,12 +150,7 @@ def load_settings(home: str | Path | None = None) -> Settings:
     for file in Path("slatewise.toml").resolve(), folder / "slatewise.toml":
         if file.is_file():
             values |= _known(_read(file), str(file))
-    variables = {
-        name.removeprefix(PREFIX).lower(): value
-        for name, value in os.environ.items()
-        if name.startswith(PREFIX) and name != PREFIX + "HOME" and value
-    }
-    values |= _known(variables, f"the {PREFIX}* variables")
+    values |= _known(_variables(), f"the {PREFIX}* variables")
     if isinstance(names := values.get("ignore_fields"), str):
         values["ignore_fields"] = [name.strip() for name in names.split(",")]
     for name in "objective", "surfaces":
@@ -181,11 +182,32 @@ def _read(file: Path) -> dict[str, Any]:
         raise UsageError(f"{file}: {error}") from None
 
 
+def _variables() -> dict[str, str]:
+    """Other programs set such variables too, so only a name that is close to a setting's is taken for one."""
+    values = {}
+    for variable, value in os.environ.items():
+        if not (variable.startswith(PREFIX) and value) or _SERVICE_LINK.match(f"{variable}={value}"):
+            continue
+        name = variable.removeprefix(PREFIX).lower()
+        if name in Settings.__struct_fields__ or _nearest(name, cutoff=0.75):
+            values[name] = value
+        else:
+            logging.getLogger(__name__).warning(
+                "%s is no setting, and is ignored%s", variable, _nearest(name)
+            )
+    values.pop("home", None)
+    return values
+
+
+def _nearest(name: str, cutoff: float = 0.6) -> str:
+    close = difflib.get_close_matches(name, Settings.__struct_fields__, 1, cutoff)
+    return f"; did you mean {close[0]!r}?" if close and close[0] != name else ""
+
+
 def _known(values: dict[str, Any], origin: str) -> dict[str, Any]:
     names = [name for name in Settings.__struct_fields__ if name != "home"]
     for name in values.keys() - names:
-        hint = "".join(f"; did you mean {close!r}?" for close in difflib.get_close_matches(name, names, 1))
-        raise UsageError(f"unknown setting {name!r} in {origin}{hint}")
+        raise UsageError(f"unknown setting {name!r} in {origin}{_nearest(name)}")
     return values
 
 

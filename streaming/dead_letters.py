@@ -17,10 +17,10 @@ from msgspec import Struct
 
 from feature_repo.offline.tombstones import Tombstones
 from slatewise.errors import SlatewiseError
-from slatewise.kafka import connection, explained, open_producer, topics
+from slatewise.kafka import connection, explained, open_admin, open_producer, topics
 from slatewise.settings import Settings
 from slatewise.storage import Storage
-from streaming.topics import MAX_LETTER_BYTES, Span, open_admin, unread
+from streaming.topics import MAX_LETTER_BYTES, Span, unread
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _NAMED_USER = re.compile(rf'"(?:user|user_id|anonymous_id|session)"\s*:\s*({_STRING}|-?\d+)')

@@ -2,8 +2,8 @@
 
 import logging
 import time
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from kafka import KafkaAdminClient, TopicPartition
@@ -12,12 +12,10 @@ from kafka.errors import (
     CoordinatorLoadInProgressError,
     CoordinatorNotAvailableError,
     NotCoordinatorError,
-    TopicAlreadyExistsError,
-    for_code,
 )
 
 from slatewise.errors import SlatewiseError
-from slatewise.kafka import explained, open_client, topics
+from slatewise.kafka import create_missing, topics
 from slatewise.settings import Settings
 
 MAX_LETTER_BYTES = 32_000_000
@@ -28,13 +26,6 @@ class Span(NamedTuple):
 
     start: int
     end: int
-
-
-@contextmanager
-def open_admin(settings: Settings, timeout_ms: int = 5000) -> Iterator[KafkaAdminClient]:
-    limits = {"bootstrap_timeout_ms": timeout_ms, "request_timeout_ms": timeout_ms}
-    with explained(settings), open_client(KafkaAdminClient, settings, **limits) as admin:
-        yield admin
 
 
 def create_topics(settings: Settings) -> set[str]:
@@ -49,27 +40,16 @@ def create_topics(settings: Settings) -> set[str]:
         "configs": {"max.message.bytes": str(MAX_LETTER_BYTES)},
     }
     optional = {names.answers} - {names.impressions, names.clicks, names.catalog}
-    refused: set[str] = set()
-    with open_admin(settings) as admin:
-        existing = admin.list_topics()
-        if missing := {name: options for name, options in wanted.items() if name not in existing}:
-            for topic in admin.create_topics(missing, raise_errors=False)["topics"]:
-                # Another worker may be creating them at the same time.
-                if topic["error_code"] in (0, TopicAlreadyExistsError.errno):
-                    continue
-                cause = topic["error_message"] or for_code(topic["error_code"]).__name__
-                problem = f"Kafka has no topic {topic['name']} and refuses to create it: {cause}"
-                if topic["name"] not in optional:
-                    raise SlatewiseError(problem)
-                logging.getLogger(__name__).warning(
-                    "%s. The server's records of its answers are not stored until you create it, "
-                    "or set answers_topic to the same as impressions_topic, and restart",
-                    problem,
-                )
-                refused.add(topic["name"])
-            if created := [name for name in missing if name not in refused]:
-                admin.wait_for_topics(created, timeout_ms=60_000)
-    return refused
+    refused = create_missing(settings, wanted)
+    for name, problem in refused.items():
+        if name not in optional:
+            raise SlatewiseError(problem)
+        logging.getLogger(__name__).warning(
+            "%s. The server's records of its answers are not stored until you create it, "
+            "or set answers_topic to the same as impressions_topic, and restart",
+            problem,
+        )
+    return set(refused)
 
 
 def unread(admin: KafkaAdminClient, group: str, names: Collection[str]) -> dict[TopicPartition, Span]:

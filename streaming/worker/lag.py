@@ -2,9 +2,9 @@
 
 from feature_repo.online import open_online
 from slatewise.errors import SlatewiseError
-from slatewise.kafka import topics
+from slatewise.kafka import open_admin, topics
 from slatewise.settings import Settings
-from streaming.topics import open_admin, unread
+from streaming.topics import unread
 
 TIMEOUT_SECONDS = 2
 

@@ -6,9 +6,9 @@ from contextlib import ExitStack
 from kafka import KafkaAdminClient
 
 from slatewise.errors import SlatewiseError
-from slatewise.kafka import explained, topics
+from slatewise.kafka import explained, open_admin, topics
 from slatewise.settings import Settings
-from streaming.topics import Span, open_admin, unread
+from streaming.topics import Span, unread
 from streaming.worker import metrics
 
 Partition = tuple[str, int]

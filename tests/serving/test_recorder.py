@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from prometheus_client import REGISTRY
 
 from serving import recorder
+from slatewise import buffer
+from slatewise.errors import SlatewiseError
 from slatewise.events import Answer
-from slatewise.kafka import open_client, topics
-from streaming.topics import create_topics, open_admin
+from slatewise.kafka import open_admin, open_client, topics
 from tests.servers import wait_for
 from tests.streaming.conftest import on_kafka
 
@@ -35,8 +36,8 @@ def stored(settings, count):
         consumer.close()
 
 
-def test_records_wait_for_kafka_and_its_topic_within_a_bound(settings, kafka, monkeypatch, caplog):
-    monkeypatch.setattr(recorder, "BUFFER_BYTES", 105_000)
+def test_records_wait_for_kafka_within_a_bound(settings, kafka, monkeypatch, caplog):
+    monkeypatch.setattr(buffer, "MAX_BYTES", 105_000)
     known, before = on_kafka(settings, kafka), dropped()
     sender, started = recorder.Recorder(replace(known, kafka_bootstrap=None)), time.monotonic()
     for number in range(1000):
@@ -46,12 +47,11 @@ def test_records_wait_for_kafka_and_its_topic_within_a_bound(settings, kafka, mo
 
     (settings.home / "run").mkdir(parents=True)
     (settings.home / "run" / "kafka").write_text(kafka)
-    wait_for(lambda: sender._producer)
-    create_topics(known)
+    with pytest.raises(SlatewiseError, match=r"^events dropped: 990"):
+        sender.buffer.flush(60)
     assert stored(known, 10) == list(range(10))
-    wait_for(lambda: not sender._waiting)
     sender.record(answer(10, 100_000))
-    sender.close()
+    sender.buffer.close(60)
     assert stored(known, 11)[-1] == 10 and dropped() - before == 990
 
 
@@ -64,5 +64,6 @@ def test_a_record_that_kafka_refuses_is_counted_and_holds_up_no_other(settings, 
     sender.record(answer(0, 5000))
     wait_for(lambda: dropped() > before)
     sender.record(answer(1))
-    sender.close()
+    with pytest.raises(SlatewiseError, match="TooLarge"):
+        sender.buffer.close(60)
     assert (stored(settings, 1), dropped() - before) == ([1], 1)

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import threading
+import time
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -11,10 +12,14 @@ import pytest
 from kafka import KafkaConsumer
 from msgspec.structs import replace
 
+from slatewise import buffer
 from slatewise.api import RANK_PATH, Candidate, InvalidRequest, RankedItem
 from slatewise.client import Client
 from slatewise.errors import InvalidEvent, SlatewiseError
-from slatewise.kafka import connection, topics
+from slatewise.kafka import connection, open_admin, topics
+from tests.servers import Kafka, wait_for
+from tests.slatewise.test_kafka import read
+from tests.streaming.conftest import on_kafka
 
 RANKING = 200, b'{"impression_id": "r", "model_version": null, "items": [{"item_id": "a", "score": 0.5}]}'
 
@@ -96,6 +101,78 @@ def test_logged_and_simulated_events_reach_kafka(server, settings, kafka, cli, m
     own = {record.topic: json.loads(record.value) for record in records if record.key == b"u"}
     assert own[names.impressions]["model_version"] == "7"
     assert datetime.fromisoformat(own[names.clicks]["timestamp"]) == datetime(2026, 3, 1, tzinfo=UTC)
+
+
+def test_logging_returns_at_once_with_no_kafka_and_tells_what_was_lost(settings, monkeypatch, caplog):
+    monkeypatch.setattr(buffer, "MAX_BYTES", 1000)
+    monkeypatch.setenv("SLATEWISE_HOME", str(settings.home))
+    monkeypatch.setenv("SLATEWISE_PORT", "tcp://10.0.0.7:8080")
+    client, started = Client("http://unused", "key"), time.monotonic()
+    for number in range(100):
+        client.log_click("u", f"{number:023}", "a", timestamp=5)  # 100 bytes
+    assert time.monotonic() - started < 1.9 and client.dropped == 90
+    wait_for(lambda: "no Kafka" in caplog.text)
+    with pytest.raises(
+        SlatewiseError, match=r"waiting after 0.01 s: 10 \(no Kafka.*dropped: 90 \(the buffer"
+    ):
+        client.flush(0.01)
+    with pytest.raises(SlatewiseError, match=r"^events dropped: 10 \(not delivered before closing: no Kafka"):
+        client.close(0)
+    assert client.dropped == 100
+
+
+FORKING = """
+import multiprocessing, os, sys
+from slatewise.client import Client
+
+client = Client(sys.argv[1], "key")
+client.rank("parent")
+client.log_click("u", "sent", "a")
+client.flush()
+client.log_click("u", "waiting at the fork", "a")
+if not os.fork():
+    client.rank("child")
+    client.log_click("u", "child", "a")
+    client.flush()
+    sys.exit()
+assert os.wait()[1] == 0
+worker = multiprocessing.get_context("fork").Process(target=client.log_click, args=("u", "worker", "a"))
+worker.start()
+worker.join()
+client.log_click("u", "at exit", "a")
+"""
+
+
+@pytest.mark.slow
+def test_forked_processes_log_each_event_once_to_a_topic_that_they_make_whole(server, settings, kafka):
+    settings, server.script = on_kafka(settings, kafka, kafka_partitions=3), [RANKING] * 2
+    script = "import slatewise.buffer; slatewise.buffer.EXIT_SECONDS = 60" + FORKING
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", script, server.url]
+    done = subprocess.run(command, env=settings.environment(), capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert len({address for address, *_ in server.seen}) == 2
+    found = [json.loads(record.value)["impression_id"] for record in read(settings, topics(settings).clicks)]
+    assert sorted(found) == ["at exit", "child", "sent", "waiting at the fork", "worker"]
+    with open_admin(settings) as admin:
+        assert len(admin.describe_topics([topics(settings).clicks])[0]["partitions"]) == 3
+
+
+@pytest.mark.slow
+def test_events_outlast_an_outage_longer_than_kafkas_own_retries(settings, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("slatewise.kafka.TRY_SECONDS", 2)
+    with Kafka(tmp_path / "kafka") as broker:
+        settings = on_kafka(settings, broker.address)
+        with Client("http://unused", "key", settings=settings) as client:
+            client.log_click("u", 0, "a")
+            client.flush(120)
+            broker.kill()
+            for number in range(1, 1000):
+                client.log_click("u", number, "a")
+            wait_for(lambda: client._own().buffer._failure)
+            broker.start()
+            client.flush(120)
+        found = [json.loads(one.value)["impression_id"] for one in read(settings, topics(settings).clicks)]
+    assert list(dict.fromkeys(found)) == list(range(1000)) and "waiting for another try" in caplog.text
 
 
 @pytest.mark.slow

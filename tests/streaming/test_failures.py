@@ -15,9 +15,9 @@ from benchmarks.faults_traffic import traffic
 from feature_repo.online import open_online
 from slatewise.errors import SlatewiseError
 from slatewise.heartbeat import read_heartbeats
-from slatewise.kafka import Producer
+from slatewise.kafka import Producer, open_admin
 from slatewise.registry import Registry
-from streaming.topics import create_topics, open_admin
+from streaming.topics import create_topics
 from streaming.worker.lag import lag
 from tests.servers import Redis
 from tests.streaming.conftest import click, impression

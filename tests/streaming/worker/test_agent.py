@@ -16,10 +16,10 @@ from benchmarks import stream_rig as rig
 from feature_repo.online import open_online
 from slatewise.client import Client
 from slatewise.heartbeat import read_heartbeats
-from slatewise.kafka import Producer, connection, open_producer, topics
+from slatewise.kafka import Producer, connection, open_admin, open_producer, topics
 from slatewise.settings import Settings
 from streaming.dead_letters import Pending
-from streaming.topics import open_admin, unread
+from streaming.topics import unread
 from tests.conftest import INPUTS
 from tests.streaming.conftest import click, impression, on_kafka
 
