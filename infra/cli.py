@@ -12,6 +12,7 @@ import msgspec
 from feature_repo.offline.migration import migrate
 from infra.command import Commands, Result
 from infra.commands import demo, log, models, ranking, services, stream, traffic, training
+from slatewise.disk import close_home
 from slatewise.errors import SlatewiseError
 from slatewise.moving import move_home
 from slatewise.settings import load_settings
@@ -41,6 +42,7 @@ def main(argv: list[str] | None = None) -> int:
     try:
         settings = load_settings(getattr(arguments, "home", None))
         if arguments.run not in (demo.demo, services.down, services.status):
+            close_home(settings.home)
             migrate(settings)
             move_home(settings)
         result: Result | None = arguments.run(settings, arguments)

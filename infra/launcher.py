@@ -15,7 +15,7 @@ from infra.child import GRACE_SECONDS, SLATEWISE, Child, end, with_descendants
 from infra.ports import lasting_ports
 from infra.roster import Roster
 from infra.stopping import StopRequest
-from slatewise.disk import locked
+from slatewise.disk import locked, make_home
 from slatewise.errors import SlatewiseError
 from slatewise.heartbeat import ROLES, home_heartbeats
 from slatewise.java import find_java
@@ -132,6 +132,7 @@ def up_detached(settings: Settings) -> None:
     find_java()  # here, so that the caller sees the fetch, and can tell its failure from others
     if not settings.kafka_bootstrap:
         fetch_kafka()
+    make_home(settings.home)
     launcher = Child("up", [*SLATEWISE, "up"], settings.home / "logs" / "up.log", settings.environment())
     launcher.start()
     try:
@@ -167,7 +168,8 @@ def _sweep(home: Path) -> None:
 
 @contextmanager
 def _only_launcher(home: Path) -> Iterator[None]:
-    (home / "run").mkdir(parents=True, exist_ok=True)
+    make_home(home)
+    (home / "run").mkdir(exist_ok=True)
     with ExitStack() as held:
         try:
             held.enter_context(locked(home / "run" / "up.lock", fcntl.LOCK_EX | fcntl.LOCK_NB))

@@ -3,7 +3,6 @@
 import http.client
 import logging
 import signal
-import socket
 import threading
 import time
 from contextlib import closing, suppress
@@ -15,8 +14,9 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from serving.archive import FAILURE
 from serving.torchserve import STARTUP_SECONDS, torchserve
 from slatewise.api import PROBE_HEADER, RANK_PATH, RankResponse
+from slatewise.disk import make_home
 from slatewise.errors import SlatewiseError
-from slatewise.heartbeat import Heartbeat, local_url, serve_metrics
+from slatewise.heartbeat import Heartbeat, listen, local_url, serve_metrics
 from slatewise.key import api_key
 from slatewise.settings import Settings
 
@@ -31,9 +31,9 @@ def serve(settings: Settings) -> None:
     stop = threading.Event()
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, lambda *_: stop.set())
-    settings.home.mkdir(parents=True, exist_ok=True)
+    make_home(settings.home)
     key, port = api_key(settings), _choose_port(settings)
-    host = "127.0.0.1" if settings.host == "0.0.0.0" else settings.host
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     with torchserve(settings, port) as (jvm, folder):
         registry = CollectorRegistry()
         MultiProcessCollector(registry, str(folder / "metrics"))  # type: ignore[no-untyped-call]
@@ -93,5 +93,5 @@ def _choose_port(settings: Settings) -> int:
 
 
 def _bind(host: str, port: int) -> int:
-    with socket.create_server((host, port)) as listener:
+    with listen(host, port) as listener:
         return int(listener.getsockname()[1])

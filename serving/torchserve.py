@@ -12,7 +12,7 @@ import psutil
 import ts
 
 from serving.archive import write_archive
-from slatewise.java import find_java
+from slatewise.java import compile_java, find_java
 from slatewise.settings import Settings
 
 STARTUP_SECONDS = 900
@@ -40,15 +40,18 @@ def torchserve(settings: Settings, port: int) -> Iterator[tuple[subprocess.Popen
     with tempfile.TemporaryDirectory(prefix="slatewise-", ignore_cleanup_errors=True) as name:
         folder, package = Path(name), Path(ts.__file__).parent
         write_archive(settings, folder / "slatewise.mar")
+        jar = package / "frontend/model-server.jar"
+        compile_java(java, Path(__file__).with_name("Front.java"), jar, folder / "classes")
         (folder / "metrics").mkdir()
         (folder / "log4j2.properties").write_text(_LOGGING)
-        (folder / "config.properties").write_text(_configuration(settings, port))
+        (folder / "config.properties").write_text(_configuration(settings))
         command = [
             *("sh", "-c", _TETHER, name, java, "-Xmx1g", "-XX:+UseSerialGC", "-XX:-UsePerfData"),
             f"-Dmodel_server_home={package.parent}",
             f"-Djava.io.tmpdir={folder}",
             "-Dlog4j.configurationFile=log4j2.properties",
-            *("-cp", str(package / "frontend/model-server.jar"), "org.pytorch.serve.ModelServer"),
+            *(f"-Dslatewise.host={settings.host}", f"-Dslatewise.port={port}"),
+            *("-cp", f"classes:{jar}", "Front"),
             *("--python", sys.executable, "-f", "config.properties", "-s", name, "-ncs"),
         ]
         environment = {key: value for key, value in settings.environment().items() if key[:3] != "TS_"}
@@ -77,15 +80,8 @@ def _stop(jvm: subprocess.Popen[bytes]) -> None:
                 time.sleep(0.02)
 
 
-def _configuration(settings: Settings, port: int) -> str:
+def _configuration(settings: Settings) -> str:
     values = {
-        "inference_address": f"http://{settings.host}:{port}",
-        # These three cannot be turned off. They stay on loopback, and cannot load a model.
-        "management_address": "http://127.0.0.1:0",
-        "grpc_inference_port": 0,
-        "grpc_management_port": 0,
-        "enable_model_api": "false",
-        "allowed_urls": "none",
         # Its own tokens expire in an hour. The handler checks a key instead.
         "disable_token_authorization": "true",
         "enable_metrics_api": "false",

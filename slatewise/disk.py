@@ -2,10 +2,12 @@
 
 import fcntl
 import io
+import logging
 import os
 import shutil
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -25,6 +27,25 @@ def make_folder(folder: Path) -> None:
         make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
         flush(folder.parent)
+
+
+def make_home(home: Path) -> None:
+    """A new home is its owner's alone, which covers every file in it."""
+    if not home.is_dir():
+        make_folder(home.parent)
+        home.mkdir(stat.S_IRWXU, exist_ok=True)
+        flush(home.parent)
+
+
+def close_home(home: Path) -> None:
+    """Close a home that everyone may enter. One that was opened to a group alone stays as it is."""
+    if not home.is_dir() or not (mode := home.stat().st_mode) & stat.S_IRWXO:
+        return
+    if not mode & stat.S_ISVTX:  # that marks a folder for everyone, such as /tmp
+        with suppress(OSError):
+            home.chmod(stat.S_IRWXU)
+            return
+    logging.getLogger(__name__).warning("everyone can read %s: use a folder of your own as the home", home)
 
 
 def write_whole(path: Path, content: bytes | IO[bytes], *, replace: bool = True) -> None:

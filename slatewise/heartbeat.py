@@ -21,6 +21,7 @@ from msgspec.structs import replace
 from prometheus_client import REGISTRY, CollectorRegistry, start_http_server
 
 from slatewise import clock
+from slatewise.disk import make_home
 from slatewise.errors import SlatewiseError
 from slatewise.settings import Settings
 
@@ -55,7 +56,8 @@ class Heartbeat:
         self._last = Beat(role, socket.gethostname(), os.getpid(), 0, None, {})
         self._file = settings.home / "run" / f"{role}-{self._last.host}-{self._last.pid}.heartbeat"
         self._lock, self._changed, self._closed = threading.Lock(), threading.Event(), False
-        self._file.parent.mkdir(parents=True, exist_ok=True)
+        make_home(settings.home)
+        self._file.parent.mkdir(exist_ok=True)
         for file in self._file.parent.glob("*.heartbeat"):
             with suppress(FileNotFoundError):
                 if clock.now() - file.stat().st_mtime * clock.SECOND > FORGOTTEN_AFTER:
@@ -154,6 +156,11 @@ def serve_metrics(settings: Settings, registry: CollectorRegistry = REGISTRY) ->
     """Start the Prometheus endpoint in a thread, and return its URL."""
     server, _ = start_http_server(settings.metrics_port, settings.host, registry)
     return local_url(settings, server.server_port, "/metrics")
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """A listening socket on an IPv4 or IPv6 address, or a host's name."""
+    return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
 
 
 def local_url(settings: Settings, port: int, path: str) -> str:

@@ -22,3 +22,14 @@ def find_java() -> str:
     if not (version := re.search(r'version "(\d+)', said)) or int(version[1]) < 17:
         raise JavaMissing(f"{need}, and {java} says: {said.strip()}")
     return str(java)
+
+
+def compile_java(java: str, source: Path, library: Path, folder: Path) -> None:
+    """By the compiler's module, which Debian's and Ubuntu's JREs have although they have no `javac`."""
+    quick = "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"
+    options = "-proc:none", "-cp", str(library), "-d", str(folder), str(source)
+    compiler = "-m", "jdk.compiler/com.sun.tools.javac.Main"
+    done = subprocess.run([java, *quick, *compiler, *options], capture_output=True, text=True)
+    if done.returncode:
+        said = (done.stdout + done.stderr).strip()
+        raise JavaMissing(f"{java} cannot compile {source.name}, so set JAVA_HOME to a JDK: {said}")

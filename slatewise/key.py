@@ -5,6 +5,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from slatewise.disk import make_home
 from slatewise.errors import SlatewiseError
 from slatewise.settings import Settings
 
@@ -25,7 +26,7 @@ def api_key(settings: Settings) -> str:
         return Database(settings).set_default(NAME, secrets.token_hex(24))
     file = settings.home / NAME
     if not file.exists():
-        settings.home.mkdir(parents=True, exist_ok=True)
+        make_home(settings.home)
         with tempfile.NamedTemporaryFile("w", dir=settings.home) as draft, suppress(FileExistsError):
             print(secrets.token_hex(24), file=draft, flush=True)
             # Unlike a rename, a link never replaces the key of a process that came first.

@@ -5,12 +5,16 @@ A lock needs no clock: it lasts through any pause and ends with its process. It 
 
 import fcntl
 import hashlib
+import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
+from slatewise.disk import make_home
 from slatewise.errors import SlatewiseError
 from slatewise.settings import Settings
+
+POLL_SECONDS = 0.1
 
 
 class Lock:
@@ -41,7 +45,8 @@ def _take(settings: Settings, name: str, shared: bool, wait: bool) -> AbstractCo
 @contextmanager
 def _file_lock(settings: Settings, name: str, shared: bool, wait: bool) -> Iterator[Lock | None]:
     folder = settings.home / "run"
-    folder.mkdir(parents=True, exist_ok=True)
+    make_home(settings.home)
+    folder.mkdir(exist_ok=True)
     with (folder / f"{name}.lock").open("a") as file:
         held: Lock | None = Lock(file.fileno())
         try:
@@ -54,48 +59,61 @@ def _file_lock(settings: Settings, name: str, shared: bool, wait: bool) -> Itera
 @contextmanager
 def _advisory_lock(settings: Settings, name: str, shared: bool, wait: bool) -> Iterator[Lock | None]:
     key = int.from_bytes(hashlib.blake2b(f"slatewise {name}".encode(), digest_size=8).digest(), signed=True)
-    function = f"pg_{'' if wait else 'try_'}advisory_lock{'_shared' if shared else ''}"
-    session = _Session(settings, name)
+    take = f"SELECT pg_try_advisory_xact_lock{'_shared' if shared else ''}({key})"
+    transaction = _Transaction(settings, name)
     try:
-        yield session if session.ask(f"SELECT {function}({key})") is not False else None
+        # Waiting in the server would fill a pooler's sessions, and leave none for the holder's own queries.
+        while not (taken := transaction.begin(take)) and wait:
+            time.sleep(POLL_SECONDS)
+        yield transaction if taken else None
     finally:
-        session.close()
+        transaction.close()
 
 
-class _Session(Lock):
-    """A connection of its own, whose end frees the lock."""
+class _Transaction(Lock):
+    """On a connection of its own, and open while the lock is held, so that a pooler keeps its session for it.
+
+    It writes nothing and keeps no snapshot, so it does not hold back a vacuum.
+    """
 
     # The server frees the lock of a machine that has vanished after a minute. Its holder gives up sooner.
-    _SETUP = (
-        "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;"
-        " SET statement_timeout = 0; SET lock_timeout = 0; SET idle_session_timeout = 0; SELECT 1"
-    )
+    _SETUP = """
+        SELECT set_config(name, value, true) FROM pg_settings JOIN (VALUES
+            ('tcp_keepalives_idle', '30'), ('tcp_keepalives_interval', '10'), ('tcp_keepalives_count', '3'),
+            ('idle_in_transaction_session_timeout', '0'), ('transaction_timeout', '0')
+        ) AS wanted (name, value) USING (name)"""
 
     def __init__(self, settings: Settings, name: str) -> None:
-        from slatewise.registry.database import connect  # SQLAlchemy is slow to import
+        from sqlalchemy import NullPool  # SQLAlchemy is slow to import
+
+        from slatewise.registry.database import open_engine
 
         self._name = name
         with self._errors():
-            self._connection = connect(settings)
-            self._connection.execute(self._SETUP)
+            self._opened = open_engine(
+                settings, poolclass=NullPool, pool_reset_on_return=None
+            ).raw_connection()
+            self._connection: Any = self._opened.driver_connection
+            self._connection.autocommit = True
         super().__init__(self._connection.fileno())
 
-    def ask(self, query: str) -> Any:
+    def begin(self, condition: str) -> bool:
+        """Stay in a transaction if the query is true."""
         with self._errors():
-            return self._connection.execute(query).fetchall()[0][0]
+            self._connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+            met: bool = self._connection.execute(condition).fetchone()[0]
+            self._connection.execute(self._SETUP if met else "ROLLBACK")
+        return met
 
     def check(self) -> None:
-        self.ask("SELECT 1")
+        with self._errors():
+            self._connection.execute("SELECT 1")
 
     def close(self) -> None:
-        import psycopg
-
-        try:  # closing alone frees the lock a little later, when the next taker may have been refused
-            self._connection.execute("SELECT pg_advisory_unlock_all()")
-        except psycopg.Error:
-            pass
-        finally:
-            self._connection.close()
+        # Closing alone frees the lock a little later, when the next taker may have been refused.
+        with suppress(SlatewiseError), self._errors():
+            self._connection.rollback()
+        self._opened.close()
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

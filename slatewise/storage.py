@@ -16,7 +16,7 @@ from obstore import exceptions
 from obstore.store import S3Store
 
 from slatewise import clock
-from slatewise.disk import make_folder, write_whole
+from slatewise.disk import make_folder, make_home, write_whole
 from slatewise.errors import SlatewiseError, UsageError
 from slatewise.settings import Settings
 
@@ -69,8 +69,7 @@ class Storage:
             if self.remote:
                 obstore.put(self._bucket, path, content)
             else:
-                make_folder((self._home / path).parent)
-                write_whole(self._home / path, content)
+                write_whole(self._in_folder(path), content)
 
     def create(self, path: str, content: bytes) -> bool:
         """As `put`, unless the file exists. Says whether this call made it."""
@@ -78,8 +77,7 @@ class Storage:
             if self.remote:
                 obstore.put(self._bucket, path, content, mode="create")
             else:
-                make_folder((self._home / path).parent)
-                write_whole(self._home / path, content, replace=False)
+                write_whole(self._in_folder(path), content, replace=False)
             return True
         return False
 
@@ -151,6 +149,11 @@ class Storage:
     @property
     def _bucket(self) -> S3Store:
         return _connect(self.root, tuple(self._access.items()), tuple(self._client().items()), self._seconds)
+
+    def _in_folder(self, path: str) -> Path:
+        make_home(self._home)
+        make_folder((self._home / path).parent)
+        return self._home / path
 
     def _client(self) -> dict[str, str]:
         return {

@@ -169,6 +169,30 @@ class Postgres(Server):
         shutil.rmtree(self._folder)
 
 
+class PgBouncer(Server):
+    """In transaction mode, with few sessions, which it hands out in turn and wipes after each transaction."""
+
+    def __init__(self, postgres, folder):
+        [self.port] = free_ports(0)
+        self._behind, folder = postgres.port, Path(folder)
+        folder.mkdir()
+        (folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgres.port} user=slatewise\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\nauth_type = any\n"
+            "pool_mode = transaction\ndefault_pool_size = 4\nserver_round_robin = 1\n"
+            "server_reset_query_always = 1\n"
+        )
+        user = ["--user", "nobody"] if os.geteuid() == 0 else []
+        command = [program("pgbouncer", "/usr/sbin"), *user, "pgbouncer.ini"]
+        self.child = Child("pgbouncer", command, folder / "logs" / "pgbouncer.log")
+
+    def ready(self):
+        return "process up" in self.child.output()
+
+    def before(self, url):
+        return url.replace(f":{self._behind}/", f":{self.port}/")
+
+
 class S3(Server):
     """SeaweedFS with one bucket. Its clients always get keys, so none looks for them elsewhere."""
 
@@ -238,6 +262,17 @@ def redis_url(redis_server):
 @pytest.fixture
 def postgres_url(postgres_server):
     return postgres_server.new_database()
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres_server, tmp_path_factory):
+    with PgBouncer(postgres_server, tmp_path_factory.mktemp("pooler") / "pgbouncer") as server:
+        yield server
+
+
+@pytest.fixture
+def pooled_url(pgbouncer, postgres_url):
+    return pgbouncer.before(postgres_url)
 
 
 @pytest.fixture(scope="session")

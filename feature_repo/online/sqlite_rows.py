@@ -17,7 +17,7 @@ from feature_repo.online.backend import (
     user_at,
 )
 from slatewise import clock
-from slatewise.disk import locked
+from slatewise.disk import locked, make_home
 from slatewise.settings import Settings
 
 _SET_UP = """
@@ -157,7 +157,8 @@ class SqliteRows:
 
     def _create(self) -> None:
         # The file appears ready-made: SQLite does not wait for a lock when it turns a file to WAL.
-        self._file.parent.mkdir(parents=True, exist_ok=True)
+        make_home(self._file.parents[1])
+        self._file.parent.mkdir(exist_ok=True)
         with locked(self._file.with_name("create.lock")):
             if not self._file.exists():
                 with closing(sqlite3.connect(new := self._file.with_name("new.db"))) as db:

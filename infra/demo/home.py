@@ -6,6 +6,7 @@ from pathlib import Path
 
 from infra.cron import daily_from_tomorrow
 from infra.launcher import down
+from slatewise.disk import close_home, make_home
 from slatewise.errors import UsageError
 from slatewise.settings import Settings
 
@@ -24,7 +25,8 @@ def fresh_settings(user: Settings, home: Path, files: Sequence[Path]) -> Setting
             raise UsageError(f"the demo empties {home}: move your files out of it")
         down(home)
         shutil.rmtree(home)
-    home.mkdir(parents=True, exist_ok=True)
+    make_home(home)
+    close_home(home)
     mark.write_text(MARK_TEXT)
     kept = ("first_position", "attribution_seconds", "ignore_fields") if files else ()
     # No nightly run may fall in the middle of the demo's own training.

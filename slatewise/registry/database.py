@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import URL, Connection, create_engine, inspect, make_url, select, text
+from sqlalchemy import URL, Connection, Engine, create_engine, inspect, make_url, select, text
+from sqlalchemy.event import listen
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
+from slatewise.disk import make_home
 from slatewise.errors import SlatewiseError, UsageError, check_format
 from slatewise.moving import MOVING
 from slatewise.old_roles import refuse_if_old_roles
@@ -17,10 +19,6 @@ from slatewise.settings import Settings
 _WRITE_LOCK = {
     "sqlite": "BEGIN IMMEDIATE",
     "postgresql": "SELECT pg_advisory_xact_lock(hashtext('slatewise registry'))",
-}
-_PATIENCE: dict[str, dict[str, Any]] = {
-    "sqlite": {"timeout": 60},
-    "postgresql": {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 30_000},
 }
 
 
@@ -44,14 +42,14 @@ def database_url(settings: Settings) -> URL:
     raise refusal
 
 
-def connect(settings: Settings) -> Any:
-    """A psycopg connection outside any pool, which commits each statement."""
-    import psycopg
+def open_engine(settings: Settings, **options: Any) -> Engine:
+    if not settings.postgresql:
+        return create_engine(database_url(settings), connect_args={"timeout": 60}, **options)
+    from slatewise.registry import postgresql  # psycopg is slow to import
 
-    url = database_url(settings)
-    names = url.translate_connect_args(username="user", database="dbname")
-    options: dict[str, Any] = {**names, **url.query, **_PATIENCE["postgresql"]}
-    return psycopg.connect(autocommit=True, **options)
+    engine = create_engine(database_url(settings), connect_args=postgresql.OPTIONS, **options)
+    listen(engine, "do_connect", lambda _, __, words, named: postgresql.Connection.connect(*words, **named))
+    return engine
 
 
 class Database:
@@ -59,9 +57,9 @@ class Database:
 
     def __init__(self, settings: Settings) -> None:
         url = database_url(settings)
-        settings.home.mkdir(parents=True, exist_ok=True)
+        make_home(settings.home)
         self._name = url.set(query={}).render_as_string(hide_password=True)
-        self._engine = create_engine(url, pool_pre_ping=True, connect_args=_PATIENCE[url.get_backend_name()])
+        self._engine = open_engine(settings, pool_pre_ping=True)
         weakref.finalize(self, self._engine.dispose)
         with self.read() as connection:
             revision = _revision(connection)

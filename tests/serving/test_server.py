@@ -3,14 +3,16 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import jsonschema
 import msgspec
@@ -101,10 +103,32 @@ def test_the_client_gets_the_scorers_answer(server, home):
             client.rank("u0", [""])
 
 
-def test_only_loopback_is_listened_on(server):
+def test_only_the_ranking_and_metrics_ports_are_open_and_neither_manages_models(server):
     connections = (one for process in server.child.family() for one in process.net_connections())
-    hosts = {one.laddr.ip.removeprefix("::ffff:") for one in connections if one.status == "LISTEN"}
-    assert hosts == {"127.0.0.1"}
+    found = {
+        (one.laddr.ip.removeprefix("::ffff:"), one.laddr.port)
+        for one in connections
+        if one.status == "LISTEN"
+    }
+    assert found == {("127.0.0.1", urlsplit(server.facts[url]).port) for url in ("rank_url", "metrics_url")}
+    model = server.facts["rank_url"].replace("predictions", "models")
+    assert urllib3.request("PUT", f"{model}?min_worker=0", timeout=60).status >= 400
+    assert post(server.facts["rank_url"], f"Bearer {server.key}", {"items": ["a"]})[0] == 200
+
+
+def test_stalled_uploads_give_way_to_callers(server):
+    url = urlsplit(server.facts["rank_url"])
+    [jvm] = [process for process in server.child.family() if process.name() == "java"]
+    stalled = f"POST {url.path} HTTP/1.1\r\nContent-Length: 6000000\r\n\r\n".encode() + bytes(5_900_000)
+    before = jvm.memory_info().rss
+    with ExitStack() as held:
+        for _ in range(200):
+            upload = held.enter_context(socket.create_connection((url.hostname, url.port), 60))
+            with suppress(ConnectionError):
+                upload.sendall(stalled)
+        large = json.dumps({"items": ITEMS}).encode() + b" " * 3_000_000
+        assert post(url.geturl(), f"Bearer {server.key}", large)[0] == 200
+        assert jvm.memory_info().rss - before < 600e6  # they sent 1,180 MB
 
 
 def test_promotion_and_rollback_under_load_fail_no_request_and_mix_nothing(server, home):
@@ -151,7 +175,7 @@ def test_a_stuck_worker_is_reported_and_nothing_outlives_a_killed_serve(server, 
     assert not folder.exists()
 
 
-def test_records_outlast_kafkas_absence_and_a_stop_and_give_the_served_scores(trained, tmp_path):
+def test_on_ipv6_records_outlast_kafkas_absence_and_a_stop_and_give_the_served_scores(trained, tmp_path):
     from benchmarks import stream_rig as rig
     from benchmarks.request_time import serving
     from feature_repo.materialize import materialize
@@ -161,6 +185,8 @@ def test_records_outlast_kafkas_absence_and_a_stop_and_give_the_served_scores(tr
     program("java")
     kafka, since, answers = Kafka(tmp_path / "kafka"), clock.now(), {}
     settings = replace(with_two_models(trained, tmp_path), kafka_bootstrap=kafka.address, kafka_partitions=1)
+    if "::1" in [one.address for one in psutil.net_if_addrs()["lo"]]:  # a server of its own would be slow
+        settings = replace(settings, host="::1")
     candidates = msgspec.convert(search_results(), list[str | Candidate])
 
     def rank(*users):

@@ -1,11 +1,14 @@
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from msgspec.structs import replace
 
 from slatewise.errors import SlatewiseError
 from slatewise.locks import lock, try_lock
+from slatewise.registry.database import Database
 from tests.servers import wait_for
 
 HOLD = """
@@ -17,12 +20,14 @@ with lock(load_settings(), "a"):
 """
 
 
-@pytest.fixture(params=["files", pytest.param("postgresql", marks=pytest.mark.slow)])
+@pytest.fixture(
+    params=["files", *(pytest.param(url, marks=pytest.mark.slow) for url in ("postgres_url", "pooled_url"))]
+)
 def pair(request, settings, tmp_path):
     """The settings of two replicas."""
     if request.param == "files":
         return settings, settings
-    first = replace(settings, database_url=request.getfixturevalue("postgres_url"))
+    first = replace(settings, database_url=request.getfixturevalue(request.param))
     return first, replace(first, home=tmp_path / "other")
 
 
@@ -58,3 +63,33 @@ def test_a_holder_learns_that_its_session_has_ended(settings, postgres_url, post
         postgres_server.sql(f"SELECT pg_terminate_backend(pid, 5000) FROM {sessions}")
         with pytest.raises(SlatewiseError, match="cannot hold the lock 'a'"):
             held.check()
+
+
+@pytest.mark.slow
+def test_more_waiters_than_a_pooler_has_sessions_take_turns(settings, pooled_url):
+    settings = replace(settings, database_url=pooled_url)
+    database = Database(settings)
+    database.set_default("turns", "0")
+
+    def turn(_):
+        with lock(settings, "a"):
+            before = int(database.value("turns"))
+            database.unset("turns")
+            database.set_default("turns", str(before + 1))
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(turn, range(8)))
+    assert database.value("turns") == "8"
+
+
+@pytest.mark.slow
+def test_a_lock_outlasts_the_servers_idle_limit_and_holds_back_no_vacuum(
+    settings, postgres_url, postgres_server
+):
+    name = postgres_url.rpartition("/")[2]
+    postgres_server.sql(f"ALTER DATABASE {name} SET idle_in_transaction_session_timeout = 500")
+    with lock(replace(settings, database_url=postgres_url), "a") as held:
+        time.sleep(0.7)
+        held.check()
+        horizon = f"SELECT state, backend_xmin IS NULL FROM pg_stat_activity WHERE datname = '{name}'"
+        assert b"idle in transaction | t" in postgres_server.sql(horizon).stdout

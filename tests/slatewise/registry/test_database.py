@@ -1,5 +1,6 @@
 import traceback
 
+import psutil
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -8,7 +9,7 @@ from sqlalchemy import text
 
 from infra.ports import free_ports
 from slatewise.errors import SlatewiseError
-from slatewise.registry import Registry, sql_schema
+from slatewise.registry import Registry, postgresql, sql_schema
 from slatewise.registry.database import Database
 from tests.slatewise.registry.processes import spawn
 
@@ -74,3 +75,30 @@ def test_a_file_that_is_no_database_is_named(settings):
     (settings.home / "registry.db").write_text("not a database, but long enough to be read as one" * 9)
     with pytest.raises(SlatewiseError, match=r"registry\.db: file is not a database"):
         Registry(settings)
+
+
+@pytest.mark.slow
+def test_the_registry_works_through_a_pooler_in_transaction_mode(settings, pooled_url):
+    settings = replace(settings, database_url=pooled_url)
+    first, second = Registry(settings), Registry(settings)
+    first.promote(first.register(lambda folder: None, {}))
+    run = first.start_run("train", 1)
+    for _ in range(12):  # psycopg would prepare a statement at its fifth use
+        assert (second.deployment().serving, second.runs("train")[0].outcome) == ("1", "running")
+    first.finish_run(run, "done")
+    assert second.start_run("train", 2)
+
+
+@pytest.mark.slow
+def test_a_query_to_a_server_that_hangs_is_given_up(settings, postgres_url, monkeypatch):
+    database = Database(replace(settings, database_url=postgres_url))
+    with pytest.raises(SlatewiseError, match=r"no answer in 0\.3 s"), database.read() as connection:
+        session = psutil.Process(connection.scalar(text("SELECT pg_backend_pid()")))
+        with monkeypatch.context() as patch:
+            patch.setattr(postgresql, "QUERY_SECONDS", 0.3)
+            session.suspend()
+            try:
+                connection.execute(text("SELECT 1"))
+            finally:
+                session.resume()
+    assert database.set_default("next", "works") == "works"

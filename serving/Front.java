@@ -1,0 +1,114 @@
+import io.netty.bootstrap.ServerBootstrap;
+import io.netty.channel.Channel;
+import io.netty.channel.ChannelFuture;
+import io.netty.channel.ChannelHandlerContext;
+import io.netty.channel.ChannelInboundHandlerAdapter;
+import io.netty.channel.ChannelOption;
+import io.netty.channel.EventLoopGroup;
+import io.netty.handler.codec.http.HttpContent;
+import io.netty.handler.codec.http.LastHttpContent;
+import java.util.LinkedHashMap;
+import java.util.Map;
+import org.apache.commons.cli.DefaultParser;
+import org.pytorch.serve.ModelServer;
+import org.pytorch.serve.ServerInitializer;
+import org.pytorch.serve.metrics.MetricCache;
+import org.pytorch.serve.servingsdk.impl.PluginsManager;
+import org.pytorch.serve.util.ConfigManager;
+import org.pytorch.serve.util.Connector;
+import org.pytorch.serve.util.ConnectorType;
+import org.pytorch.serve.util.TokenAuthorization;
+
+/**
+ * TorchServe with its ranking port alone. No setting of its own closes the management and gRPC ports, bounds the
+ * memory of uploads, or takes an IPv6 address. torchserve.py compiles this at each start.
+ */
+public class Front extends ModelServer {
+    Front(ConfigManager configuration) {
+        super(configuration);
+    }
+
+    public static void main(String[] words) {
+        try {
+            var options = new DefaultParser().parse(ConfigManager.Arguments.getOptions(), words);
+            ConfigManager.init(new ConfigManager.Arguments(options));
+            TokenAuthorization.init();
+            PluginsManager.getInstance().initialize();
+            MetricCache.init();
+            new Front(ConfigManager.getInstance()).startAndWait();
+        } catch (Throwable error) {
+            error.printStackTrace();
+        }
+        System.exit(1); // the workers' threads would keep it alive
+    }
+
+    @Override
+    public void startGRPCServers() {}
+
+    @Override
+    public ChannelFuture initializeServer(
+            Connector connector, EventLoopGroup acceptors, EventLoopGroup readers, ConnectorType type)
+            throws InterruptedException {
+        if (type != ConnectorType.INFERENCE_CONNECTOR) {
+            return null; // only the first port's future is waited for
+        }
+        var pipeline = new ServerInitializer(null, type) {
+            @Override
+            public void initChannel(Channel channel) {
+                super.initChannel(channel);
+                channel.pipeline().addBefore("aggregator", "uploads", new Uploads());
+            }
+        };
+        return new ServerBootstrap()
+                .group(acceptors, readers)
+                .channel(connector.getServerChannel())
+                .option(ChannelOption.SO_BACKLOG, 1024)
+                .childOption(ChannelOption.SO_KEEPALIVE, true)
+                .childHandler(pipeline)
+                .bind(System.getProperty("slatewise.host"), Integer.getInteger("slatewise.port"))
+                .sync()
+                .channel()
+                .closeFuture();
+    }
+
+    /**
+     * A body is held until it is whole, and only then is its key checked. When the unfinished ones pass the limit,
+     * the oldest lose their connections: a caller's upload takes milliseconds, so those are the stalled ones.
+     */
+    static class Uploads extends ChannelInboundHandlerAdapter {
+        private static final long MAX_BYTES = 128 << 20;
+        private static final Map<Channel, Long> unfinished = new LinkedHashMap<>();
+        private static long total;
+
+        @Override
+        public void channelRead(ChannelHandlerContext context, Object message) {
+            if (message instanceof LastHttpContent) {
+                release(context.channel());
+            } else if (message instanceof HttpContent part) {
+                hold(context.channel(), part.content().readableBytes());
+            }
+            context.fireChannelRead(message);
+        }
+
+        @Override
+        public void channelInactive(ChannelHandlerContext context) {
+            release(context.channel());
+            context.fireChannelInactive();
+        }
+
+        private static synchronized void hold(Channel channel, long bytes) {
+            unfinished.merge(channel, bytes, Long::sum);
+            total += bytes;
+            while (total > MAX_BYTES) {
+                var oldest = unfinished.keySet().iterator().next();
+                release(oldest);
+                oldest.close();
+            }
+        }
+
+        private static synchronized void release(Channel channel) {
+            total -= unfinished.getOrDefault(channel, 0L);
+            unfinished.remove(channel);
+        }
+    }
+}
