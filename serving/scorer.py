@@ -8,6 +8,7 @@ import numpy as np
 from feature_repo.online import UserRow
 from serving import source
 from serving.exploration import Selection
+from serving.field_counts import count_fields
 from serving.options import resolve
 from serving.ranking import Ranking
 from serving.record import completed
@@ -75,6 +76,8 @@ class Scorer:
             ordered=options.ordered and allowed is None,
             retrieved=allowed is not None,
         )
+        if model and record:
+            count_fields(model.predictor.bundle.schema, model.predictor.version, answer)
         visit = Visit(model.predictor, row, answer, options.weights) if model else None
         k = request.k or (DEFAULT_K if answer.retrieved else len(candidates.ids))
         ranking = Ranking(catalog, model, visit, k, self._random)

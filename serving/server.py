@@ -12,6 +12,7 @@ from prometheus_client import CollectorRegistry, Gauge
 from prometheus_client.multiprocess import MultiProcessCollector
 
 from serving.archive import FAILURE
+from serving.field_counts import field_counts
 from serving.torchserve import STARTUP_SECONDS, torchserve
 from slatewise.api import PROBE_HEADER, RANK_PATH, RankResponse
 from slatewise.disk import make_home
@@ -62,7 +63,8 @@ def serve(settings: Settings) -> None:
             ready, deadline = True, time.monotonic() + RECOVERY_SECONDS
             model.clear()
             model.labels(answer.model_version or "").set(1)
-            heartbeat.beat(None, model_version=answer.model_version, **facts)
+            fields = field_counts(registry.collect(), answer.model_version)
+            heartbeat.beat(None, model_version=answer.model_version, fields=fields, **facts)
 
 
 def _probe(host: str, port: int, key: str) -> RankResponse:

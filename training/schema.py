@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator
-from itertools import chain, islice
+from itertools import islice
 
 import msgspec
 import polars as pl
@@ -17,6 +17,7 @@ from slatewise.features.schema import Schema, request_fields
 from slatewise.settings import Settings
 from slatewise.state import UserState
 from training.fields import choose_columns, find_leaks
+from training.privacy import Holders
 from training.survey import Part, Split, Survey
 
 SAMPLED_ITEMS = 100_000
@@ -45,17 +46,23 @@ def infer_schema(
     shown, hits = [fields for _, fields, _ in displays], [hit for _, _, hit in displays]
     # The second test holds where the log lacks some of the clicks that the field knows of.
     leaks = find_leaks(shown, hits, share=0.1) | find_leaks(shown, hits, share=0.5, purity=0.85)
-    item_rows, listed = _item_rows(Versions(settings).at(split.until - 1), displays)
-    item, left_out = choose_columns(item_rows, settings.ignore_fields, leaks, _other_values(displays))
+    listed, people = _catalogue(settings, split), [found.accounts.get(user, user) for user, _ in sample]
+    # A table with a row per item has the request's fields among the item's.
+    held = [(one, own) for one, slate in zip(people, slates, strict=True) for own in slate.item_fields or ()]
+    holders, rows = Holders(held, list(listed.values())), _item_rows(listed, displays)
+    item, left_out = choose_columns(rows, holders, settings.ignore_fields, leaks, _other_values(displays))
 
     users = _user_attributes(settings, split, list(dict.fromkeys(user for user, _ in sample))[:SAMPLED_USERS])
     requests = [request_fields({}, slate.fields, slate.surface) for slate in slates]
     leaks = find_leaks(requests, [bool(clicked) for clicked in joined], share=0.5) - {"surface"}
     ignored = {scope + name for name in settings.ignore_fields for scope in ("", "user.", "request.")}
-    request, more = choose_columns(chain(requests, users), ignored, leaks)
+    held = [*zip(people, requests, strict=True), *((found.accounts.get(one, one), own) for one, own in users)]
+    holders = Holders(held)
+    request, more = choose_columns((own for _, own in held), holders, ignored, leaks)
     more.pop("surface", None)
 
-    surfaces = Counter(slate.surface for slate in slates if slate.surface).most_common(MAX_SURFACES)
+    shared = holders.labels("surface")
+    surfaces = Counter(slate.surface for slate in slates if slate.surface in shared).most_common(MAX_SURFACES)
     click_rate = (sum(map(len, joined)) + 1) / (len(displays) + 2)
     names = ["", *(name for name, _ in surfaces)]
     counts = Counts(settings)
@@ -66,7 +73,7 @@ def infer_schema(
         item_ids,
         names,
         click_rate,
-        sorted(item.names - listed),
+        sorted(item.names.difference(*listed.values())),
         actions=_actions(counts.between(0, split.until), wanted),
         goals=found.goals.goals(wanted),
         curves=found.curves.curves(names),
@@ -82,20 +89,21 @@ def _actions(counted: pl.DataFrame, wanted: Collection[str]) -> list[str]:
     return sorted(often, key=lambda name: (name not in wanted, -counts[name], name))[:MAX_ACTIONS]
 
 
-def _item_rows(newest: pl.DataFrame, displays: _Displays) -> tuple[list[Fields], set[str]]:
-    """A row for each item: its newest attributes, under the fields that it was first displayed with.
+def _catalogue(settings: Settings, split: Split) -> dict[str, Fields]:
+    """The newest attributes of a sample of the items."""
+    newest = Versions(settings).at(split.until - 1)
+    sample = newest.gather_every(1 + len(newest) // SAMPLED_ITEMS)["item_id", "fields"]
+    return {item: msgspec.json.decode(text) for item, text in sample.iter_rows()}
 
-    Also returns the names of the fields that come from the catalogue.
-    """
+
+def _item_rows(listed: dict[str, Fields], displays: _Displays) -> list[Fields]:
+    """A row for each item: its attributes, under the fields that it was first displayed with."""
     shown_with: dict[str, Fields] = {}
     for item, fields, _ in displays:
         if fields:
             shown_with[item] = fields | shown_with.get(item, {})
-    rows, listed = [], set[str]()
-    for item, text in newest.gather_every(1 + len(newest) // SAMPLED_ITEMS)["item_id", "fields"].iter_rows():
-        listed.update(fields := msgspec.json.decode(text))
-        rows.append(fields | shown_with.pop(item, {}))
-    return rows + list(islice(shown_with.values(), SAMPLED_ITEMS)), listed
+    rows = [fields | shown_with.pop(item, {}) for item, fields in listed.items()]
+    return rows + list(islice(shown_with.values(), SAMPLED_ITEMS))
 
 
 def _other_values(displays: _Displays) -> Iterator[tuple[str, Value]]:
@@ -108,14 +116,14 @@ def _other_values(displays: _Displays) -> Iterator[tuple[str, Value]]:
             )
 
 
-def _user_attributes(settings: Settings, split: Split, users: list[str]) -> Iterator[Fields]:
+def _user_attributes(settings: Settings, split: Split, users: list[str]) -> Iterator[tuple[str, Fields]]:
     # Records are returned whatever their time, so this reads no lists or clicks.
-    for _, events in Log(settings).by_user(until=0, users=users):
+    for user_id, events in Log(settings).by_user(until=0, users=users):
         state = UserState()
         for record in records.in_effect_order(event for event in events if isinstance(event, UserRecord)):
             if record.timestamp < split.until:
                 state.record(record)
-        yield request_fields(records.attributes(state.stamps), {}, "")
+        yield user_id, request_fields(records.attributes(state.stamps), {}, "")
 
 
 def _item_ids(counted: pl.DataFrame) -> list[str]:

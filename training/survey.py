@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import partial
 from hashlib import blake2b
@@ -17,6 +17,7 @@ from slatewise.shards import Shard, map_shards, shards_for
 from slatewise.slate import Slate
 from training.curves import CurveTally
 from training.goals import GoalTally
+from training.privacy import accounts_of
 from training.validation import Profile
 from training.weights import Cap
 
@@ -47,6 +48,7 @@ class Survey:
     curves: CurveTally
     sample: list[tuple[str, Slate]]  # users and lists, drawn evenly from the window
     shards: Sequence[Shard] = ((0, 1),)
+    accounts: dict[str, str] = field(default_factory=dict)  # of the devices among those users
 
 
 @dataclass(frozen=True)
@@ -95,8 +97,10 @@ def survey(settings: Settings, log: Log, until: int) -> Survey:
         goals.merge(more_goals)
         curves.merge(more_curves)
         sample.merge(more_sample)
-    profile.add_users(log, lists := sample.lists())
-    return Survey(since, end, profile, goals, curves, lists, shards)
+    lists = sample.lists()
+    accounts = accounts_of(settings, {user_id for user_id, _ in lists})
+    profile.add_users(log, lists, accounts)
+    return Survey(since, end, profile, goals, curves, lists, shards, accounts)
 
 
 class _Sample:

@@ -24,6 +24,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from infra.child import Child, is_alive
 from infra.ports import free_ports
+from infra.status import role_status
 from serving.archive import archived_settings, write_archive
 from serving.scorer import Scorer
 from slatewise import clock
@@ -92,6 +93,19 @@ def test_answers_and_refusals_follow_the_openapi_file_and_are_counted(server):
     assert counts["slatewise_predicted_clicks_total", "1"] == pytest.approx(answer["items"][0]["score"])
     assert counts["slatewise_serving_model", "1"] == 1
     assert server.key not in server.child.log.read_text()
+
+
+def test_fields_that_only_requests_or_only_the_model_have_are_counted_and_shown(server, home):
+    def counted():
+        return next(role for role in role_status(home, "serve").roles if role["running"])["fields"]
+
+    items = [{"item_id": "i1", "fields": {"Price": 2, "unitPrice": 2}}]
+    for fields in {"Device": "ios", "colour": "red"}, {"colour": "red"}:
+        post(server.facts["rank_url"], f"Bearer {server.key}", {"items": items, "fields": fields})
+    wait_for(lambda: counted()["unknown"] == {"request.colour": 2, "item.unitprice": 2})
+    assert counted()["missing"]["request.device"] == counted()["requests"] - 1
+    assert measured(server)["slatewise_unknown_fields_total", "request.colour", "1"] == 2
+    assert "'request.colour' 2" in role_status(home, "serve").text()
 
 
 def test_the_client_gets_the_scorers_answer(server, home):

@@ -3,6 +3,7 @@ import random
 import pytest
 
 from training.fields import choose_columns, find_leaks
+from training.privacy import Holders
 
 
 def test_fields_are_used_or_left_out_with_a_reason():
@@ -21,7 +22,7 @@ def test_fields_are_used_or_left_out_with_a_reason():
         }
         for n in range(100)
     ]
-    columns, left_out = choose_columns(rows, ignored={"age"}, leaks=())
+    columns, left_out = choose_columns(rows, Holders([], rows), ignored={"age"}, leaks=())
     assert [(field.name, bool(field.knots), field.slots) for field in columns.fields] == [
         ("kind", False, 1),
         ("on_sale", False, 1),

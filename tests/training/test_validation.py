@@ -124,7 +124,7 @@ def test_broken_user_records_stop_the_run(settings, age, causes):
     lists = [(str(at % 99), slate) for number in range(10) for at, slate in enumerate(day(number))]
     for _, slate in lists:
         profile.add(slate)
-    profile.add_users(log, lists)
+    profile.add_users(log, lists, {})
     failures = validate(settings, profile, catalogue(), until=MONDAY + 10 * DAY, accept_change=False).failures
     assert len(failures) == len(causes)
     assert all(f"user field 'age' {cause}" in failures[0] for cause in causes)

@@ -9,6 +9,7 @@ from slatewise.state import UserState
 from tests.slatewise.shop import SCHEMA, T, make_predictor, slate
 from tests.training.datasets import dataset_of
 from training.fields import choose_columns
+from training.privacy import Holders
 from training.survey import Part
 from training.value import fit_value
 
@@ -25,7 +26,9 @@ ITEMS = [
 
 def fitted(folder, earns, gate_earns=1e9):
     """What items that never sold are expected to earn, once each of the first 300 has sold twice."""
-    predictor = make_predictor(with_blocks(replace(SCHEMA, item=choose_columns(ITEMS, (), ())[0])))
+    predictor = make_predictor(
+        with_blocks(replace(SCHEMA, item=choose_columns(ITEMS, Holders([], ITEMS), (), ())[0]))
+    )
     sales = []
     for part in Part:
         for item in ITEMS[:300]:

@@ -12,6 +12,7 @@ from great_expectations.expectations.expectation_configuration import Expectatio
 
 from slatewise.errors import SlatewiseError
 from slatewise.storage import Storage
+from training.privacy import MIN_USERS
 from training.validation.results import Result
 from training.validation.suites import our_suites
 from training.validation.tables import TABLES
@@ -64,20 +65,32 @@ def run(storage: Storage, suite: Suite, frame: pd.DataFrame) -> Iterator[tuple[R
             if hasattr(info, "get") and info.get("raised_exception"):
                 reason = f"{own.type}: {info.get('exception_message')}"
                 raise _broken(storage, f"{FOLDER}/{suite.table}/{suite.file}", reason)
-        observed = figures.get("observed_value")
+        column = own.kwargs.get("column", "")
         result = Result(
             suite.table,
             suite.file,
             own.type,
-            own.kwargs.get("column", ""),
+            column,
             own.description or "",
             own.severity.value,
             bool(found.success),
             figures.get("element_count", len(frame)),
             figures.get("unexpected_count"),
-            float(observed) if isinstance(observed, Real) else None,
+            _impersonal(figures.get("observed_value"), frame, column),
         )
         yield result, figures.get("unexpected_index_list") or []
+
+
+def _impersonal(observed: Any, frame: pd.DataFrame, column: str) -> float | None:
+    """A column's greatest value is one user's, and its mean may be."""
+    if not isinstance(observed, Real):
+        return None
+    if column in frame and "user_id" in frame:
+        filled = frame[frame[column].notna()]
+        holders = filled["user_id"][pd.to_numeric(filled[column], errors="coerce") == observed].nunique()
+        if 0 < (holders or filled["user_id"].nunique()) < MIN_USERS:
+            return None
+    return float(observed)
 
 
 def _parse(storage: Storage, path: str, text: bytes) -> Suite:

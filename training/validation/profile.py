@@ -1,7 +1,7 @@
 """What validation needs to know of the log, counted by UTC day in one pass."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain, islice
@@ -14,6 +14,7 @@ from slatewise import records
 from slatewise.clock import DAY, HOUR
 from slatewise.events import Fields, UserRecord
 from slatewise.slate import Slate
+from training.privacy import widely_held
 
 FEW_CLICKS = 20
 MAX_FIELDS = 500
@@ -89,22 +90,32 @@ class Profile:
         self.last = max(self.last, other.last)
         self._delays.update(other._delays)
 
-    def add_users(self, log: Log, sample: Iterable[tuple[str, Slate]]) -> None:
-        """Count the attributes of the users of some lists, drawn at random from those that were added."""
+    def add_users(self, log: Log, sample: Iterable[tuple[str, Slate]], accounts: Mapping[str, str]) -> None:
+        """Count the attributes of the users of some lists, drawn at random from those that were added.
+
+        Results name fields, so those that too few of these users have are dropped.
+        """
+        held: list[tuple[str, Fields]] = []
         visits: defaultdict[str, set[int]] = defaultdict(set)
         for user_id, slate in islice(sample, SAMPLED_VISITS):
             visits[user_id].add(slate.timestamp // DAY * DAY)
+            held += [(user_id, fields) for fields in (slate.fields, *(slate.item_fields or ())[:1])]
         for start in chain.from_iterable(visits.values()):
             self.days[start].users += 1
         # Records are returned whatever their time, so this reads no lists or clicks.
         for user_id, events in log.by_user(until=0, users=visits):
             history = records.in_effect_order(event for event in events if isinstance(event, UserRecord))
+            held += [(user_id, record.fields) for record in history]
             for start in visits[user_id]:
                 stamps: dict[str, records.Stamp] = {}
                 for record in history:
                     if record.timestamp < start + DAY:
                         records.apply(stamps, record)
                 self._count(self.days[start], self._types("user", records.attributes(stamps)))
+        names = widely_held((accounts.get(user_id, user_id), fields) for user_id, fields in held)
+        for day in self.days.values():
+            for key in [key for key in day.types if key[1] not in names]:
+                del day.types[key]
 
     def add_catalogue(self, sample: pl.DataFrame) -> None:
         """Count a sample of the available items as they stood at the end of each day. Call it once, last."""
