@@ -1,7 +1,7 @@
 """The one place that runs Great Expectations: our suites, and those that a team keeps in the storage."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -46,7 +46,9 @@ def load_theirs(storage: Storage) -> list[Suite]:
     ]
 
 
-def run(storage: Storage, suite: Suite, frame: pd.DataFrame) -> Iterator[tuple[Result, list[int]]]:
+def run(
+    storage: Storage, suite: Suite, frame: pd.DataFrame, accounts: Mapping[str, str]
+) -> Iterator[tuple[Result, list[int]]]:
     """Each expectation's result, with the rows that failed it."""
     config = base.DataContextConfig(
         store_backend_defaults=base.InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
@@ -76,19 +78,20 @@ def run(storage: Storage, suite: Suite, frame: pd.DataFrame) -> Iterator[tuple[R
             bool(found.success),
             figures.get("element_count", len(frame)),
             figures.get("unexpected_count"),
-            _impersonal(figures.get("observed_value"), frame, column),
+            _impersonal(figures.get("observed_value"), frame, column, accounts),
         )
         yield result, figures.get("unexpected_index_list") or []
 
 
-def _impersonal(observed: Any, frame: pd.DataFrame, column: str) -> float | None:
+def _impersonal(observed: Any, frame: pd.DataFrame, column: str, accounts: Mapping[str, str]) -> float | None:
     """A column's greatest value is one user's, and its mean may be."""
     if not isinstance(observed, Real):
         return None
     if column in frame and "user_id" in frame:
         filled = frame[frame[column].notna()]
-        holders = filled["user_id"][pd.to_numeric(filled[column], errors="coerce") == observed].nunique()
-        if 0 < (holders or filled["user_id"].nunique()) < MIN_USERS:
+        users = filled["user_id"].map(lambda user_id: accounts.get(user_id, user_id))
+        holders = users[[isinstance(cell, Real) and cell == observed for cell in filled[column]]]
+        if 0 < (holders.nunique() or users.nunique()) < MIN_USERS:
             return None
     return float(observed)
 

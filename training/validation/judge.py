@@ -12,6 +12,7 @@ from slatewise import clock
 from slatewise.clock import DAY, HOUR
 from slatewise.settings import Settings
 from slatewise.storage import Storage
+from training.privacy import accounts_of
 from training.validation import measures
 from training.validation.measures import Measure
 from training.validation.profile import Day, Profile
@@ -94,7 +95,7 @@ def validate(
 
     daily, failed = [], set[Cell]()
     for suite in (suite for suite in ours if suite.table in figures):
-        for result, rows in run(storage, suite, figures[suite.table].to_pandas()):
+        for result, rows in run(storage, suite, figures[suite.table].to_pandas(), {}):
             daily.append(result)
             if not result.success:
                 failed |= {(suite.table, result.column, row) for row in (*rows, None)}
@@ -110,7 +111,8 @@ def validate(
         else:
             frame = sample(settings, suite.table, deciding or 0, until, suite.text)
         if len(frame) or suite not in ours:
-            results += [result for result, _ in run(storage, suite, frame)]
+            accounts = accounts_of(settings, set(frame["user_id"])) if "user_id" in frame else {}
+            results += [result for result, _ in run(storage, suite, frame, accounts)]
 
     # A day without clicks teaches nothing true, so accepting it lets the run go on without it.
     stopping = {None} if deciding == accepted_day else {None, deciding}
