@@ -125,7 +125,7 @@ def test_request_columns_of_a_table_are_learned_and_taken_from_a_live_request(se
     for number, one in enumerate(messages):
         if one["type"] == "impression":
             ids = [item["item_id"] if isinstance(item, dict) else item for item in one["items"]]
-            fields = {"query": f"q{number % 40}"} | ({"promoted": True} if number % 9 == 0 else {})
+            fields = {"query": f"q{number % 20}"} | ({"promoted": True} if number % 9 == 0 else {})
             one["items"] = [{"item_id": item, "fields": fields} for item in ids]
     load(settings, messages)
     monkeypatch.setenv("SLATEWISE_DENOISE_STRENGTH", "0")
