@@ -1,7 +1,6 @@
 """The fields that a model reads, and how their values become tokens and numbers."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -12,12 +11,12 @@ from numpy.typing import NDArray
 
 from slatewise.clock import SECOND
 from slatewise.events import Fields, Value
+from slatewise.features.vectors import MAX_LABELS, as_vector
 
 Ints = NDArray[np.integer[Any]]
 Floats = NDArray[np.float32]
 
 BUCKETS = 8
-MAX_NUMBER_LABELS = 32
 NUMBER_SCALE = 12**0.5  # gives ranks from 0 to 1 a spread of 1
 
 
@@ -175,17 +174,7 @@ def as_labels(value: Value) -> Sequence[str]:
 
 
 def is_embedding(value: Value) -> bool:
-    """Whether it is more numbers than a list of labels, such as sizes, would have."""
-    return type(value) is list and len(value) > MAX_NUMBER_LABELS and len(as_vector(value)) > 0
-
-
-def as_vector(value: Value) -> Floats:
-    """Empty where the value is not a list of numbers. Those of a table's cell are text."""
-    if isinstance(value, list):
-        with suppress(ValueError, OverflowError):
-            if (abs(vector := np.array(value, float)) < 1e15).all():
-                return vector.astype(np.float32)
-    return np.zeros(0, np.float32)
+    return type(value) is list and len(value) > MAX_LABELS and len(as_vector(value)) > 0
 
 
 def _label(value: bool | float) -> str:
