@@ -16,15 +16,19 @@ from polars.testing import assert_frame_equal
 from feature_repo.materialize import materialize
 from feature_repo.users.ingest import Ingest
 from infra.ports import free_ports
+from serving.bulk import recommend
 from slatewise import clock, shards
 from slatewise.errors import SlatewiseError, UsageError
 from slatewise.messages import parse
 from slatewise.settings import Settings
 from slatewise.shards import map_shards
 from slatewise.storage import Storage
-from streaming.simulator import simulate
+from streaming.files import FileOptions, read_rows
+from streaming.importing.importer import import_rows
+from streaming.simulator import Scenario, simulate
+from tests.feature_repo.homes import counts, states
 from tests.servers import wait_for
-from tests.trained import CUT, SCENARIO
+from tests.trained import CUT, SCENARIO, write_events
 from tests.training.ray_cluster import TwoNodes, node_of
 from training.evaluate import evaluate
 from training.pipeline import train
@@ -72,6 +76,23 @@ def test_processes_and_nodes_build_the_training_set_of_one_process(on_ray, tmp_p
         assert (other.split, other.dataset.schema) == (one.split, one.dataset.schema)
         assert its_arrays == arrays
     assert len(Storage(local).list("training")) == len(one.dataset.files)
+
+
+def test_nodes_import_count_and_recommend_as_one_process_does(cluster, settings, tmp_path, monkeypatch):
+    file = write_events(tmp_path / "events.jsonl", simulate(Scenario(lists=200, users=30, items=50, days=1)))
+    monkeypatch.setattr("feature_repo.offline.event_rows.BATCH_BYTES", file.stat().st_size // 6)
+    monkeypatch.setattr("feature_repo.items.recount.TASK_ROWS", 1000)
+    monkeypatch.setattr("serving.bulk.SHARD_ROWS", 1500)
+    here = replace(settings, processes=1)
+    there = replace(settings, home=tmp_path / "there", ray_address=cluster.address)
+    on_ray, jobs = shards._on_ray, []
+    monkeypatch.setattr(shards, "_on_ray", lambda *job: jobs.append(job) or on_ray(*job))
+    for own in here, there:
+        import_rows(own, read_rows([file], FileOptions()))
+        recommend(own, own.home / "top.parquet")
+    assert len(jobs) == 3
+    assert counts(there) == counts(here) and states(there) == states(here)
+    assert_frame_equal(*(pl.read_parquet(own.home / "top.parquet") for own in (here, there)))
 
 
 def test_the_number_of_shards_changes_no_example_and_no_figure(trained, tmp_path, request):

@@ -3,6 +3,9 @@
 import fcntl
 import json
 import shutil
+import signal
+import subprocess
+import sys
 from itertools import count
 
 import polars as pl
@@ -84,6 +87,29 @@ def test_a_home_is_migrated_whole_also_when_each_step_is_cut_short(place, settin
     assert (Registry(own).deployment().serving, api_key(own)) == ("1", key)
     assert {"u0", "not yet materialized", "half committed"} < states(own).keys()
     assert open_online(own).read(["u0"])[0].model_version == "1"
+
+
+KILLED = """
+import os, signal, sys
+from feature_repo.offline import log, migration, tables
+from slatewise.settings import load_settings
+owner, name = {"append": (log.Log, "append"), "commit": (tables.Table, "commit")}[sys.argv[1]]
+step = getattr(owner, name)
+setattr(owner, name, lambda *arguments: (step(*arguments), os.kill(os.getpid(), signal.SIGKILL)))
+migration.migrate(load_settings())
+"""
+
+
+def test_a_killed_migration_resumes(settings, monkeypatch):
+    shutil.copytree(HOME, settings.home)
+    expected = old_events(settings.home)
+    for after in "append", "commit":
+        status = subprocess.call([sys.executable, "-c", KILLED, after], env=settings.environment())
+        assert status == -signal.SIGKILL
+    monkeypatch.setattr("feature_repo.items.counting.DAILY_CAP", 999)
+    assert events(settings) == expected
+    assert counts(settings) == plain_counts(settings)
+    assert open_online(settings).read(["u0"])[0].model_version == "1"
 
 
 def test_it_refuses_while_the_old_release_works_and_changes_nothing(settings):
