@@ -16,6 +16,7 @@ from tqdm import tqdm
 from feature_repo.materialize import materialize
 from feature_repo.online import open_online
 from feature_repo.users.ingest import Ingest
+from serving import filter
 from serving.retrieval import shortlist_size
 from serving.scorer import Scorer
 from serving.scoring import Visit
@@ -63,7 +64,7 @@ def overlaps(
     scorer, snapshot = Scorer(settings, record=answers.append), Snapshots(settings, warm=False).current
     catalog, [model], store = snapshot.catalog, snapshot.models.values(), open_online(settings)
     by_rate = np.argsort(-catalog.click_rate[:-1], kind="stable")
-    ids = catalog.names(by_rate[catalog.qualifying(conditions)[by_rate]])
+    ids = catalog.names(by_rate[catalog.qualifying(filter.conditions(conditions, clock.now()))[by_rate]])
 
     shares: dict[str, list[float]] = {"retrieval": [], "popularity": []}
     sample = np.random.default_rng(0).permutation(sorted(store.users()))[:users]

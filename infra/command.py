@@ -5,7 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from slatewise import clock
+from slatewise.objective import Objective
 from slatewise.settings import Settings
 
 
@@ -52,3 +55,14 @@ def timestamp(text: str) -> int:
         return clock.parse_time(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def objective(text: str) -> Objective:
+    """The argument type of `--objective`."""
+    try:
+        found: Objective = msgspec.convert(
+            msgspec.json.decode(text) if text.lstrip().startswith("{") else text, Objective
+        )
+    except msgspec.DecodeError as error:
+        raise argparse.ArgumentTypeError(f'{error}; weights look like {{"click": 1, "like": 5}}') from None
+    return found

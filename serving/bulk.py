@@ -10,11 +10,14 @@ from msgspec.structs import replace
 
 from feature_repo.materialize import materialize
 from feature_repo.offline.log import Log
+from serving.options import with_defaults
+from serving.rules.hide import Forgotten
 from serving.scorer import Scorer
 from slatewise import clock
 from slatewise.api import DEFAULT_K, RankRequest
 from slatewise.errors import SlatewiseError, UsageError
 from slatewise.events import MAX_CANDIDATES
+from slatewise.names import normal_name
 from slatewise.outputs import replacing, write_csv
 from slatewise.settings import Settings
 from slatewise.shards import Shard, map_shards, shards_for
@@ -24,25 +27,36 @@ SHARD_ROWS = 100_000  # displayed items, for the default k: a user costs more th
 STORE_DEADLINE_MS = 60_000
 
 
-def recommend(settings: Settings, path: Path, k: int = DEFAULT_K) -> dict[str, int]:
+def recommend(
+    settings: Settings, path: Path, k: int | None = None, surface: str | None = None
+) -> dict[str, int]:
     """For the users of the log's last `training_days`. Nothing explores, and no answer is recorded."""
     if (suffix := path.suffix.lower()) not in (".csv", ".parquet"):
         raise UsageError(f"{path}: the name must end in .parquet or .csv")
-    if not 1 <= k <= MAX_CANDIDATES:
+    if k is not None and not 1 <= k <= MAX_CANDIDATES:
         raise UsageError(f"--k must be from 1 to {MAX_CANDIDATES}")
+    if surface is not None and normal_name(surface) not in (settings.surfaces or ()):
+        raise UsageError(f"--surface: the settings have no [surfaces.{surface}], so no rule would apply")
+    # The rules become the request's own, so that one that cannot be kept is refused.
+    request = with_defaults(RankRequest(surface=surface, k=k, explore=0, explain=False), settings)
+    request, k = replace(request, objective=None), request.k or DEFAULT_K
     materialize(settings)
-    log, counts = Log(settings), {"users": 0, "rows": 0}
+    log, counts = Log(settings), {"users": 0, "rows": 0, "users_left_out": 0}
     if (last := log.last_timestamp(clock.now())) is None:
         raise SlatewiseError("there are no users yet: load some events with `slatewise import`")
     since = max(0, last - settings.training_days * clock.DAY)
     shards = shards_for(log.displayed(since, None), SHARD_ROWS * DEFAULT_K // max(k, DEFAULT_K))
 
-    def counted(rows: pl.DataFrame) -> pl.DataFrame:
+    def counted(found: tuple[pl.DataFrame, int]) -> pl.DataFrame:
+        rows, left_out = found
+        counts["users_left_out"] += left_out
         counts["users"] += rows["user_id"].n_unique()
         counts["rows"] += len(rows)
         return rows
 
-    frames = map(counted, map_shards(settings, _Recommender(settings, since, k), shards, "Recommending"))
+    frames = map(
+        counted, map_shards(settings, _Recommender(settings, since, request), shards, "Recommending")
+    )
     with replacing(path) as out:
         if suffix == ".csv":
             for number, rows in enumerate(frames):
@@ -58,16 +72,22 @@ def recommend(settings: Settings, path: Path, k: int = DEFAULT_K) -> dict[str, i
 class _Recommender:
     settings: Settings
     since: int
-    k: int
+    request: RankRequest
 
-    def __call__(self, shard: Shard) -> pl.DataFrame:
+    def __call__(self, shard: Shard) -> tuple[pl.DataFrame, int]:
+        """The rows, and how many users get none because `hide` cannot be kept for them."""
+        left_out = 0
         rows: list[tuple[str, int, str, float]] = []
         for user_id in Log(self.settings).people(self.since, shard):
-            answer = self._scorer.rank(RankRequest(user_id, k=self.k, explore=0))
+            try:
+                answer = self._scorer.rank(replace(self.request, user_id=user_id))
+            except Forgotten:
+                left_out += 1
+                continue
             if answer.degraded:
                 raise SlatewiseError("the online store does not answer: see `slatewise status`")
             rows += ((user_id, rank, one.item_id, one.score) for rank, one in enumerate(answer.items, 1))
-        return pl.DataFrame(rows, COLUMNS, orient="row")
+        return pl.DataFrame(rows, COLUMNS, orient="row"), left_out
 
     @cached_property
     def _scorer(self) -> Scorer:

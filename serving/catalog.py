@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import repeat
 
+import msgspec
 import numpy as np
 import polars as pl
 
 from feature_repo.items.counting import total
-from serving.filter import FieldIndex, Mask
+from serving.field_index import Columns, FieldIndex
+from serving.filter import Condition, Mask
 from slatewise import clock
-from slatewise.api import Filter
 from slatewise.events import CLICK, DISPLAY
 from slatewise.features.rates import smoothed_rate
 from slatewise.features.schema import Floats, Ints
@@ -27,8 +28,9 @@ class Records:
         self.since: int = frame.select(pl.max("valid_from")).item() or 0
 
     @cached_property
-    def fields(self) -> FieldIndex:
-        return FieldIndex(text for part in self.frame.iter_slices(CHUNK) for text in part["fields"].to_list())
+    def columns(self) -> Columns:
+        texts = (text for part in self.frame.iter_slices(CHUNK) for text in part["fields"].to_list())
+        return Columns.read(enumerate(map(msgspec.json.decode, texts)))
 
 
 class Catalog:
@@ -58,6 +60,7 @@ class Catalog:
         clicks = np.append(items["clicks"].fill_null(0).to_numpy(), 0)
         overall = smoothed_rate(clicks.sum(), self.shown.sum(), FIRST_GUESS)
         self.click_rate: Floats = smoothed_rate(clicks, self.shown, overall).astype(np.float32)
+        self.actions: list[str] = counts["action"].unique().to_list()
         self._seed = now // clock.SECOND
 
     def rows(self, item_ids: Sequence[str]) -> Ints:
@@ -66,11 +69,13 @@ class Catalog:
     def names(self, rows: Ints) -> list[str]:
         return [self.ids[row] for row in rows.tolist()]
 
-    def qualifying(self, conditions: Filter | None) -> Mask:
+    def qualifying(self, conditions: Sequence[Condition]) -> Mask:
         """The available rows that meet the conditions. The caller may change the mask."""
-        if not conditions:
-            return self.available.copy()
-        return self.available & self.records.fields.matching(conditions, len(self.available))
+        return self.available & self.index.matching(conditions) if conditions else self.available.copy()
+
+    @cached_property
+    def index(self) -> FieldIndex:
+        return FieldIndex(self.records.columns, len(self.available))
 
     @cached_property
     def least_shown(self) -> Ints:

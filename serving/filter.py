@@ -1,75 +1,90 @@
-"""Filter: which rows of the catalogue hold the field values that a request asks for."""
+"""Filter: a request's conditions, and the items whose fields meet them."""
 
-from array import array
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from math import inf
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from slatewise import clock
 from slatewise.api import Filter, Range, Scalar
-from slatewise.features.schema import is_embedding
 from slatewise.names import normal_name, normal_value
 
 Mask = NDArray[np.bool_]
+Kind = Literal["keys", "numbers", "times", "days"]  # the ways in which a value can be compared
 
 
-class _Postings:
-    """The rows that hold a field, ordered by a key of the value."""
+class Column(NamedTuple):
+    """One field's values of one kind, by row. A list has an entry for each member."""
 
-    def __init__(self, keys: "array[Any]", rows: "array[int]") -> None:
-        order = np.argsort(keys, kind="stable")
-        self._keys, self._rows = np.asarray(keys)[order], np.asarray(rows)[order]
-
-    def mark(self, mask: Mask, lows: list[float], highs: list[float]) -> None:
-        starts, ends = self._keys.searchsorted(lows), self._keys.searchsorted(highs, "right")
-        for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
-            mask[self._rows[start:end]] = True
+    rows: NDArray[np.int32]
+    values: NDArray[Any]
 
 
-class FieldIndex:
-    """Every value of every field. Values are kept as 64-bit hashes, so free text costs no more than a tag."""
+class Condition(NamedTuple):
+    """A field has one of the `keys`, or a value in one of the `ranges`; or else, if `negated`, it has not."""
 
-    def __init__(self, fields_by_row: Iterable[str]) -> None:
-        values: dict[str, tuple[array[int], array[int]]] = defaultdict(lambda: (array("q"), array("i")))
-        numbers: dict[str, tuple[array[float], array[int]]] = defaultdict(lambda: (array("d"), array("i")))
-        for row, fields in enumerate(fields_by_row):
-            for name, value in msgspec.json.decode(fields).items():
-                if is_embedding(value):
-                    continue
-                keys, rows = values[name]
-                for member in value if type(value) is list else (value,):
-                    keys.append(_key(member))
-                    rows.append(row)
-                if type(value) in (int, float) and abs(value) < 1e308:
-                    numbers[name][0].append(value)
-                    numbers[name][1].append(row)
-        self._values = {name: _Postings(*columns) for name, columns in values.items()}
-        self._numbers = {name: _Postings(*columns) for name, columns in numbers.items()}
-
-    def matching(self, conditions: Filter, size: int) -> Mask:
-        """The rows that meet every condition. One with several values is met by any of them."""
-        matches = np.ones(size, bool)
-        for name, wanted in conditions.items():
-            name, wanted, met = normal_name(name), normal_value(wanted), np.zeros(size, bool)
-            if isinstance(wanted, Range):
-                if postings := self._numbers.get(name):
-                    low, high = wanted.min, wanted.max
-                    postings.mark(met, [-inf if low is None else low], [inf if high is None else high])
-            elif postings := self._values.get(name):
-                keys: list[float] = list({*map(_key, wanted if isinstance(wanted, list) else [wanted])})
-                postings.mark(met, keys, keys)
-            matches &= met
-        return matches
+    field: str
+    keys: frozenset[int] = frozenset()
+    ranges: tuple[tuple[Kind, float, float], ...] = ()
+    negated: bool = False
 
 
-def _key(value: Scalar) -> int:
-    """Values compare as text, since a file or a shell does not keep 7, 7.0 and "7" apart."""
+def conditions(wanted: Filter | None, now: int) -> list[Condition]:
+    found = []
+    for name, asked in (wanted or {}).items():
+        field = normal_name(name)
+        if not isinstance(asked, Range):
+            found.append(Condition(field, _keys(asked)))
+            continue
+        if asked.not_ is not None:
+            found.append(Condition(field, _keys(asked.not_), negated=True))
+        if asked.not_ is None or asked.min is not None or asked.max is not None:
+            found.append(Condition(field, ranges=_ranges(asked, now)))
+    return found
+
+
+def meeting(column_of: Callable[[str, Kind], Column], size: int, condition: Condition) -> Mask:
+    met = np.zeros(size, bool)
+    if condition.keys:
+        rows, keys = column_of(condition.field, "keys")
+        met[rows.compress(np.isin(keys, list(condition.keys)))] = True
+    for kind, low, high in condition.ranges:
+        rows, values = column_of(condition.field, kind)
+        met[rows.compress((values >= low) & (values <= high))] = True
+    return ~met if condition.negated else met
+
+
+def all_of(masks: Iterable[Mask], size: int) -> Mask:
+    met = np.ones(size, bool)
+    for mask in masks:
+        met &= mask
+    return met
+
+
+def key(value: Scalar) -> int:
+    """Values compare as text, since a file or a shell does not keep 7, 7.0 and "7" apart.
+
+    They are kept as 64-bit hashes, so free text costs no more than a tag.
+    """
     if type(value) is str:
         return hash(value)
     if type(value) is float and value.is_integer():
         value = int(value)
     return hash(str(value).lower())
+
+
+def _keys(values: Scalar | list[Scalar]) -> frozenset[int]:
+    return frozenset(map(key, normal_value(values if isinstance(values, list) else [values])))
+
+
+def _ranges(asked: Range, now: int) -> tuple[tuple[Kind, float, float], ...]:
+    if not isinstance(asked.min, str) and not isinstance(asked.max, str):
+        return (
+            ("numbers", -inf if asked.min is None else asked.min, inf if asked.max is None else asked.max),
+        )
+    first = -inf if asked.min is None else clock.parse_span(asked.min, now)[0]
+    last = inf if asked.max is None else clock.parse_span(asked.max, now)[1]
+    # A day is kept as its start, and is in the range if any of it is.
+    return ("times", first, last), ("days", first - clock.DAY + 1, last)

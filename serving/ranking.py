@@ -1,11 +1,10 @@
-"""One request's candidates, scored and selected."""
+"""One request's candidates on their way through the stages: score, boost, limit, explore, pin."""
 
-from itertools import compress, repeat
+from collections.abc import Callable
+from itertools import compress
 
 import numpy as np
 
-from serving import source
-from serving.catalog import Catalog
 from serving.exploration import (
     FEW_DISPLAYS,
     FIRST_SLOTS,
@@ -16,14 +15,18 @@ from serving.exploration import (
     share_of_slots,
 )
 from serving.filter import Mask
-from serving.scoring import Scored, Visit, click_rates
-from serving.selector import best_first, best_rows
-from serving.snapshot import Model
-from slatewise.api import RankedItem
-from slatewise.features.schema import Floats, Ints
-from slatewise.objective import REVENUE
+from serving.rules.boost import Boosts
+from serving.rules.limit import Limits
+from serving.rules.pin import Pins
+from serving.scoreboard import Scoreboard
+from serving.scoring import Scored
+from serving.selector import best_first
+from serving.source import Candidates, Source, least_shown
+from slatewise.api import DEFAULT_K, MAX_PINS, AppliedRule, RankedItem, RankRequest
+from slatewise.events import MAX_CANDIDATES, Answer
+from slatewise.features.schema import Ints
 
-POOL = 250  # before any model, a little-shown item is drawn from this many
+Shortlist = Callable[[Mask, int], Ints]  # allowed rows, among which are the best so many
 
 
 class Ranking:
@@ -33,82 +36,138 @@ class Ranking:
     """
 
     def __init__(
-        self, catalog: Catalog, model: Model | None, visit: Visit | None, k: int, random: np.random.Generator
+        self,
+        source: Source,
+        keys: RankRequest,
+        answer: Answer,
+        score: Callable[[list[str]], Scored],
+        random: np.random.Generator,
     ) -> None:
-        self._catalog, self._model, self._visit, self._k, self._random = catalog, model, visit, k, random
-        self._scored: list[Scored] = []
+        self._catalog, self._random = source.catalog, random
+        k = keys.k or (DEFAULT_K if answer.retrieved else MAX_CANDIDATES + MAX_PINS)
+        self._pinned = (
+            source.pinned(keys.pin, () if answer.retrieved else answer.candidates) if keys.pin else {}
+        )
+        self._pins = Pins(self._pinned, k)
+        self._k = k - len(self._pins.slots)  # for the other items
+        self._limits = (
+            Limits(keys.limit_per, source.fields_of, [*self._pins.slots]) if keys.limit_per else None
+        )
+        self._boosts = boosts = Boosts(keys.boost, answer.timestamp) if keys.boost else None
+        self._board = Scoreboard(
+            score, (lambda ids: boosts.factors(source.fields_of(ids))) if boosts else None
+        )
+        self._ranked: list[str] = []
 
-    def given(self, candidates: source.Candidates, share: float | None) -> Selection:
+    def given(self, candidates: Candidates, share: float | None) -> Selection:
         ids, _, bids = candidates
-        scores = self._score(ids).scores
-        ranked = best_first(ids, scores if bids is None else scores * bids)
+        worth = self._board.worth(ids)
+        best = self._best(best_first(ids, worth if bids is None else worth * bids))
         if share is not None or bids is not None:
-            return self._cut(ranked, self._slots(share))
-        best, shown = ranked[: self._k], self._shown(ids)
+            return self._with_share(best, self._slots(share))
+        shown = self._catalog.shown[self._catalog.rows(ids)]
         few = shown < FEW_DISPLAYS
-        few[[ids.index(item) for item in best[:FIRST_SLOTS]]] = False
+        if few.any():
+            taken = {*best[: self._first_slots(best)], *self._pinned}
+            few &= np.array([item not in taken for item in ids])
 
         def little_shown() -> Pool:
-            return list(compress(ids, few)), scores[few], shown[few]
+            pool = few & np.array(self._limits.fitting(ids, best[:-1])) if self._limits else few
+            return list(compress(ids, pool)), worth[pool], shown[pool]
 
-        return explore_rarely(best, little_shown if few.any() else None, self._random)
+        return self._with_chance(best, little_shown if few.any() else None)
 
     def incoming(self, ids: list[str], share: float | None) -> Selection:
-        """The caller's order, with scores that fall so that sorting by them keeps it."""
-        selection = self._cut(ids, self._slots(share))
-        self._scored = [self._score(selection.ids)._replace(scores=1 / (1 + np.arange(len(selection.ids))))]
-        return selection
+        """The caller's order, in which an item is worth 1 / its rank."""
+        worth = self._board.boosted(ids, 1 / (1 + np.arange(len(ids))))
+        return self._with_share(self._best(best_first(ids, worth)), self._slots(share))
 
-    def retrieved(self, allowed: Mask, share: float | None) -> Selection:
-        catalog, rows = self._catalog, self._shortlist(allowed, self._k)
-        if slots := self._slots(share):
-            rows = np.union1d(rows, source.least_shown(catalog, allowed, slots, self._random))
-        ids = catalog.names(rows)
-        ranked = best_first(ids, self._score(ids).scores)
+    def retrieved(self, allowed: Mask, shortlist: Shortlist, share: float | None) -> Selection:
+        catalog, slots = self._catalog, self._slots(share)
+        if self._pinned:
+            allowed = allowed.copy()
+            allowed[catalog.rows(list(self._pinned))] = False
+        rare = [least_shown(catalog, allowed, slots, self._random)] if slots else []
+        best = self._best(self._searched(allowed, shortlist, rare))
         if share is not None:
-            return self._cut(ranked, slots)
-        best, few = ranked[: self._k], allowed & (catalog.shown[:-1] < FEW_DISPLAYS)
-        few[catalog.rows(best[:FIRST_SLOTS])] = False
+            return self._with_share(best, slots)
+        few = allowed & (catalog.shown[:-1] < FEW_DISPLAYS)
+        few[catalog.rows(best[: self._first_slots(best)])] = False
 
         def little_shown() -> Pool:
-            pool = self._shortlist(few, FIRST_SLOTS if self._model else POOL)
-            scored = self._score(catalog.names(pool))
-            return scored.ids, scored.scores, catalog.shown[pool]
+            ids = catalog.names(rows := shortlist(self._with_room(few, best[:-1]), FIRST_SLOTS))
+            return ids, self._board.worth(ids), catalog.shown[rows]
 
-        return explore_rarely(best, little_shown if few.any() else None, self._random)
+        return self._with_chance(best, little_shown if few.any() else None)
 
     def items(self, selection: Selection) -> list[RankedItem]:
-        ids, marked, scored = selection.ids, selection.marked(), self._scored
-        place = {item: at for at, item in enumerate(item for part in scored for item in part.ids)}
-        chosen = np.array([place[item] for item in ids])
-        scores = np.concatenate([part.scores for part in scored])[chosen].tolist()
-        columns = {
-            goal: np.concatenate([part.expected[goal] for part in scored])[chosen].tolist()
-            for goal in scored[0].expected
-        }
-        revenue = columns.pop(REVENUE, repeat(None))
-        goals: list[dict[str, float]] = [{} for _ in ids]
-        for goal, column in columns.items():
-            for chances, chance in zip(goals, column, strict=True):
-                chances[goal] = chance
-        return list(map(RankedItem, ids, scores, map(marked.__contains__, ids), repeat(None), goals, revenue))
+        return self._board.items(selection)
 
-    def _score(self, ids: list[str]) -> Scored:
-        self._scored.append(self._visit.score(ids) if self._visit else click_rates(self._catalog, ids))
-        return self._scored[-1]
+    def explain(self, items: list[RankedItem], selection: Selection) -> None:
+        """Say which rules put each item where it is."""
+        others = [item for item in selection.ids if item not in self._pins.slots]
+        limited = self._limits.reasons(self._ranked, others) if self._limits else {}
+        for item in items:
+            item.rules = []
+            if slot := self._pins.slots.get(item.item_id):
+                item.rules.append(AppliedRule("pin", f"pinned to slot {slot}"))
+            if by := selection.boosted.get(item.item_id):
+                item.rules.append(AppliedRule("boost", f"its score counts {round(by, 9):g} times"))
+            if item.item_id in limited and not item.explored:
+                item.rules.append(AppliedRule("limit_per", limited[item.item_id]))
 
-    def _shortlist(self, allowed: Mask, k: int) -> Ints:
-        if self._model and self._visit:
-            return self._model.retriever.shortlist(self._visit, allowed, k)
-        return best_rows(self._catalog.click_rate, allowed, k)
+    def _searched(self, allowed: Mask, shortlist: Shortlist, rare: list[Ints]) -> list[str]:
+        """Best first. While the limits leave too few, the rows that they have room for get a shortlist."""
+        catalog, groups = self._catalog, [allowed]
+        if self._boosts:
+            groups = self._boosts.groups(catalog.index, allowed) or groups
+        rows = np.unique(np.concatenate([*(shortlist(group, self._k) for group in groups), *rare]))
+        ids = catalog.names(rows)
+        ranked = best_first(ids, worth := self._board.worth(ids))
+        while self._limits and len(taken := self._limits.take(ranked, self._k)) < self._k:
+            rest = self._with_room(allowed, taken).copy()
+            rest[catalog.rows(ids)] = False
+            found = [
+                shortlist(some, self._k - len(taken)) for group in groups if (some := group & rest).any()
+            ]
+            if not (more := [item for rows in found for item in catalog.names(rows)]):
+                break
+            ids, worth = ids + more, np.append(worth, self._board.worth(more))
+            ranked = best_first(ids, worth)
+        return ranked
 
-    def _shown(self, ids: list[str]) -> Floats:
-        return self._catalog.shown[self._catalog.rows(ids)]
+    def _with_room(self, rows: Mask, beside: list[str]) -> Mask:
+        return rows & self._catalog.index.matching(self._limits.room(beside))[:-1] if self._limits else rows
+
+    def _best(self, ranked: list[str]) -> list[str]:
+        """For the slots that are not pinned."""
+        if self._pinned:
+            ranked = [item for item in ranked if item not in self._pinned]
+        self._ranked, ranked = ranked, ranked + self._pins.beyond
+        return self._limits.best(ranked, self._k) if self._limits else ranked[: self._k]
+
+    def _first_slots(self, best: list[str]) -> int:
+        return self._pins.first_slots(best) if self._pinned else min(len(best), FIRST_SLOTS)
 
     def _slots(self, share: float | None) -> int:
         return share_of_slots(self._k, share, self._random) if share else 0
 
-    def _cut(self, ranked: list[str], slots: int) -> Selection:
-        if not slots:
-            return Selection(ranked[: self._k])
-        return explore_slots(ranked, self._k, slots, self._shown(ranked), self._random)
+    def _with_chance(self, best: list[str], little_shown: Callable[[], Pool] | None) -> Selection:
+        return self._placed(explore_rarely(best, little_shown, self._random, self._first_slots(best)))
+
+    def _with_share(self, best: list[str], slots: int) -> Selection:
+        if not slots or len(best) < self._k:
+            return self._placed(Selection(best))
+        kept, limits = set(best), self._limits
+        rest = [item for item in self._ranked if item not in kept]
+        if limits:
+            rest = list(compress(rest, limits.fitting(rest, best[:-slots])))
+        shown = self._catalog.shown[self._catalog.rows(ranked := best + rest)]
+        return self._placed(
+            explore_slots(ranked, self._k, slots, shown, self._random, limits.take if limits else None)
+        )
+
+    def _placed(self, selection: Selection) -> Selection:
+        if self._boosts:
+            selection.boosted = self._board.boosts(selection.ids)
+        return self._pins.place(selection) if self._pinned else selection

@@ -16,6 +16,8 @@ def completed(answer: Answer, selection: Selection) -> Answer:
         swap_chance=selection.swap_chance,
         swapped=selection.swapped,
         explored=selection.explored,
+        pinned=selection.pinned,
+        boosted=selection.boosted,
     )
     for kept in selection.ids, answer.top:
         if not answer.candidate_fields or len(msgspec.json.encode(answer)) <= MAX_EVENT_BYTES:

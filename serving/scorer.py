@@ -2,21 +2,24 @@
 
 import uuid
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from feature_repo.online import UserRow
-from serving import source
-from serving.exploration import Selection
 from serving.field_counts import count_fields
+from serving.filter import conditions
 from serving.options import resolve
 from serving.ranking import Ranking
 from serving.record import completed
-from serving.scoring import Visit
+from serving.rules import spelling
+from serving.rules.hide import hidden
+from serving.scoring import Visit, click_rates
 from serving.snapshot import Snapshots
+from serving.source import Candidates, Source, most_clicked, sample
 from serving.user_row import History
 from slatewise import clock
-from slatewise.api import DEFAULT_K, RankRequest, RankResponse, request_ids
+from slatewise.api import RankRequest, RankResponse, request_ids
 from slatewise.events import Answer
 from slatewise.names import normal_fields, normal_name
 from slatewise.registry import INCOMING
@@ -52,50 +55,64 @@ class Scorer:
         user_id = None if request.user_id is None else request_ids([request.user_id], "user_id")[0]
         catalog, deployment, model = snapshot.catalog, snapshot.deployment, snapshot.model_for(user_id)
         options = resolve(request, self._settings, model.predictor.goals if model else None)
+        keys, now = options.keys, clock.now() if now is None else now
         incoming_arm = user_id is not None and deployment.version_for(user_id) == INCOMING
         share = 0 if incoming_arm else options.explore
 
-        allowed = source.qualifying(request, catalog) if request.items is None else None
-        if allowed is None:
-            candidates = source.given(request, catalog)
-            as_given = incoming_arm or (deployment.refused and options.ordered and candidates.bids is None)
-        else:
-            candidates, as_given = source.Candidates(source.sample(catalog, allowed)), False
-        version = None if model is None else INCOMING if as_given else model.predictor.version
+        row, degraded = (
+            self._history.read(user_id) if user_id and (model or keys.hide) else (UserRow(), False)
+        )
+        if keys.filter or keys.hide or keys.limit_per or keys.boost:
+            spelling.check(request, keys, catalog, row.state.actions)
+        left_out, forgotten = hidden(row.state, keys.hide or {}, now)
+        if forgotten and request.hide:  # a surface's default is not refused
+            raise forgotten
+        left_out.update(request_ids(keys.exclude, "exclude") if keys.exclude else ())
+        source = Source(catalog, conditions(keys.filter, now), left_out)
 
-        row, degraded = self._history.read(user_id) if model and user_id else (UserRow(), False)
+        if keys.items is None:
+            allowed = source.allowed()
+            candidates, as_given = Candidates(sample(catalog, allowed)), False
+        else:
+            candidates = source.given(keys.items)
+            as_given = incoming_arm or (deployment.refused and options.ordered and candidates.bids is None)
+        version = None if model is None else INCOMING if as_given else model.predictor.version
         answer = Answer(
             user_id or "",
             uuid.uuid4().hex,
-            clock.now() if now is None else now,
+            now,
             candidates.ids,
             candidates.fields,
-            normal_fields(request.fields),
-            normal_name(request.surface or ""),
+            normal_fields(keys.fields),
+            normal_name(keys.surface or ""),
             version,
-            ordered=options.ordered and allowed is None,
-            retrieved=allowed is not None,
+            ordered=options.ordered and keys.items is not None,
+            retrieved=keys.items is None,
         )
         if model and record:
             count_fields(model.predictor.bundle.schema, model.predictor.version, answer)
+
         visit = Visit(model.predictor, row, answer, options.weights) if model else None
-        k = request.k or (DEFAULT_K if answer.retrieved else len(candidates.ids))
-        ranking = Ranking(catalog, model, visit, k, self._random)
-        if not candidates.ids:
-            selection = Selection([])
-        elif allowed is not None:
-            selection = ranking.retrieved(allowed, share)
+        ranking = Ranking(
+            source, keys, answer, visit.score if visit else partial(click_rates, catalog), self._random
+        )
+        if answer.retrieved:
+            shortlist = partial(model.shortlist, visit) if model and visit else partial(most_clicked, catalog)
+            selection = ranking.retrieved(allowed, shortlist, share)
         else:
             selection = (
                 ranking.incoming(candidates.ids, share) if as_given else ranking.given(candidates, share)
             )
 
-        items = ranking.items(selection) if selection.ids else []
-        if request.explain and items and visit and not as_given:
-            visit.explain(items)
-        elif request.explain:
+        items = ranking.items(selection)
+        for rank, item in enumerate(items if as_given else (), 1):
+            item.score = 1 / rank  # so that sorting by score keeps the order
+        if keys.explain:
+            ranking.explain(items, selection)
             for item in items:
                 item.explanation, item.factors = [], []
+            if items and visit and not as_given:
+                visit.explain(items)
         if record and self._record and user_id:
             self._record(completed(answer, selection))
-        return RankResponse(answer.impression_id, version, items, degraded=degraded)
+        return RankResponse(answer.impression_id, version, items, degraded=degraded or forgotten is not None)

@@ -57,7 +57,7 @@ class Visit:
             answer.timestamp,
             item_ids,
             [1] * len(item_ids),
-            [self._fields[item] for item in item_ids] if self._fields else None,
+            [self._fields.get(item, {}) for item in item_ids] if self._fields else None,
             answer.fields,
             answer.surface,
             ordered=answer.ordered,

@@ -16,9 +16,12 @@ from feature_repo.items.versions import Versions
 from feature_repo.offline.sources import Sources
 from feature_repo.users.live import LiveModels
 from serving.catalog import Catalog, Records
+from serving.filter import Mask
+from serving.scoring import Visit
 from slatewise import clock
 from slatewise.errors import SlatewiseError
 from slatewise.features.rates import Period, Timeline
+from slatewise.features.schema import Ints
 from slatewise.registry import Deployment
 from slatewise.settings import Settings
 
@@ -40,6 +43,9 @@ class Model:
         from serving.retrieval import Retriever
 
         return Retriever(self.predictor, self._catalog, self._now)
+
+    def shortlist(self, visit: Visit, allowed: Mask, k: int) -> Ints:
+        return self.retriever.shortlist(visit, allowed[: len(self._catalog.ids)], k)
 
 
 class Revision(NamedTuple):
@@ -63,7 +69,7 @@ class Snapshot:
 
     def warm(self) -> None:
         """Build the indexes now, which the first request to need each would otherwise wait for."""
-        _ = self.catalog.records.fields, self.catalog.least_shown
+        _ = self.catalog.index, self.catalog.least_shown
         _ = [model.retriever for model in self.models.values()]
 
 

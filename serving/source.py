@@ -1,5 +1,6 @@
 """Source: the candidates of a request, as its caller gave them or from the catalogue."""
 
+from collections.abc import Collection, Sequence
 from itertools import compress
 from typing import NamedTuple
 
@@ -7,13 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from serving.catalog import Catalog
-from serving.filter import Mask
-from slatewise.api import Candidate, InvalidRequest, RankRequest, request_ids
+from serving.field_index import ItemFields
+from serving.filter import Condition, Mask
+from serving.selector import best_rows
+from slatewise.api import Candidate, InvalidRequest, request_ids
 from slatewise.events import Fields
 from slatewise.features.schema import Ints
 from slatewise.names import normal_fields
 
 SAMPLE = 100
+SPARE = 100  # on a shortlist, for limits and exploration to choose from
 LEAST_SHOWN = 1000  # a share of the slots is drawn from this many of the qualifying items
 
 
@@ -23,38 +27,65 @@ class Candidates(NamedTuple):
     bids: NDArray[np.float64] | None = None
 
 
-def given(request: RankRequest, catalog: Catalog) -> Candidates:
-    """The request's items that qualify. Of a repeated one, the first mention counts."""
-    items = request.items or []
-    detailed = [item for item in items if type(item) is Candidate]
-    bidders = sum(item.bid is not None for item in detailed)
-    if 0 < bidders < len(items):
-        raise InvalidRequest("items.bid: give every item a bid, or none")
-    ids = request_ids([item.item_id if isinstance(item, Candidate) else item for item in items], "items")
-    first = dict(zip(reversed(ids), reversed(items), strict=True)) if detailed else {}
-    excluded = set(request_ids(request.exclude or [], "exclude"))
-    ids = [item_id for item_id in dict.fromkeys(ids) if item_id not in excluded]
-    allowed = catalog.qualifying(request.filter) if request.filter else catalog.available
-    ids = list(compress(ids, allowed[catalog.rows(ids)].tolist()))
-    if not detailed:
-        return Candidates(ids)
-    kept = [item if isinstance(item, Candidate) else Candidate(item) for item in map(first.__getitem__, ids)]
-    bids = np.array([item.bid for item in kept], np.float64) if bidders else None
-    fields = [normal_fields(item.fields) for item in kept]
-    return Candidates(ids, fields if any(fields) else None, bids)
+class Source:
+    """Yields only items that are available, meet the `conditions` and are not `left_out`."""
 
+    def __init__(self, catalog: Catalog, conditions: Sequence[Condition], left_out: Collection[str]) -> None:
+        self.catalog, self._conditions, self._left_out = catalog, conditions, left_out
+        self._own: dict[str, Fields] = {}
 
-def qualifying(request: RankRequest, catalog: Catalog) -> Mask:
-    """The rows of the catalogue that a request without items may be given."""
-    allowed = catalog.qualifying(request.filter)
-    allowed[catalog.rows(request_ids(request.exclude or [], "exclude"))] = False
-    return allowed[:-1] & catalog.recommendable
+    def given(self, items: list[str | int | Candidate]) -> Candidates:
+        """Of a repeated item, the first mention counts."""
+        if Candidate not in set(map(type, items)):
+            return Candidates(self._qualified(request_ids(items, "items")))  # type: ignore[arg-type]
+        detailed = [item if isinstance(item, Candidate) else Candidate(item) for item in items]
+        bidders = sum(item.bid is not None for item in detailed)
+        if 0 < bidders < len(items):
+            raise InvalidRequest("items.bid: give every item a bid, or none")
+        ids = request_ids([item.item_id for item in detailed], "items")
+        first = dict(zip(reversed(ids), reversed(detailed), strict=True))
+        self._own = {item_id: normal_fields(item.fields) for item_id, item in first.items()}
+        ids = self._qualified(ids)
+        bids = np.array([first[item].bid for item in ids], np.float64) if bidders else None
+        fields = list(map(self._own.__getitem__, ids))
+        return Candidates(ids, fields if any(fields) else None, bids)
+
+    def allowed(self) -> Mask:
+        """The rows of the catalogue that a request without items may be given."""
+        allowed = self.catalog.qualifying(self._conditions)
+        allowed[self.catalog.rows(list(self._left_out))] = False
+        return allowed[:-1] & self.catalog.recommendable
+
+    def pinned(self, slots: dict[str, int], given: Collection[str]) -> dict[str, int]:
+        """An item may be pinned if it is among the `given` ones, or could be recommended."""
+        ids = self._qualified(request_ids(list(slots), "pin"))
+        return {
+            item: slots[item]
+            for item, row in zip(ids, self.catalog.rows(ids).tolist(), strict=True)
+            if item in given or (row >= 0 and self.catalog.recommendable[row])
+        }
+
+    def fields_of(self, ids: list[str]) -> ItemFields:
+        own = [self._own.get(item, {}) for item in ids] if self._own else None
+        return ItemFields(self.catalog.index, self.catalog.rows(ids), own)
+
+    def _qualified(self, ids: list[str]) -> list[str]:
+        ids = [item for item in dict.fromkeys(ids) if item not in self._left_out]
+        kept = self.catalog.available[self.catalog.rows(ids)]
+        if self._conditions:
+            kept &= self.fields_of(ids).matching(self._conditions)
+        return list(compress(ids, kept.tolist()))
 
 
 def sample(catalog: Catalog, allowed: Mask) -> list[str]:
     """What a retrieved item is compared with: the same whichever items reach the shortlist."""
     rows = np.flatnonzero(allowed)
     return catalog.names(rows[np.linspace(0, len(rows) - 1, min(len(rows), SAMPLE)).round().astype(int)])
+
+
+def most_clicked(catalog: Catalog, allowed: Mask, k: int) -> Ints:
+    """The shortlist before any model."""
+    return best_rows(catalog.click_rate, allowed, SPARE + k)
 
 
 def least_shown(catalog: Catalog, allowed: Mask, slots: int, random: np.random.Generator) -> Ints:

@@ -3,23 +3,28 @@
 from typing import Annotated
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
+from slatewise import clock
 from slatewise.errors import InvalidEvent, UsageError
 from slatewise.events import MAX_CANDIDATES, Fields
-from slatewise.messages import Id, name_field, to_ids
+from slatewise.messages import Id, Slot, name_field, to_ids
 from slatewise.objective import Objective
-from slatewise.settings import Share
 
 MODEL_NAME = "slatewise"
 RANK_PATH = f"/predictions/{MODEL_NAME}"
 PROBE_HEADER = "x-slatewise-probe"  # marks a health check, which is neither counted nor recorded
 MAX_EXCLUDED = 50_000
 MAX_FILTERS = 50
+MAX_RULES = 20  # of each kind but pins
+MAX_PINS = 100
 MAX_REQUEST_BYTES = 5_000_000
 DEFAULT_K = 10
 
 Scalar = str | bool | int | float
+Values = Scalar | Annotated[list[Scalar], Meta(max_length=MAX_CANDIDATES)]
+Share = Annotated[float, Meta(ge=0, le=0.5)]
+Period = Annotated[str, Meta(extra_json_schema={"pattern": clock.PERIOD})]
 
 
 class InvalidRequest(UsageError):
@@ -35,30 +40,64 @@ class Candidate(Struct, omit_defaults=True, forbid_unknown_fields=True):
 
 
 class Range(Struct, omit_defaults=True, forbid_unknown_fields=True):
-    """The numbers from `min` to `max`, both included."""
+    """The numbers or dates from `min` to `max`, both included, and none of the values in `not`."""
 
-    min: float | None = None
-    max: float | None = None
+    min: float | str | None = None
+    max: float | str | None = None
+    not_: Values | None = field(default=None, name="not")
+
+    def __post_init__(self) -> None:
+        if isinstance(self.min, str) or isinstance(self.max, str):
+            for end in self.min, self.max:
+                clock.parse_span("now" if end is None else end, 0)
 
 
-Filter = dict[str, Scalar | Annotated[list[Scalar], Meta(max_length=MAX_CANDIDATES)] | Range]
+Filter = dict[str, Values | Range]
+Hide = dict[str, Period]
+LimitPer = dict[str, Slot]
+Pin = dict[str, Slot]
+
+
+class Boost(Struct, forbid_unknown_fields=True):
+    """The score of the items that meet `filter` counts `by` times in the order."""
+
+    filter: Annotated[Filter, Meta(max_length=MAX_FILTERS)]
+    by: Annotated[float, Meta(ge=0, le=1e9)]
 
 
 # A misspelt `filter` or `items` would otherwise get a plausible answer to another question.
-class RankRequest(Struct, omit_defaults=True, forbid_unknown_fields=True):
+class RankKeys(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The keys of a request that its surface may give defaults for."""
+
+    fields: Fields | None = None
+    k: Slot | None = None
+    filter: Annotated[Filter, Meta(max_length=MAX_FILTERS)] | None = None
+    exclude: Annotated[list[str | int], Meta(max_length=MAX_EXCLUDED)] | None = None
+    explain: bool | None = None
+    explore: Share | None = None
+    ordered: bool | None = None
+    objective: Objective | None = None
+    hide: Annotated[Hide, Meta(max_length=MAX_RULES)] | None = None
+    limit_per: Annotated[LimitPer, Meta(max_length=MAX_RULES)] | None = None
+    pin: Annotated[Pin, Meta(max_length=MAX_PINS)] | None = None
+    boost: Annotated[list[Boost], Meta(max_length=MAX_RULES)] | None = None
+
+    def __post_init__(self) -> None:
+        for name, period in self.hide.items() if self.hide else ():
+            try:
+                clock.parse_period(period)
+            except ValueError as error:
+                raise ValueError(f"hide.{name[:100]}: {error}") from None
+        if self.pin and len(set(self.pin.values())) < len(self.pin):
+            raise ValueError("pin: two items have the same slot")
+
+
+class RankRequest(RankKeys, frozen=True):
     """Rank `items` for a user or, without them, recommend `k` from the catalogue."""
 
     user_id: Id | None = None
     items: Annotated[list[str | int | Candidate], Meta(max_length=MAX_CANDIDATES)] | None = None
-    fields: Fields | None = None
     surface: str | None = None
-    k: Annotated[int, Meta(ge=1, le=MAX_CANDIDATES)] | None = None
-    filter: Annotated[Filter, Meta(max_length=MAX_FILTERS)] | None = None
-    exclude: Annotated[list[str | int], Meta(max_length=MAX_EXCLUDED)] | None = None
-    explain: bool = False
-    explore: Share | None = None
-    ordered: bool | None = None
-    objective: Objective | None = None
 
 
 class Reason(Struct):
@@ -80,6 +119,13 @@ class Factor(Struct):
     effect: float
 
 
+class AppliedRule(Struct):
+    """What `pin`, `boost` or `limit_per` did to an item's place."""
+
+    rule: str
+    reason: str
+
+
 class RankedItem(Struct, omit_defaults=True, gc=False):
     """`score` is the objective's value, from each goal's probability and the expected `revenue` in slot 1."""
 
@@ -90,6 +136,7 @@ class RankedItem(Struct, omit_defaults=True, gc=False):
     goals: dict[str, float] = {}
     revenue: float | None = None
     factors: list[Factor] | None = None
+    rules: list[AppliedRule] | None = None
 
 
 class RankResponse(Struct, omit_defaults=True):
@@ -119,7 +166,8 @@ def parse_request(raw: bytes | bytearray) -> RankRequest:
     try:
         return _decode(raw or b"{}")
     except msgspec.ValidationError as error:
-        raise InvalidRequest(name_field(error, "request", raw, fields=Fields, filter=Filter)[:300]) from None
+        maps = {"fields": Fields, "filter": Filter, "hide": Hide, "limit_per": LimitPer, "pin": Pin}
+        raise InvalidRequest(name_field(error, "request", raw, **maps)[:300]) from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InvalidRequest(f"request: not JSON ({error})") from None
 

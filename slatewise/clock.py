@@ -1,5 +1,6 @@
 """Time, held everywhere as whole microseconds since the Unix epoch."""
 
+import re
 import time
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal, InvalidOperation
@@ -8,7 +9,9 @@ SECOND = 1_000_000
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
+PERIOD = r"^(\d{1,9}(?:\.\d{1,9})?)([smhdw])$"
 
+_UNITS = {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -27,6 +30,28 @@ def parse_time(value: str | int | float) -> int:
     if timestamp < 0:
         raise ValueError(f"{value!r} is before 1970")
     return timestamp
+
+
+def parse_period(text: str) -> int:
+    if not (match := re.match(PERIOD, text)):
+        raise ValueError(f"{text[:40]!r} is not a period such as 90s, 10m, 1h, 30d or 2w")
+    return round(float(match[1]) * _UNITS[match[2]])
+
+
+def parse_span(value: str | float, now: int) -> tuple[int, int]:
+    """The first and last microsecond of a date, or else of a time, `now`, `now-7d` or `now+1h`."""
+    if not isinstance(value, str):
+        return parse_time(value), parse_time(value)
+    if value == "now":
+        return now, now
+    if value.startswith(("now-", "now+")):
+        timestamp = now + parse_period(value[4:]) * (1 if value[3] == "+" else -1)
+        return timestamp, timestamp
+    try:
+        timestamp = _from_iso(value)
+    except ValueError:
+        raise ValueError(f"{value[:40]!r} is neither a date such as 2026-03-14, nor now or now-7d") from None
+    return timestamp, timestamp + (DAY - 1 if len(value.strip()) <= len("2026-03-14") else 0)
 
 
 def to_datetime(timestamp: int) -> datetime:

@@ -80,6 +80,8 @@ class Answer(_Event, frozen=True, tag="answer"):
     swap_chance: float = 0.0  # the probability that this answer would have a swap
     swapped: tuple[int, int] | None = None  # the two slots whose items changed places, counted from 1
     explored: dict[str, float] = {}  # the little-shown items that got a slot, each with its probability
+    pinned: list[str] = []  # the returned items whose slot was fixed
+    boosted: dict[str, float] = {}  # the other returned items that were boosted, each with its factor
 
 
 class Record(_Event, frozen=True, kw_only=True):

@@ -114,6 +114,8 @@ class AnswerMessage(_Message, tag="answer"):
     swap_chance: Chance = 0.0
     swapped: tuple[Slot, Slot] | None = None
     explored: dict[str, Chance] = {}
+    pinned: list[str] = []
+    boosted: dict[str, Annotated[float, Meta(ge=1e-30, le=1e30)]] = {}
 
 
 class ItemMessage(_Message, tag="item"):

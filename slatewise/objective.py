@@ -30,3 +30,8 @@ def known(wanted: Mapping[str, float], goals: Collection[str]) -> dict[str, floa
 def worth(expected: Mapping[str, Any], wanted: Mapping[str, float]) -> Any:
     """The objective's value, from arrays or columns of each goal's probability and of expected revenue."""
     return sum(expected[goal] * weight for goal, weight in wanted.items())
+
+
+def boosted(scores: Any, by: Any) -> Any:
+    """What scores count for in the order, from arrays. A boost above 1 also raises one that is negative."""
+    return scores * by ** (1.0 - 2 * (scores < 0))

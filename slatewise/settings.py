@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from slatewise import clock
+from slatewise.api import RankKeys, Share
 from slatewise.errors import UsageError
 from slatewise.messages import name_field
 from slatewise.names import normal_name
@@ -25,16 +26,7 @@ _SERVICE_LINK = re.compile(
 
 Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]
-Share = Annotated[float, Meta(ge=0, le=0.5)]
 Port = Annotated[int, Meta(ge=0, le=65535)]
-
-
-class SurfaceDefaults(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """What a request on one surface gets for the keys that it leaves out."""
-
-    objective: Objective | None = None
-    ordered: bool | None = None
-    explore: Share | None = None
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -97,7 +89,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     store_deadline_ms: Positive = 100
     explore_share: Share | None = None
     objective: Objective = "click"
-    surfaces: dict[str, SurfaceDefaults] | None = None
+    surfaces: dict[str, RankKeys] | None = None
 
     def __post_init__(self) -> None:
         msgspec.structs.force_setattr(self, "ignore_fields", tuple(map(normal_name, self.ignore_fields)))

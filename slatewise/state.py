@@ -8,8 +8,8 @@ from zlib import crc32
 from msgspec import Struct
 from msgspec.structs import replace
 
-from slatewise import records
-from slatewise.events import CLICK, Action, Activity, Click, Impression, UserEvent, UserRecord
+from slatewise import records, trail
+from slatewise.events import CLICK, DISPLAY, Action, Activity, Click, Impression, UserEvent, UserRecord
 from slatewise.slate import ClickContext, Slate, combine, merge
 
 MAX_LISTS = 30
@@ -51,6 +51,7 @@ class UserState(Struct, omit_defaults=True, gc=False):
     # tell a new list from more of an old one, so that an endless feed needs no rebuild.
     dropped: list[tuple[int, int]] = []
     dropped_growth: int = 0  # the last time at which a list that was let go gained an item
+    trails: trail.Trails = {}  # of the displays, clicks and actions that were let go
 
     def fold(self, events: Iterable[UserEvent], window: int) -> bool:
         """Take in events, in any order and with repeats.
@@ -90,7 +91,11 @@ class UserState(Struct, omit_defaults=True, gc=False):
         known = self._known()
         self.dropped_growth = max(self.dropped_growth, visitor.dropped_growth)
         clicks = {(click.impression_id, click.item_id): click for click in (*visitor.clicks, *self.clicks)}
-        self.clicks = sorted(clicks.values(), key=_click_order)[-MAX_CLICKS:]
+        self.clicks, self.trails = (
+            sorted(clicks.values(), key=_click_order),
+            trail.merged(self.trails, visitor.trails),
+        )
+        self._drop_clicks()
         for key, slate in visitor._known().items():
             self.put(combine(known[key], slate) if key in known else slate, window)
         for name, actions in visitor.actions.items():
@@ -117,7 +122,8 @@ class UserState(Struct, omit_defaults=True, gc=False):
             self.waiting = [other for other in self.waiting if other.impression_id != key]
         if not slate.items:
             insort(self.waiting, slate, key=_list_order)
-            del self.waiting[:-MAX_WAITING]
+            if len(self.waiting) > MAX_WAITING:
+                self._drop_unjoined(self.waiting.pop(0), window)
             return
         self.lists = [other for other in self.lists if other.impression_id != key]
         insort(self.lists, slate, key=_list_order)
@@ -125,12 +131,12 @@ class UserState(Struct, omit_defaults=True, gc=False):
             self._drop_oldest(window)
         if slate.clicks:
             self.clicks = [click for click in self.clicks if click.impression_id != key]
-            newest = sorted((timestamp, item) for item, timestamp in slate.joined(window).items())[
-                -MAX_CLICKS:
-            ]
-            for timestamp, item in newest:
+            joined = sorted((timestamp, item) for item, timestamp in slate.joined(window).items())
+            for timestamp, item in joined[:-MAX_CLICKS]:
+                self._let_go(CLICK, timestamp, [item])
+            for timestamp, item in joined[-MAX_CLICKS:]:
                 insort(self.clicks, slate.context(item, timestamp), key=_click_order)
-            del self.clicks[:-MAX_CLICKS]
+            self._drop_clicks()
 
     def record(self, record: UserRecord) -> bool:
         exact = records.apply(self.stamps, record)
@@ -139,8 +145,24 @@ class UserState(Struct, omit_defaults=True, gc=False):
             self.stamps = dict(newest[-MAX_FIELDS:])
         return exact
 
+    def _let_go(self, name: str, timestamp: int, item_ids: list[str]) -> None:
+        self.trails = trail.extended(self.trails, name, timestamp, item_ids)
+
+    def _drop_clicks(self) -> None:
+        for click in self.clicks[:-MAX_CLICKS]:
+            self._let_go(CLICK, click.timestamp, [click.item_id])
+        del self.clicks[:-MAX_CLICKS]
+
+    def _drop_unjoined(self, slate: Slate, window: int) -> None:
+        for item in slate.clicks.keys() - slate.joined(window).keys():
+            self._let_go(CLICK, slate.clicks[item][0], [item])
+
     def _drop_oldest(self, window: int) -> None:
         slate = self.lists.pop(0)
+        if slate.clicks:
+            self._drop_unjoined(slate, window)
+        for timestamp, item_ids in _displays(slate).items():
+            self._let_go(DISPLAY, timestamp, item_ids)
         if slate.shown_at:
             self.dropped_growth = max(self.dropped_growth, *slate.shown_at)
         entry = slate.timestamp, _hash(slate)
@@ -177,7 +199,8 @@ class UserState(Struct, omit_defaults=True, gc=False):
             own.insert(at, action)
         if sum(map(len, self.actions.values())) > MAX_ACTIONS:
             *_, longest = min((-len(own), _unnamed_order(own[0]), name) for name, own in self.actions.items())
-            del self.actions[longest][0]
+            oldest = self.actions[longest].pop(0)
+            self._let_go(longest, oldest.timestamp, [oldest.item_id])
             if not self.actions[longest]:
                 del self.actions[longest]
 
@@ -244,6 +267,16 @@ class UserState(Struct, omit_defaults=True, gc=False):
 
 def _hash(slate: Slate) -> int:
     return crc32(slate.impression_id.encode())
+
+
+def _displays(slate: Slate) -> dict[int, list[str]]:
+    """The items by the time at which they came into view."""
+    if not slate.shown_at:
+        return {slate.timestamp: slate.items}
+    displays: dict[int, list[str]] = {}
+    for timestamp, item in sorted(zip(slate.shown_at, slate.items, strict=True)):
+        displays.setdefault(timestamp, []).append(item)
+    return displays
 
 
 def _past(action: Action) -> PastAction:

@@ -86,6 +86,7 @@ def predict(network: Network, examples: Examples, outcomes: Outcomes, lists: Int
             "position": examples.positions[displays],
             "baseline": np.exp(item_lift) * examples.click_rate[list_of],
             "counted": outcomes.weight[displays] > 0,
+            "boost": outcomes.boost[displays],
             "new_user": examples.earlier_lists[list_of] == 0,
             "new_item": item_evidence == 0,
             "recorded": outcomes.recorded[list_of] > 0,

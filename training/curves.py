@@ -61,10 +61,12 @@ class CurveTally:
         one, other = answer.swapped or (0, 0)
         self._swaps[surface] += bool(one)
         positions = dict(zip(slate.items, slate.positions, strict=True))
+        pinned = tuple(slot for slot, item in enumerate(answer.top, 1) if item in answer.pinned)
+        kind = round(answer.swap_chance, 3), len(answer.top), pinned
         for slot, item in enumerate(answer.top, 1):
             if positions.get(item) == slot:
                 meant = {one: other, other: one}.get(slot, slot)
-                alike = self._randomised[surface][round(answer.swap_chance, 3), len(answer.top), meant]
+                alike = self._randomised[surface][kind, meant]
                 alike.shown[slot] += 1
                 alike.clicked[slot] += item in clicked
 

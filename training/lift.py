@@ -12,7 +12,7 @@ import polars as pl
 from msgspec import Struct
 
 from slatewise.features.schema import Curve
-from slatewise.objective import REVENUE, worth
+from slatewise.objective import REVENUE, boosted, worth
 
 FEWEST_USERS = 10  # with the outcome
 _Z = 1.96
@@ -34,9 +34,14 @@ def with_revenue(goals: Iterable[str]) -> list[str]:
 
 
 def moved(rows: pl.DataFrame, goals: Sequence[str]) -> pl.DataFrame:
-    """The rows with an outcome, each with the `slot` that its `score` earns among its list's positions."""
-    by_score = rows.sort("list", "score", "position", descending=[False, True, False])
-    placed = by_score.with_columns(slot=rows.sort("list", "position")["position"])
+    """The rows with an outcome, each with the `slot` that its `score` earns among its list's positions.
+
+    The rules that steered a list would steer the model's order too: a pinned item stays, and a boost counts.
+    """
+    pinned = pl.col("boost") == 0
+    counts_for = pl.when(pinned).then(0.0).otherwise(boosted(pl.col("score"), pl.col("boost")))
+    by_score = rows.sort("list", pinned, -counts_for, "position")
+    placed = by_score.with_columns(slot=rows.sort("list", pinned, "position")["position"])
     outcomes = [pl.col(f"got.{goal}") for goal in goals]
     return placed.filter(pl.any_horizontal(one != 0 for one in outcomes)).select(
         "user", "surface", "position", "slot", *outcomes

@@ -21,6 +21,7 @@ class Outcomes(NamedTuple):
     reached: Ints  # a column for each of the schema's goals
     revenue: Floats
     weight: Ints  # in the loss: 0 past the user's daily cap on the item
+    boost: Floats  # the factor that the answer's rules gave the score; 0 if they fixed the item's slot
     # A row per list:
     matured: Floats  # for each goal, the share of the list's outcomes that have had time to come
     users: Ints  # a hash of the id
@@ -46,7 +47,10 @@ def outcomes_of(
     slates = [slate for _, slate in lists]
     columns = {goal.name: at for at, goal in enumerate(schema.goals)}
     reached, revenue = np.zeros((starts[-1], len(columns)), np.int8), np.zeros(starts[-1], np.float32)
+    boost = np.ones(starts[-1], np.float32)
     for slate, start in zip(slates, starts.tolist(), strict=False):
+        if slate.answer and (steered := slate.answer.boosted | dict.fromkeys(slate.answer.pinned, 0.0)):
+            boost[start : start + len(slate.items)] = [steered.get(item, 1.0) for item in slate.items]
         if slate.actions:
             for goal, item in goals_reached(slate):
                 if goal in columns:
@@ -62,4 +66,6 @@ def outcomes_of(
     users = np.array([mmh3.hash(user_id) for user_id, _ in lists], np.int32)
     recorded = np.array([slate.answer is not None for slate in slates], np.int8)
     weight = np.fromiter(chain.from_iterable(starmap(cap.weights, lists)), np.int8)
-    return Outcomes(clicked(slates, starts, window), reached, revenue, weight, matured, users, recorded)
+    return Outcomes(
+        clicked(slates, starts, window), reached, revenue, weight, boost, matured, users, recorded
+    )

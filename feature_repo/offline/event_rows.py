@@ -16,7 +16,7 @@ from slatewise.events import CLICK, Event, Identify, ItemRecord
 BATCH_BYTES = 8 * 2**20
 _TEXT, _TIME = pl.String(), pl.Datetime("us", "UTC")
 _TEXTS, _NUMBERS = pl.List(_TEXT), pl.List(pl.Int64)
-_JSON = "fields", "item_fields", "candidate_fields", "explored"  # free-form, and null where empty
+_JSON = "fields", "item_fields", "candidate_fields", "explored", "boosted"  # free-form, and null where empty
 _REQUEST = {"fields": _TEXT, "surface": _TEXT, "model_version": _TEXT, "ordered": pl.Boolean()}
 # `digest` is a hash of the event. `arrivals` tells when each import, or the stream, first brought it.
 _ORIGIN = {"digest": pl.Int64(), "arrivals": pl.List(pl.Struct({"source": _TEXT, "arrived_at": _TIME}))}
@@ -45,6 +45,8 @@ _OWN_COLUMNS: dict[str, dict[str, Any]] = {
         "swap_chance": pl.Float64(),
         "swapped": _NUMBERS,
         "explored": _TEXT,
+        "pinned": _TEXTS,
+        "boosted": _TEXT,
     },
     "records": {"item_id": _TEXT, "fields": _TEXT, "available": pl.Boolean(), "sequence": pl.Int64()},
     "aliases": {"anonymous_id": _TEXT},
@@ -157,7 +159,8 @@ def as_log(table: str, rows: str) -> str:
 
 
 def _as_json(names: str) -> str:
-    empty = {"fields": "'{}'", "explored": "'{}'", "surface": "''", "event_id": "''", "top": "[]"}
+    empty = dict.fromkeys(["fields", "explored", "boosted"], "'{}'")
+    empty |= {"surface": "''", "event_id": "''", "top": "[]", "pinned": "[]"}
     values = {name: f"coalesce({name}, {empty[name]})" if name in empty else name for name in names.split()}
     pairs = ", ".join(f"{name}: {value}{'::JSON' * (name in _JSON)}" for name, value in values.items())
     return f"to_json({{type: kind, timestamp: timestamp, {pairs}}})::VARCHAR"

@@ -6,8 +6,9 @@ from typing import Any
 
 import msgspec
 
-from infra.command import Commands, Result
-from slatewise.api import DEFAULT_K, RankResponse, parse_request
+from infra.command import Commands, Result, objective
+from slatewise.api import RankRequest, RankResponse, parse_request
+from slatewise.errors import UsageError
 from slatewise.key import api_key
 from slatewise.objective import REVENUE
 from slatewise.settings import Settings
@@ -22,17 +23,25 @@ def declare(commands: Commands) -> None:
     parser.add_argument("--surface", metavar="NAME", help="where the list will be shown")
     repeated: dict[str, Any] = {"action": "append", "default": [], "type": _pair}
     parser.add_argument("--field", metavar="NAME=VALUE", help="a field of the request", **repeated)
-    parser.add_argument("--filter", metavar="NAME=VALUE", help="repeat a name to allow several", **repeated)
+    parser.add_argument(
+        "--filter", metavar="NAME=VALUE", help="or !=, >=, <=; repeat for several", **repeated
+    )
     parser.add_argument("--bid", metavar="ITEM=AMOUNT", help="rank by score × bid", **repeated)
     parser.add_argument("--exclude", metavar="ITEM", nargs="+", action="extend", help="leave these out")
-    parser.add_argument("--objective", type=_objective, metavar="X", help="a goal, revenue, or JSON weights")
+    rule: dict[str, Any] = {"action": "extend", "type": _entries}
+    parser.add_argument("--hide", metavar="ACTION=PERIOD", help="such as purchase=30d or shown=10m", **rule)
+    parser.add_argument("--limit-per", metavar="FIELD=N", help="at most N for each value", **rule)
+    parser.add_argument("--pin", metavar="ITEM=SLOT", help="slots count from 1", **rule)
+    parser.add_argument("--boost", metavar="NAME=VALUE:BY", action="extend", type=_boost, help="or JSON")
+    parser.add_argument("--objective", type=objective, metavar="X", help="a goal, revenue, or JSON weights")
     unordered: dict[str, Any] = {"dest": "ordered", "action": "store_false", "default": None}
     parser.add_argument("--unordered", help="the order of the items says nothing", **unordered)
     parser.add_argument("--explore", type=float, metavar="SHARE", help="slots for little-shown items")
-    parser.add_argument("--explain", action="store_true", help="show what moved each score")
+    parser.add_argument("--explain", action="store_true", default=None, help="show what moved each item")
     parser = commands.add("recommend", recommend)
     parser.add_argument("out", metavar="OUT", type=Path, help="a .parquet or .csv file")
-    parser.add_argument("-k", "--k", type=int, default=DEFAULT_K, metavar="N", help="how many for each user")
+    parser.add_argument("-k", "--k", type=int, metavar="N", help="how many for each user")
+    parser.add_argument("--surface", metavar="NAME", help="whose rules and other defaults apply")
     commands.add("key", key)
     commands.add("export", export).add_argument("out", metavar="OUT.mar", type=Path)
 
@@ -49,20 +58,16 @@ def rank(settings: Settings, arguments: argparse.Namespace) -> Result:
     from serving.scorer import Scorer
 
     bids = {item: _value(amount) for item, amount in arguments.bid}
-    conditions: dict[str, Any] = {}
-    for name, text in arguments.filter:
-        if text.startswith(("{", "[")):
-            conditions[name] = _value(text)
-        elif isinstance(values := conditions.setdefault(name, []), list):
-            values += text, _value(text) or text  # 4.50 may be a label or a number
     body = {
         "user_id": arguments.user,
         "items": [{"item_id": item, "bid": bids.get(item)} for item in [*arguments.items, *bids]] or None,
-        "fields": {name: _value(text) for name, text in arguments.field},
-        "filter": conditions,
+        "fields": {name: _value(text) for name, text in arguments.field} or None,
+        "filter": _filter(arguments.filter) or None,
     }
-    for name in "surface", "k", "exclude", "objective", "ordered", "explore", "explain":
-        body[name] = getattr(arguments, name)
+    for name in "hide", "limit_per", "pin":
+        body[name] = None if (entries := getattr(arguments, name)) is None else dict(entries)
+    for name in RankRequest.__struct_fields__:
+        body.setdefault(name, getattr(arguments, name, None))
     request = parse_request(msgspec.json.encode(body))
     response = Scorer(settings).rank(request)
     return Result(response, _table(response))
@@ -72,8 +77,12 @@ def recommend(settings: Settings, arguments: argparse.Namespace) -> Result:
     """Write every active user's recommendations to a file."""
     from serving import bulk
 
-    done = bulk.recommend(settings, arguments.out, arguments.k)
+    done = bulk.recommend(settings, arguments.out, arguments.k, arguments.surface)
     text = f"Wrote {done['rows']:,} recommendations for {done['users']:,} users to {arguments.out}"
+    if done["users_left_out"]:
+        text += (
+            f"\n{done['users_left_out']:,} users were left out: `hide` reaches further back than their rows"
+        )
     return Result({"file": str(arguments.out), **done}, text)
 
 
@@ -107,11 +116,41 @@ def _pair(text: str) -> tuple[str, str]:
     return name, value
 
 
-def _objective(text: str) -> Any:
-    try:
-        return msgspec.json.decode(text) if text.lstrip().startswith("{") else text
-    except msgspec.DecodeError as error:
-        raise argparse.ArgumentTypeError(f'{error}; weights look like {{"click": 1, "like": 5}}') from None
+def _boost(text: str) -> list[Any]:
+    if text.startswith(("{", "[")):
+        return boosts if isinstance(boosts := _value(text), list) else [boosts]
+    condition, colon, by = text.rpartition(":")
+    if not colon:
+        raise argparse.ArgumentTypeError(f"{text!r} does not look like campaign=spring:1.5")
+    return [{"filter": _filter([_pair(condition)]), "by": _value(by)}]
+
+
+def _entries(text: str) -> list[tuple[str, Any]]:
+    """NAME=VALUE, or several as a JSON object."""
+    if isinstance(entries := _value(text), dict):
+        return list(entries.items())
+    name, value = _pair(text)
+    return [(name, _value(value))]
+
+
+def _filter(pairs: list[tuple[str, str]]) -> dict[str, Any]:
+    """The name of a pair may end with the first character of `!=`, `>=` or `<=`."""
+    conditions: dict[str, Any] = {}
+    for name, text in pairs:
+        values = [text, _value(text) or text]  # 4.50 may be a label or a number
+        operator = {"!": "not", ">": "min", "<": "max"}.get(name[-1:])
+        name = name[:-1] if operator else name
+        if not operator and text.startswith(("{", "[")):
+            conditions[name] = _value(text)
+            continue
+        known = conditions.setdefault(name, {} if operator else [])
+        if operator and isinstance(known, dict):
+            known[operator] = known.get(operator, []) + values if operator == "not" else _value(text)
+        elif not operator and isinstance(known, list):
+            known += values
+        else:
+            raise UsageError(f"--filter: {name} has both values to keep and another condition")
+    return conditions
 
 
 def _value(text: str) -> Any:
@@ -126,11 +165,12 @@ def _table(response: RankResponse) -> str:
     untrained = "none yet: ranked by click rate, or left as given if the gate has refused a model"
     lines = [f"model {response.model_version or untrained}"]
     if response.degraded:
-        lines.append("degraded: the online store did not answer")
+        lines.append("degraded: the online store did not answer, or lacks some of the user's history")
     for place, item in enumerate(response.items, 1):
         expected = item.goals | ({} if item.revenue is None else {REVENUE: item.revenue})
         goals = "".join(f"  {goal} {value:.4f}" for goal, value in expected.items() if len(expected) > 1)
         lines.append(f"{place:4}  {item.score:.4f}  {item.item_id}{goals}{'  (explored)' * item.explored}")
+        lines += (f"{'':14}{applied.rule}: {applied.reason}" for applied in item.rules or ())
         for factor in item.factors or ():
             named = factor.name if factor.kind == "context" else f"the {factor.kind} {factor.name}"
             lines.append(f"{'':14}{factor.effect:+.4f} from {named}")

@@ -1,15 +1,14 @@
 """`train` and `evaluate`."""
 
 import math
-from argparse import ArgumentTypeError, Namespace
+from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from infra.command import Commands, Result, timestamp
+from infra.command import Commands, Result, objective, timestamp
 from slatewise.errors import UsageError
-from slatewise.objective import Objective
 from slatewise.settings import Settings
 
 
@@ -25,7 +24,7 @@ def declare(commands: Commands) -> None:
     parser.add_argument("--version", metavar="V", help="a model other than the serving one")
     parser.add_argument("--scores", type=Path, metavar="OUT.csv", help="write each displayed item's scores")
     parser.add_argument(
-        "--objective", type=_objective, metavar="X", help="a goal, revenue, or weights as JSON"
+        "--objective", type=objective, metavar="X", help="a goal, revenue, or weights as JSON"
     )
     parser.add_argument("--unordered", action="store_true", help="hide the incoming rank from the model")
 
@@ -45,10 +44,8 @@ def figures_table(figures: dict[str, dict[str, Any]]) -> str:
 
 
 def lift_table(done: dict[str, Any]) -> str:
-    objective = done["objective"]
-    ranked_for = (
-        min(objective) if list(objective.values()) == [1] else msgspec.json.encode(objective).decode()
-    )
+    weights = done["objective"]
+    ranked_for = min(weights) if list(weights.values()) == [1] else msgspec.json.encode(weights).decode()
     lines = [f"Ranked for {ranked_for}, against the order shown (95% interval):"]
     for goal, lift in done["lift"].items():
         if not math.isnan(lift["estimate"]):
@@ -60,16 +57,6 @@ def lift_table(done: dict[str, Any]) -> str:
 
 def _figure(value: float, style: str) -> str:
     return "-" if math.isnan(value) else format(value, style)
-
-
-def _objective(text: str) -> Objective:
-    try:
-        objective: Objective = msgspec.convert(
-            msgspec.json.decode(text) if text.lstrip().startswith("{") else text, Objective
-        )
-    except msgspec.DecodeError as error:
-        raise ArgumentTypeError(str(error)) from None
-    return objective
 
 
 def _train(settings: Settings, arguments: Namespace) -> Result | None:

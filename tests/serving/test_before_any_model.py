@@ -74,7 +74,6 @@ def test_an_empty_home_answers(settings):
         ({"new": 1}, []),
         ({"category": "Shoes"}, []),
         ({"category": []}, []),
-        ({"no such field": 1}, []),
     ],
 )
 def test_filters_apply_before_the_cut(scorer, conditions, expected):

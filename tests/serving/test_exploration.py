@@ -9,10 +9,10 @@ from serving import exploration
 from serving.exploration import explore_rarely, explore_slots, share_of_slots
 from serving.scorer import Scorer
 from slatewise import clock
-from slatewise.api import RankRequest
+from slatewise.api import RankKeys, RankRequest
 from slatewise.messages import MAX_EVENT_BYTES, parse
 from slatewise.registry import Registry
-from slatewise.settings import Settings, SurfaceDefaults
+from slatewise.settings import Settings
 from tests.serving.homes import ask, feed, ids, item, visit
 
 KNOWN = [f"k{number:02}" for number in range(15)]
@@ -79,7 +79,7 @@ def test_one_answer_in_fifty_has_a_swap_or_a_new_item_and_its_record_says_which(
 )
 def test_bids_and_a_share_of_zero_fix_the_answer(shop, asked, monkeypatch):
     monkeypatch.setattr(exploration, "CHANCE", 1)
-    responses, records = answers(replace(shop, surfaces={"fixed": SurfaceDefaults(explore=0)}), 20, **asked)
+    responses, records = answers(replace(shop, surfaces={"fixed": RankKeys(explore=0)}), 20, **asked)
     assert len({tuple(ids(one)) for one in responses}) == 1
     assert not any(one.swap_chance or one.swapped or one.explored for one in records)
 
@@ -109,7 +109,7 @@ def test_a_share_is_given_on_average_and_mostly_to_the_least_shown():
 def test_a_record_holds_the_request_and_is_an_event(shop):
     items = ["k03", {"item_id": "k01", "fields": {"match": 0.5}}, "n001", "k02", "k03"]
     asked = {"items": items, "exclude": ["k02"], "filter": {"new": False}, "fields": {"query": "q"}}
-    settings = replace(shop, explore_share=0, surfaces={"feed": SurfaceDefaults(ordered=False)})
+    settings = replace(shop, explore_share=0, surfaces={"feed": RankKeys(ordered=False)})
     [response], [record] = answers(settings, 1, surface="feed", user_id=7, **asked)
     assert (record.candidates, record.candidate_fields) == (["k03", "k01"], [{}, {"match": 0.5}])
     assert (record.user_id, record.impression_id, record.top) == ("7", response.impression_id, ["k01", "k03"])

@@ -7,8 +7,8 @@ from benchmarks.retrieval import deploy, load, overlaps
 from infra.cli import main
 from serving.scorer import Scorer
 from slatewise import clock
-from slatewise.api import InvalidRequest
-from slatewise.settings import Settings, SurfaceDefaults
+from slatewise.api import InvalidRequest, RankKeys
+from slatewise.settings import Settings
 from streaming.simulator import Scenario
 from tests.serving.homes import ask, feed, ids, scores
 
@@ -61,7 +61,7 @@ def test_the_score_and_the_order_follow_the_objective(scorer, objective, worth):
 
 
 def test_a_request_overrides_its_surface_which_overrides_the_settings(shop, scorer):
-    surfaces = {"cart": SurfaceDefaults(objective="revenue"), "feed": SurfaceDefaults(objective="like")}
+    surfaces = {"cart": RankKeys(objective="revenue"), "feed": RankKeys(objective="like")}
     configured = Scorer(replace(shop, objective={"purchase": 1, "like": 5}, surfaces=surfaces))
     for request, objective in [
         ({}, "purchase"),

@@ -28,13 +28,12 @@ from infra.status import role_status
 from serving.archive import archived_settings, write_archive
 from serving.scorer import Scorer
 from slatewise import clock
-from slatewise.api import RANK_PATH, Candidate, InvalidRequest
+from slatewise.api import RANK_PATH, Candidate, InvalidRequest, RankKeys
 from slatewise.client import Client
 from slatewise.errors import SlatewiseError
 from slatewise.heartbeat import read_heartbeats
 from slatewise.key import api_key
 from slatewise.registry import Registry
-from slatewise.settings import SurfaceDefaults
 from tests.servers import Kafka, program, wait_for
 from tests.serving.homes import ask, backtest_scores, ids, scores, search_results, with_two_models
 
@@ -279,7 +278,7 @@ def test_an_exported_archive_gives_the_same_scores_and_a_bad_request_spares_its_
 def test_an_archive_carries_the_settings_of_ranking(settings, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", dict(os.environ))
     settings.home.mkdir()
-    surfaces = {"cart": SurfaceDefaults(objective="revenue", ordered=False, explore=0)}
+    surfaces = {"cart": RankKeys(objective="revenue", ordered=False, explore=0)}
     settings = replace(settings, objective={"like": 2.0}, surfaces=surfaces, topic_prefix="shop.")
     write_archive(settings, tmp_path / "out.mar")
     zipfile.ZipFile(tmp_path / "out.mar").extractall(tmp_path / "out")

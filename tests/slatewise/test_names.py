@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 
 from serving.options import resolve
 from serving.scorer import Scorer
-from slatewise.api import RankRequest
+from slatewise.api import RankKeys, RankRequest
 from slatewise.errors import UsageError
 from slatewise.features.schema import as_labels, is_embedding
 from slatewise.messages import parse
 from slatewise.model.bundle import Bundle
 from slatewise.names import normal_name
-from slatewise.settings import Settings, SurfaceDefaults
+from slatewise.settings import Settings
 from tests.conftest import INPUTS
 from tests.serving.homes import ask, feed, ids, item
 from tests.test_released import RELEASED
@@ -57,7 +57,7 @@ def test_requests_filters_and_tables_agree(settings, cli, tmp_path):
 
 
 def test_settings_are_respelt(tmp_path):
-    unordered = SurfaceDefaults(ordered=False)
+    unordered = RankKeys(ordered=False)
     settings = Settings(home=tmp_path, ignore_fields=("user.E Mail",), surfaces={"Home Page": unordered})
     assert settings.ignore_fields == ("user.e_mail",)
     assert not resolve(RankRequest(surface="HOME page"), settings, None).ordered

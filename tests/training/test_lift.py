@@ -28,6 +28,7 @@ def shop(exponent, lists=6000, seed=0, sign=1):
         "list": number,
         "user": number // 3,
         "surface": number * 0,
+        "boost": np.ones(len(number)),
         "position": np.tile(np.arange(1, SIZE + 1), lists),
         "score": sign * appeal.ravel(),
         "got.click": (random.random(appeal.shape) < appeal * seen).ravel().astype(np.int8),
@@ -51,9 +52,15 @@ def test_an_item_takes_one_of_its_lists_own_positions_and_ties_stay_where_they_w
             "got.click": [1, 0, 1, 0, 1, 0],
             "got.revenue": [0, 0, 0, 0, 0, -4],
         }
-    ).with_columns(user=0, surface=0)
+    ).with_columns(user=0, surface=0, boost=1.0)
     found = moved(rows.reverse(), with_revenue(["click"]))
     assert dict(found["position", "slot"].rows()) == {2: 2, 3: 3, 11: 15, 15: 11}
+
+
+def test_the_models_order_keeps_the_pins_and_boosts_that_steered_the_list():
+    rows = pl.DataFrame({"position": [1, 2, 3, 4], "score": [0.1, 0.9, 0.5, 0.2], "boost": [1.0, 0, 1, 3]})
+    found = moved(rows.with_columns(pl.lit(1).alias("got.click"), list=0, user=0, surface=0), ["click"])
+    assert dict(found["position", "slot"].rows()) == {4: 1, 2: 2, 3: 3, 1: 4}
 
 
 def test_each_outcome_is_weighted_by_its_surfaces_curve():

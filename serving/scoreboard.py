@@ -1,0 +1,59 @@
+"""The items that one request has scored: their worth in the order, and what the response says of them."""
+
+from collections.abc import Callable
+from itertools import chain, repeat
+
+import numpy as np
+from numpy.typing import NDArray
+
+from serving.exploration import Selection
+from serving.scoring import Scored
+from slatewise.api import RankedItem
+from slatewise.objective import REVENUE, boosted
+
+Worth = NDArray[np.float64]
+
+
+class Scoreboard:
+    """`factors` gives items' boosts. They change the order, and never the score that is returned."""
+
+    def __init__(
+        self, score: Callable[[list[str]], Scored], factors: Callable[[list[str]], Worth] | None
+    ) -> None:
+        self._score, self._factors = score, factors
+        self._scored: list[Scored] = []
+
+    def worth(self, ids: list[str]) -> Worth:
+        if not ids:
+            return np.empty(0)
+        self._scored.append(self._score(ids))
+        return self.boosted(ids, self._scored[-1].scores)
+
+    def boosted(self, ids: list[str], scores: Worth) -> Worth:
+        return boosted(scores, self._factors(ids)) if self._factors else scores
+
+    def boosts(self, ids: list[str]) -> dict[str, float]:
+        factors = self._factors(ids).tolist() if self._factors else ()
+        return {item: by for item, by in zip(ids, factors, strict=False) if by != 1}
+
+    def items(self, selection: Selection) -> list[RankedItem]:
+        """Those that were selected without a score get theirs now."""
+        ids, marked, scored = selection.ids, selection.marked(), self._scored
+        if not ids:
+            return []
+        place = {item: at for at, item in enumerate(chain.from_iterable(part.ids for part in scored))}
+        if missing := [item for item in ids if item not in place]:
+            self.worth(missing)
+            return self.items(selection)
+        chosen = np.array([place[item] for item in ids])
+        scores = np.concatenate([part.scores for part in scored])[chosen].tolist()
+        columns = {
+            goal: np.concatenate([part.expected[goal] for part in scored])[chosen].tolist()
+            for goal in scored[0].expected
+        }
+        revenue = columns.pop(REVENUE, repeat(None))
+        goals: list[dict[str, float]] = [{} for _ in ids]
+        for goal, column in columns.items():
+            for chances, chance in zip(goals, column, strict=True):
+                chances[goal] = chance
+        return list(map(RankedItem, ids, scores, map(marked.__contains__, ids), repeat(None), goals, revenue))
