@@ -23,7 +23,7 @@ from feature_repo.offline.event_rows import batches, decode
 from feature_repo.offline.folders import Offline
 from feature_repo.offline.log import Log
 from feature_repo.offline.migration import FORMAT
-from feature_repo.offline.tombstones import Tombstone, Tombstones
+from feature_repo.offline.tombstones import ANY_VALUE, Tombstone, Tombstones
 from feature_repo.online.migration import migrate_online, stop_old_writers
 from slatewise.disk import flush, locked, write_whole
 from slatewise.errors import SlatewiseError
@@ -103,7 +103,7 @@ def _copy_tombstones(offline: Offline, file: Path) -> None:
     if file.exists():
         with (tombstones := Tombstones(offline.settings)).changing():
             old = msgspec.json.decode(file.read_bytes()).items()
-            found = {key: Tombstone(one["laid"], one["until"], frozenset(one["records"])) for key, one in old}
+            found = {key: Tombstone(one["laid"], one["until"], frozenset([ANY_VALUE])) for key, one in old}
             tombstones.by_hash = found | tombstones.by_hash
 
 

@@ -16,6 +16,7 @@ from slatewise.settings import Settings
 from slatewise.slate import canonical
 
 NEVER = -1
+ANY_VALUE = "*"  # among the digests of a user whose values are not known
 
 
 class Tombstone(msgspec.Struct, frozen=True):
@@ -62,11 +63,8 @@ class Tombstones:
         if tombstone is _NONE:
             return False
         if isinstance(event, UserRecord) and event.sequence is not None:
-            whole = _hash(canonical([event.user_id, event.fields]))  # as format 1 kept it
             values = _digests(event)
-            if not tombstone.records.isdisjoint({whole, *values}) or (
-                not values and tombstone.until != NEVER
-            ):
+            if tombstone.records & {ANY_VALUE, *values} or (not values and tombstone.until != NEVER):
                 return True
         return tombstone.covers(event.timestamp)
 

@@ -18,8 +18,10 @@ from feature_repo.offline.migration import migrate
 from feature_repo.offline.tombstones import Tombstones
 from feature_repo.online import open_online
 from feature_repo.users.ingest import Ingest
+from slatewise import clock
 from slatewise.disk import locked
 from slatewise.errors import SlatewiseError
+from slatewise.events import UserRecord
 from slatewise.key import api_key
 from slatewise.registry import Registry
 from slatewise.slate import canonical
@@ -84,6 +86,7 @@ def test_a_home_is_migrated_whole_also_when_each_step_is_cut_short(place, settin
     assert counts(own) == plain_counts(own)
     assert not list(own.home.glob("offline/**/*.parquet"))
     assert Tombstones(own).covers(shown("u3", "r", "a"))
+    assert Tombstones(own).covers(UserRecord("u3", timestamp=clock.now(), sequence=0, fields={"age": 40}))
     assert (Registry(own).deployment().serving, api_key(own)) == ("1", key)
     assert {"u0", "not yet materialized", "half committed"} < states(own).keys()
     assert open_online(own).read(["u0"])[0].model_version == "1"
