@@ -20,6 +20,10 @@ x-role: &role
     SLATEWISE_HOME: /data # in the container: it holds only caches
     SLATEWISE_HOST: 0.0.0.0
     SLATEWISE_PORT: 8080
+    SLATEWISE_EVENTS_PORT: 8090
+    SLATEWISE_CONSOLE_PORT: 8091
+    SLATEWISE_ALLOWED_ORIGINS: ${ALLOWED_ORIGINS:-}
+    SLATEWISE_TRUSTED_PROXIES: ${TRUSTED_PROXIES:-}
     SLATEWISE_METRICS_PORT: 9100
     SLATEWISE_KAFKA_BOOTSTRAP: kafka:19092
     SLATEWISE_REDIS_URL: redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379/0
@@ -51,6 +55,14 @@ services:
     <<: *role
     command: [schedule]
     healthcheck: { <<: *check, test: [CMD, slatewise, status, --role, schedule] }
+
+  web:
+    <<: *role
+    command: [web]
+    ports:
+      - ${EVENTS_ADDRESS:-127.0.0.1}:${EVENTS_PORT:-8090}:8090
+      - ${CONSOLE_ADDRESS:-127.0.0.1}:${CONSOLE_PORT:-8091}:8091
+    healthcheck: { <<: *check, test: [CMD, slatewise, status, --role, web] }
 
   kafka:
     <<: *service

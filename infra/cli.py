@@ -11,7 +11,7 @@ import msgspec
 
 from feature_repo.offline.migration import migrate
 from infra.command import Commands, Result
-from infra.commands import demo, log, models, ranking, services, stream, traffic, training
+from infra.commands import demo, keys, log, models, ranking, services, stream, traffic, training
 from slatewise.disk import close_home
 from slatewise.errors import SlatewiseError
 from slatewise.moving import move_home
@@ -23,7 +23,7 @@ def build_parser() -> argparse.ArgumentParser:
         prog="slatewise", description="Streaming recommendations that learn from what was shown."
     )
     commands = Commands(parser)
-    for group in demo, services, stream, log, traffic, training, models, ranking:
+    for group in demo, services, stream, log, traffic, training, models, ranking, keys:
         group.declare(commands)
     return parser
 

@@ -1,4 +1,4 @@
-"""`up` and `down`: Kafka and the three roles as children of one process, which restarts them."""
+"""`up` and `down`: Kafka and the roles as children of one process, which restarts them."""
 
 import fcntl
 import logging

@@ -17,6 +17,7 @@ from slatewise.settings import Settings
 
 RECENT_RUNS = {"train": 3, "materialize": 2, "reencode": 1}
 PATIENCE_SECONDS = 6
+URLS = "rank_url", "events_url", "console_url"
 
 
 class Status(Struct):
@@ -24,6 +25,8 @@ class Status(Struct):
     problems: list[str] = []
     kafka: str | None = None
     rank_url: str | None = None
+    events_url: str | None = None
+    console_url: str | None = None
     model_version: str | None = None
     lag: int | None = None
     storage: str | None = None
@@ -33,7 +36,7 @@ class Status(Struct):
 
     def text(self) -> str:
         lines = ["healthy" if self.healthy else "not healthy", *(f"  {problem}" for problem in self.problems)]
-        for name in "kafka", "rank_url", "model_version", "lag", "storage":
+        for name in "kafka", *URLS, "model_version", "lag", "storage":
             lines.append(f"{name}: {'-' if (value := getattr(self, name)) is None else value}")
         for role in self.roles:
             state = role.get("metrics_url", "") if role["running"] else "stopped"
@@ -91,14 +94,16 @@ def _add_roles(found: Status, beats: list[Beat], roles: Sequence[str]) -> None:
         found.roles.append(own | {"problem": beat.problem} | beat.facts)
         if beat.problem:
             found.problems.append(f"{beat.role} (pid {beat.pid} on {beat.host}): {beat.problem}")
-        if beat.running:
-            found.rank_url = found.rank_url or beat.facts.get("rank_url")
+        for name in URLS if beat.running else ():
+            setattr(found, name, getattr(found, name) or beat.facts.get(name))
     running = {beat.role for beat in beats if beat.running}
     found.problems.extend([f"{role}: not running" for role in roles if role not in running])
 
 
 def _ask_roles(settings: Settings, found: Status) -> None:
-    _add_roles(found, read_heartbeats(settings), ROLES)
+    # A deployment that produces its events to Kafka may do without `web`, but `up` has started it.
+    needed = [role for role in ROLES if role != "web" or Roster.read(settings.home).launcher]
+    _add_roles(found, read_heartbeats(settings), needed)
 
 
 def _ask_storage(settings: Settings, found: Status) -> None:

@@ -1,7 +1,6 @@
 """The TorchServe handler: HTTP and the key on one side, the scorer on the other."""
 
 import gc
-import hmac
 import logging
 import sys
 import threading
@@ -17,7 +16,7 @@ from serving.archive import FAILURE, archived_settings
 from serving.recorder import Recorder
 from serving.scorer import Scorer
 from slatewise.api import PROBE_HEADER, InvalidRequest, RankRequest, RankResponse, Refusal, parse_request
-from slatewise.key import api_key
+from slatewise.key import Keys, bearer
 
 REFRESH_SECONDS = 0.5
 
@@ -33,7 +32,7 @@ class Handler:
         folder = Path(context.system_properties["model_dir"])
         try:
             settings = archived_settings(folder)
-            self._key = api_key(settings).encode()
+            self._keys = Keys(settings)
             self._recorder = Recorder(settings)
             self._scorer = Scorer(settings, warm=True, record=self._recorder.record)
         except Exception as error:
@@ -63,8 +62,7 @@ class Handler:
         return bodies
 
     def _answer(self, body: object, headers: dict[str, Any]) -> RankResponse | Refusal:
-        scheme, _, key = str(headers.get("authorization")).partition(" ")
-        if not hmac.compare_digest(key.strip().encode(), self._key) or scheme.lower() != "bearer":
+        if not self._keys.is_secret(bearer(headers.get("authorization"))):
             return Refusal(401, "Unauthorized", "Authorization: send `Bearer KEY`; `slatewise key` prints it")
         if body is None:  # TorchServe has taken it apart as a form, which is what `curl -d` claims to send
             return Refusal(415, "InvalidRequest", "Content-Type: send application/json")

@@ -5,7 +5,7 @@ import logging
 import signal
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 
 import msgspec
 from prometheus_client import CollectorRegistry, Gauge
@@ -17,8 +17,8 @@ from serving.torchserve import STARTUP_SECONDS, torchserve
 from slatewise.api import PROBE_HEADER, RANK_PATH, RankResponse
 from slatewise.disk import make_home
 from slatewise.errors import SlatewiseError
-from slatewise.heartbeat import Heartbeat, listen, local_url, serve_metrics
-from slatewise.key import api_key
+from slatewise.heartbeat import Heartbeat, listen_for, local_url, serve_metrics
+from slatewise.key import Keys
 from slatewise.settings import Settings
 
 PROBE_SECONDS = 5
@@ -33,7 +33,9 @@ def serve(settings: Settings) -> None:
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, lambda *_: stop.set())
     make_home(settings.home)
-    key, port = api_key(settings), _choose_port(settings)
+    keys = Keys(settings)
+    with listen_for(settings, "port") as listener:
+        port = listener.getsockname()[1]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     with torchserve(settings, port) as (jvm, folder):
         registry = CollectorRegistry()
@@ -49,7 +51,7 @@ def serve(settings: Settings) -> None:
             if jvm.poll() is not None:
                 raise SlatewiseError(f"TorchServe ended with status {jvm.returncode}; its log is above")
             try:
-                answer = _probe(host, port, key)
+                answer = _probe(host, port, keys.secret[-1])
             except (OSError, http.client.HTTPException, SlatewiseError) as error:
                 reason = "".join(file.read_text() for file in folder.glob(f"models/*/{FAILURE}"))
                 if ready:
@@ -76,24 +78,3 @@ def _probe(host: str, port: int, key: str) -> RankResponse:
         if response.status != 200:
             raise SlatewiseError(f"HTTP {response.status}")
         return msgspec.json.decode(response.read(), type=RankResponse)
-
-
-def _choose_port(settings: Settings) -> int:
-    """The `port` setting. For 0, the port of the last start if it is free, so that callers find it again."""
-    file = settings.home / "run" / "port"
-    port = settings.port
-    if not port:
-        with suppress(OSError, ValueError):
-            return _bind(settings.host, int(file.read_text()))
-    try:
-        port = _bind(settings.host, port)
-    except OSError as error:
-        raise SlatewiseError(f"cannot listen on {settings.host}:{port} ({error}): set host or port") from None
-    file.parent.mkdir(exist_ok=True)
-    file.write_text(str(port))
-    return port
-
-
-def _bind(host: str, port: int) -> int:
-    with listen(host, port) as listener:
-        return int(listener.getsockname()[1])

@@ -48,10 +48,11 @@ def close_home(home: Path) -> None:
     logging.getLogger(__name__).warning("everyone can read %s: use a folder of your own as the home", home)
 
 
-def write_whole(path: Path, content: bytes | IO[bytes], *, replace: bool = True) -> None:
+def write_whole(path: Path, content: bytes | IO[bytes], *, replace: bool = True, mode: int = 0o666) -> None:
     """Write a file that appears whole or not at all, and is on the disk on return."""
     temporary = path.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
+        temporary.touch(mode)
         with temporary.open("wb") as file:
             shutil.copyfileobj(io.BytesIO(content) if isinstance(content, bytes) else content, file)
         flush(temporary)

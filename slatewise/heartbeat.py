@@ -28,7 +28,7 @@ from slatewise.settings import Settings
 if TYPE_CHECKING:
     from slatewise.registry.beats import Beats
 
-ROLES = ("stream", "serve", "schedule")
+ROLES = ("stream", "serve", "schedule", "web")
 SILENT_AFTER = 30 * clock.SECOND
 LAST_WORDS_FOR = clock.MINUTE
 FORGOTTEN_AFTER = 10 * clock.MINUTE
@@ -161,6 +161,23 @@ def serve_metrics(settings: Settings, registry: CollectorRegistry = REGISTRY) ->
 def listen(host: str, port: int) -> socket.socket:
     """A listening socket on an IPv4 or IPv6 address, or a host's name."""
     return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+
+
+def listen_for(settings: Settings, name: str) -> socket.socket:
+    """On the port of that setting. For 0, on the last start's if it is free, so callers find it again."""
+    file, port = settings.home / "run" / name, getattr(settings, name)
+    if not port:
+        with suppress(OSError, ValueError):
+            return listen(settings.host, int(file.read_text()))
+    try:
+        listener = listen(settings.host, port)
+    except OSError as error:
+        raise SlatewiseError(
+            f"cannot listen on {settings.host}:{port} ({error}): set host or {name}"
+        ) from None
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(str(listener.getsockname()[1]))
+    return listener
 
 
 def local_url(settings: Settings, port: int, path: str) -> str:

@@ -35,7 +35,7 @@ def unmoved(settings: Settings) -> list[str]:
     """What the home holds that other replicas cannot see."""
     if not settings.storage_url:
         return []
-    return [name for name in (*FOLDERS, REGISTRY, key.NAME, BEGUN) if (settings.home / name).exists()]
+    return [name for name in (*FOLDERS, REGISTRY, *key.NAMES, BEGUN) if (settings.home / name).exists()]
 
 
 def move_home(settings: Settings) -> None:
@@ -88,13 +88,14 @@ def _move(settings: Settings) -> "Database":
             with (home / entry.path).open("rb") as file:
                 storage.put(entry.path, file)
     storage.put(MOVED_FROM, json.dumps({storage.root: str(home)}).encode())
-    if (home / key.NAME).exists():
-        database.unset(key.NAME)  # callers know the home's
-        database.set_default(key.NAME, key.api_key(Settings(home=home)))
+    for name in key.NAMES:
+        if value := key.KeyStore(Settings(home=home)).get(name):
+            database.set(name, value)  # callers know the home's
     if (home / REGISTRY).exists():
         _copy_registry(Database(Settings(home=home)), database)
         (home / REGISTRY).replace(home / f"{REGISTRY}.unused")
-    (home / key.NAME).unlink(missing_ok=True)
+    for name in key.NAMES:
+        (home / name).unlink(missing_ok=True)
     # A copy left here would be out of reach of `forget`. A SQLite online store is rebuilt in Redis.
     for folder in *FOLDERS, "online":
         if (home / folder).exists():

@@ -27,6 +27,7 @@ _SERVICE_LINK = re.compile(
 Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]
 Port = Annotated[int, Meta(ge=0, le=65535)]
+Origin = Annotated[str, Meta(pattern=r"^(\*|[a-z-]+://[^/\s]+/?)$")]
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -91,6 +92,14 @@ class Settings(Struct, frozen=True, kw_only=True):
     objective: Objective = "click"
     surfaces: dict[str, RankKeys] | None = None
 
+    events_port: Port = 0
+    console_port: Port = 0
+    allowed_origins: tuple[Origin, ...] = ()
+    trusted_proxies: tuple[str, ...] = ()
+    publishable_rate: Positive = 100
+    max_publishable_revenue: Annotated[float, Meta(ge=0)] = 1000
+    require_tokens: bool = False
+
     def __post_init__(self) -> None:
         msgspec.structs.force_setattr(self, "ignore_fields", tuple(map(normal_name, self.ignore_fields)))
         surfaces = self.surfaces and {normal_name(name): one for name, one in self.surfaces.items()}
@@ -143,8 +152,9 @@ def load_settings(home: str | Path | None = None) -> Settings:
         if file.is_file():
             values |= _known(_read(file), str(file))
     values |= _known(_variables(), f"the {PREFIX}* variables")
-    if isinstance(names := values.get("ignore_fields"), str):
-        values["ignore_fields"] = [name.strip() for name in names.split(",")]
+    for name in "ignore_fields", "allowed_origins", "trusted_proxies":
+        if isinstance(text := values.get(name), str):
+            values[name] = [one.strip() for one in text.split(",")]
     for name in "objective", "surfaces":
         if isinstance(text := values.get(name), str) and text.lstrip().startswith("{"):
             try:

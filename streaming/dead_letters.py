@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
@@ -15,12 +15,14 @@ from kafka import OffsetAndMetadata
 from kafka.errors import MessageSizeTooLargeError, NoError, RecordListTooLargeError
 from msgspec import Struct
 
-from feature_repo.offline.tombstones import Tombstones
 from slatewise.errors import SlatewiseError
 from slatewise.kafka import connection, explained, open_admin, open_producer, topics
 from slatewise.settings import Settings
 from slatewise.storage import Storage
 from streaming.topics import MAX_LETTER_BYTES, Span, unread
+
+if TYPE_CHECKING:
+    from feature_repo.offline.tombstones import Tombstones
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _NAMED_USER = re.compile(rf'"(?:user|user_id|anonymous_id|session)"\s*:\s*({_STRING}|-?\d+)')
@@ -64,7 +66,7 @@ def users_in(row: bytes) -> set[str]:
     return found
 
 
-def is_forgotten(one: Letter, written_at: int, tombstones: Tombstones) -> bool:
+def is_forgotten(one: Letter, written_at: int, tombstones: "Tombstones") -> bool:
     """Whether the letter is of a user who has been forgotten since it was written."""
     users = users_in(one.raw) if tombstones.by_hash else ()
     return any(tombstones.of(user).covers(written_at) for user in users)
@@ -121,6 +123,8 @@ class Pending:
             self._spans = unread(admin, self._group, [topics(settings).dead_letters])
 
     def __iter__(self) -> Iterator[Letter]:
+        from feature_repo.offline.tombstones import Tombstones  # `web` writes letters, and loads no Polars
+
         seen, tombstones = set[int](), Tombstones(self._settings)
         with closing(_records(self._settings, self._spans)) as records:
             for record in records:

@@ -9,7 +9,6 @@ import msgspec
 from infra.command import Commands, Result, objective
 from slatewise.api import RankRequest, RankResponse, parse_request
 from slatewise.errors import UsageError
-from slatewise.key import api_key
 from slatewise.objective import REVENUE
 from slatewise.settings import Settings
 
@@ -42,7 +41,6 @@ def declare(commands: Commands) -> None:
     parser.add_argument("out", metavar="OUT", type=Path, help="a .parquet or .csv file")
     parser.add_argument("-k", "--k", type=int, metavar="N", help="how many for each user")
     parser.add_argument("--surface", metavar="NAME", help="whose rules and other defaults apply")
-    commands.add("key", key)
     commands.add("export", export).add_argument("out", metavar="OUT.mar", type=Path)
 
 
@@ -84,12 +82,6 @@ def recommend(settings: Settings, arguments: argparse.Namespace) -> Result:
             f"\n{done['users_left_out']:,} users were left out: `hide` reaches further back than their rows"
         )
     return Result({"file": str(arguments.out), **done}, text)
-
-
-def key(settings: Settings, _: argparse.Namespace) -> Result:
-    """Print the API key."""
-    secret = api_key(settings)
-    return Result({"key": secret}, secret)
 
 
 def export(settings: Settings, arguments: argparse.Namespace) -> Result:

@@ -10,13 +10,14 @@ def declare(commands: Commands) -> None:
     commands.add("up", up).add_argument("--detach", action="store_true", help="return once they are ready")
     commands.add("down", down)
     commands.add("status", status).add_argument(
-        "--role", choices=["stream", "serve", "schedule"], help="check only this role, on this host"
+        "--role", choices=["stream", "serve", "schedule", "web"], help="check only this role, on this host"
     )
     commands.add("schedule", schedule)
+    commands.add("web", web)
 
 
 def up(settings: Settings, arguments: Namespace) -> Result | None:
-    """Start a local Kafka, the stream, the ranking server and the scheduler."""
+    """Start a local Kafka, the stream, the ranking server, the scheduler and `web`."""
     from infra import launcher
     from infra.status import status
     from infra.stopping import StopRequest
@@ -51,3 +52,10 @@ def schedule(settings: Settings, _: Namespace) -> None:
     from infra.stopping import StopRequest
 
     scheduler.schedule(settings, StopRequest().on_signals())
+
+
+def web(settings: Settings, _: Namespace) -> None:
+    """Take events over HTTP, and serve the tracker and the console, in the foreground."""
+    from infra.web.server import serve
+
+    serve(settings)

@@ -12,3 +12,5 @@ scrape_configs:
     dns_sd_configs: [{ names: [serve], type: A, port: 9100 }]
   - job_name: slatewise-schedule
     dns_sd_configs: [{ names: [schedule], type: A, port: 9100 }]
+  - job_name: slatewise-web
+    dns_sd_configs: [{ names: [web], type: A, port: 9100 }]

@@ -96,6 +96,11 @@ class Database:
             connection.execute(sql_schema.values.insert().values(name=name, value=value))
         return value
 
+    def set(self, name: str, value: str) -> None:
+        with self.write() as connection:
+            connection.execute(sql_schema.values.delete().filter_by(name=name))
+            connection.execute(sql_schema.values.insert().values(name=name, value=value))
+
     def unset(self, name: str) -> None:
         with self.write() as connection:
             connection.execute(sql_schema.values.delete().filter_by(name=name))

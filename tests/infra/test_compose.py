@@ -40,7 +40,7 @@ PASSWORDS = {
     "REDIS_PASSWORD": "secret2of3",
     "STORAGE_PASSWORD": "secret3of3",
 }
-REPLICAS = {"stream": 2, "serve": 2, "schedule": 1}
+REPLICAS = {"stream": 2, "serve": 2, "schedule": 1, "web": 1}
 
 
 def compose_config(variables):
@@ -67,7 +67,7 @@ def test_containers_are_pinned_checked_unprivileged_and_closed(services):
         assert service["user"] not in ("root", "0")
         assert service["healthcheck"]["test"] and ("volumes" in service) != ("build" in service)
     published = {name: str(service["ports"]) for name, service in services.items() if "ports" in service}
-    assert published.keys() == {"serve", "kafka"}
+    assert published.keys() == {"serve", "web", "kafka"}
     assert all("127.0.0.1" in ports for ports in published.values())
 
 
@@ -95,7 +95,9 @@ def system(services, postgres_server, tmp_path_factory):
         }
 
         def start(role, name):
-            own = local | dict(zip(("8080", "9100"), map(str, free_ports(0, 0)), strict=True))
+            own = local | dict(
+                zip(("8080", "8090", "8091", "9100"), map(str, free_ports(0, 0, 0, 0)), strict=True)
+            )
             own["/data"] = str(folder / name)
             variables = {
                 name: re.sub("|".join(own), lambda found: own[found[0]], str(value))

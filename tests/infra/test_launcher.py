@@ -42,7 +42,9 @@ def healthy(settings):
 
 
 def addresses(found):
-    return found.kafka, found.rank_url, {(role["role"], role["metrics_url"]) for role in found.roles}
+    urls = found.rank_url, found.events_url, found.console_url
+    assert all(urls)
+    return found.kafka, urls, {(role["role"], role["metrics_url"]) for role in found.roles}
 
 
 @pytest.mark.slow
@@ -98,7 +100,7 @@ def test_parts_are_restarted_and_none_outlives_down(cli, settings, home):
 
 def test_status_and_down_do_not_create_a_home(cli, settings):
     found = cli("status", status=1)
-    assert found["problems"] == [f"{role}: not running" for role in ROLES]
+    assert found["problems"] == [f"{role}: not running" for role in ROLES if role != "web"]
     assert [found[key] for key in ("kafka", "rank_url", "model_version", "lag")] == [None] * 4
     assert cli("down") == {"stopped": 0}
     assert not settings.home.exists()

@@ -1,0 +1,1 @@
+"""The `web` role: events over HTTP, the tracker and the console."""

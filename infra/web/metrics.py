@@ -1,0 +1,9 @@
+"""What `web` counts."""
+
+from prometheus_client import CollectorRegistry, Counter
+
+REGISTRY = CollectorRegistry()
+REQUESTS = Counter(
+    "slatewise_web_requests", "Posts of events, by HTTP status.", ["status"], registry=REGISTRY
+)
+EVENTS = Counter("slatewise_web_events", "Events, accepted or refused.", ["outcome"], registry=REGISTRY)
