@@ -70,12 +70,18 @@ services:
     user: appuser
     ports: ["${KAFKA_ADDRESS:-127.0.0.1}:${KAFKA_PORT:-9092}:9092"]
     volumes: [kafka:/var/lib/kafka/data]
+    command: # Kafka tells producers an address to come back to, and refuses to tell them 0.0.0.0
+      - bash
+      - -c
+      - >-
+        host='${KAFKA_HOST:-}'; : "$${host:=${KAFKA_ADDRESS:-127.0.0.1}}"; [[ $$host != 0.0.0.0 ]] || host=127.0.0.1;
+        export KAFKA_ADVERTISED_LISTENERS="CLIENT://kafka:19092,OUTSIDE://$$host:${KAFKA_PORT:-9092}";
+        exec /etc/kafka/docker/run
     environment:
       KAFKA_NODE_ID: 1
       KAFKA_PROCESS_ROLES: broker,controller
       KAFKA_LOG_DIRS: /var/lib/kafka/data
       KAFKA_LISTENERS: CLIENT://:19092,OUTSIDE://:9092,CONTROLLER://localhost:9093
-      KAFKA_ADVERTISED_LISTENERS: CLIENT://kafka:19092,OUTSIDE://${KAFKA_ADDRESS:-127.0.0.1}:${KAFKA_PORT:-9092}
       KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: CLIENT:PLAINTEXT,OUTSIDE:PLAINTEXT,CONTROLLER:PLAINTEXT
       KAFKA_INTER_BROKER_LISTENER_NAME: CLIENT
       KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER

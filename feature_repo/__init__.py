@@ -5,6 +5,10 @@ import os
 import sys
 import types
 
+from slatewise.kernel_cache import choose_kernel_cache
+
+choose_kernel_cache()  # every role and command comes through here before it imports numba
+
 # Two things that Feast does on import take most of that time, and neither is needed here: it instruments
 # itself for run-time type checks, and it loads torch (500 MB) in case someone asks for a tensor.
 os.environ.setdefault("TYPEGUARD_DISABLE", "1")

@@ -1,8 +1,5 @@
 """One Apache Kafka broker on this machine, in KRaft mode, listening on loopback only."""
 
-import logging
-import os
-import shutil
 import socket
 import subprocess
 import uuid
@@ -11,13 +8,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from infra.child import Child
+from infra.kafka_jars import BrokerUnavailable, fetch_kafka
 from infra.ports import LOOPBACK, lasting_ports
-from slatewise.disk import locked
-from slatewise.errors import SlatewiseError
 from slatewise.java import find_java
-
-VERSION = "4.4.0"
-ARTIFACTS = f"org.apache.kafka:kafka_2.13:{VERSION}+org.slf4j:slf4j-simple:1.7.36"
 
 # The first compiler tier and the serial collector start sooner, and leave the cores to the other roles.
 JAVA_OPTIONS = ("-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
@@ -43,12 +36,6 @@ PROPERTIES = {
     "log.cleaner.dedupe.buffer.size": 8 << 20,
 }
 
-logger = logging.getLogger(__name__)
-
-
-class BrokerUnavailable(SlatewiseError):
-    """Kafka cannot be fetched, or does not run on this machine."""
-
 
 class Broker(Child):
     """Keeps its messages and, while they are free, its ports in `folder`.
@@ -57,9 +44,13 @@ class Broker(Child):
     """
 
     def __init__(
-        self, folder: Path, properties: Mapping[str, object] | None = None, log: Path | None = None
+        self,
+        folder: Path,
+        properties: Mapping[str, object] | None = None,
+        log: Path | None = None,
+        mirror: str | None = None,
     ) -> None:
-        self._java = [find_java(), *JAVA_OPTIONS, "-cp", f"{fetch_kafka()}/*"]
+        self._java = [find_java(), *JAVA_OPTIONS, "-cp", ":".join(map(str, fetch_kafka(mirror)))]
         self._java += [f"-Dorg.slf4j.simpleLogger.{option}" for option in LOG_OPTIONS]
         self._file = folder.resolve() / "server.properties"
         folder.mkdir(parents=True, exist_ok=True)
@@ -93,36 +84,3 @@ class Broker(Child):
         )
         if done.returncode:
             raise BrokerUnavailable(f"kafka could not prepare {self.folder}:\n{done.stdout[-2000:]}")
-
-
-def fetch_kafka() -> Path:
-    """The folder of Kafka's jars in the user's cache. It appears whole or not at all."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve() / "slatewise"
-    jars = cache / f"kafka-{VERSION}"
-    if jars.exists():
-        return jars
-    cache.mkdir(parents=True, exist_ok=True)
-    with locked(cache / "fetch.lock"):
-        if not jars.exists():
-            scratch = cache / "partial"
-            shutil.rmtree(scratch, ignore_errors=True)
-            logger.info("fetching Apache Kafka %s into %s", VERSION, cache)
-            try:
-                _download(scratch).rename(jars)
-            except (OSError, RuntimeError) as error:
-                raise BrokerUnavailable(f"cannot fetch Kafka from Maven Central: {error}") from None
-            finally:
-                shutil.rmtree(scratch, ignore_errors=True)
-    return jars
-
-
-def _download(scratch: Path) -> Path:
-    from jgo.env import EnvironmentBuilder
-    from jgo.maven import MavenContext
-
-    builder = EnvironmentBuilder(MavenContext(repo_cache=scratch / "maven", timeout=60), scratch / "jgo")
-    jars = scratch / "jars"
-    jars.mkdir(parents=True)
-    for jar in builder.from_endpoint(ARTIFACTS, main_class="kafka.Kafka").all_jars:
-        shutil.copy(jar, jars)
-    return jars

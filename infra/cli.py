@@ -4,6 +4,7 @@ import argparse
 import gc
 import logging
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -29,6 +30,40 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: list[str] | None = None) -> int:
+    try:
+        try:
+            return _run(argv)
+        finally:
+            print(end="", flush=True)
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # the reader has seen enough, as with `| head`
+        _discard_output()
+        return 141
+    except (SlatewiseError, OSError) as error:
+        return _fail(error)
+    except Exception as error:
+        # Each library has its own type for a full disk, and only the system's words are common to them.
+        if not re.search("No space left on device|Disk quota exceeded|disk is full", str(error)):
+            raise
+        return _fail(error)
+
+
+def _fail(error: Exception) -> int:
+    print(f"slatewise: {error}", file=sys.stderr)
+    _discard_output()
+    return error.exit_status if isinstance(error, SlatewiseError) else 1
+
+
+def _discard_output() -> None:
+    """If stdout takes no more, Python's last flush of it would complain again."""
+    try:
+        print(end="", flush=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _run(argv: list[str] | None) -> int:
     # At its default the collector takes a third of the time of heavy imports and of reading a log.
     gc.set_threshold(100_000)
     # OpenMP's idle threads spin a hundred times longer by default, which starves a core that others share.
@@ -39,18 +74,12 @@ def main(argv: list[str] | None = None) -> int:
         logging.getLogger(package).setLevel(logging.INFO)
     for library in "kafka", "aiokafka":  # they log every retry; what matters comes back as an error
         logging.getLogger(library).setLevel(logging.CRITICAL)
-    try:
-        settings = load_settings(getattr(arguments, "home", None))
-        if arguments.run not in (demo.demo, services.down, services.status):
-            close_home(settings.home)
-            migrate(settings)
-            move_home(settings)
-        result: Result | None = arguments.run(settings, arguments)
-    except (SlatewiseError, OSError) as error:
-        print(f"slatewise: {error}", file=sys.stderr)
-        return error.exit_status if isinstance(error, SlatewiseError) else 1
-    except KeyboardInterrupt:
-        return 130
+    settings = load_settings(getattr(arguments, "home", None))
+    if arguments.run not in (demo.demo, services.down, services.status):
+        close_home(settings.home)
+        migrate(settings)
+        move_home(settings)
+    result: Result | None = arguments.run(settings, arguments)
     if result is None:
         return 0
     print(_json(result.data) if hasattr(arguments, "json") else _text(result))

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from infra.broker import Broker, fetch_kafka
+from infra.broker import Broker
 from infra.child import GRACE_SECONDS, SLATEWISE, Child, end, with_descendants
+from infra.kafka_jars import fetch_kafka
 from infra.ports import lasting_ports
 from infra.roster import Roster
 from infra.stopping import StopRequest
@@ -60,7 +61,8 @@ class Launcher:
         for role in others:
             role.start()
         if not settings.kafka_bootstrap:
-            self._broker = broker = Broker(self._home / "kafka", log=self._home / "logs" / "kafka.log")
+            log = self._home / "logs" / "kafka.log"
+            self._broker = broker = Broker(self._home / "kafka", log=log, mirror=settings.kafka_mirror)
             broker.start()
             (run / "kafka").write_text(broker.address)
             self._await([broker, *others], needed=[broker])
@@ -131,7 +133,7 @@ def up_detached(settings: Settings) -> None:
         time.sleep(0.2)
     find_java()  # here, so that the caller sees the fetch, and can tell its failure from others
     if not settings.kafka_bootstrap:
-        fetch_kafka()
+        fetch_kafka(settings.kafka_mirror)
     make_home(settings.home)
     launcher = Child("up", [*SLATEWISE, "up"], settings.home / "logs" / "up.log", settings.environment())
     launcher.start()

@@ -1,9 +1,11 @@
 """What `status` finds: the roles' heartbeats, the registry's runs and the lag, each asked at the call."""
 
+import importlib
 import socket
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
@@ -29,6 +31,7 @@ class Status(Struct):
     console_url: str | None = None
     model_version: str | None = None
     lag: int | None = None
+    expired: int | None = None
     storage: str | None = None
     tables: dict[str, str] = {}
     roles: list[dict[str, Any]] = []
@@ -36,7 +39,7 @@ class Status(Struct):
 
     def text(self) -> str:
         lines = ["healthy" if self.healthy else "not healthy", *(f"  {problem}" for problem in self.problems)]
-        for name in "kafka", *URLS, "model_version", "lag", "storage":
+        for name in "kafka", *URLS, "model_version", "lag", "expired", "storage":
             lines.append(f"{name}: {'-' if (value := getattr(self, name)) is None else value}")
         for role in self.roles:
             state = role.get("metrics_url", "") if role["running"] else "stopped"
@@ -69,7 +72,8 @@ def status(settings: Settings) -> Status:
     probes: dict[str, Probe] = {"roles": _ask_roles}
     if settings.storage_url or settings.home.exists():
         probes |= {"registry": _ask_registry, "kafka": _ask_kafka, "storage": _ask_storage}
-        probes["online store"] = _ask_online_store
+        probes |= {"online store": _ask_online_store, "retention": _ask_retention, "feeds": _ask_feeds}
+        _import_clients(settings)
     _ask_all(probes, settings, found)
     found.healthy = not found.problems
     return found
@@ -148,6 +152,38 @@ def _ask_kafka(settings: Settings, found: Status) -> None:
     found.lag = lag(settings)
     if found.lag is None:
         raise SlatewiseError("the lag is unknown, as Kafka or the online store does not answer")
+
+
+def _ask_retention(settings: Settings, found: Status) -> None:
+    from slatewise.storage import StorageError
+    from streaming.expired import Expired
+
+    with suppress(StorageError):  # `storage` reports it
+        found.expired, recent = Expired(settings, PATIENCE_SECONDS // 2).count()
+        if recent:
+            raise SlatewiseError(f"Kafka deleted {recent:,} events before they were read: send them again")
+
+
+def _ask_feeds(settings: Settings, found: Status) -> None:
+    from slatewise.kafka import open_admin
+    from streaming.feeds import stopped_feeds
+
+    with (
+        suppress(SlatewiseError),
+        open_admin(settings, PATIENCE_SECONDS * 1000 // 3) as admin,
+    ):  # as `kafka` does
+        found.problems.extend(f"feeds: {one}" for one in stopped_feeds(admin, settings).values() if one)
+
+
+def _import_clients(settings: Settings) -> None:
+    """Before the deadline starts: on a busy machine the imports alone can outlast it."""
+    modules = ["feature_repo.offline.uris", "slatewise.registry", "streaming.feeds", "streaming.worker.lag"]
+    modules.append(
+        "feature_repo.online.redis_rows" if settings.redis_url else "feature_repo.online.sqlite_rows"
+    )
+    modules.append(f"sqlalchemy.dialects.{'postgresql' if settings.postgresql else 'sqlite'}")
+    for module in modules + ["slatewise.registry.postgresql"] * settings.postgresql:
+        importlib.import_module(module)
 
 
 def _ask_all(probes: Mapping[str, Probe], settings: Settings, found: Status) -> None:

@@ -36,6 +36,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     home: Path
 
     kafka_bootstrap: str | None = None
+    kafka_mirror: Annotated[str, Meta(pattern=r"^https?://[^/\s]\S*$")] | None = None
     kafka_security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
     kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
     kafka_sasl_username: str | None = None

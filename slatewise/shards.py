@@ -17,9 +17,7 @@ from itertools import chain, islice
 from operator import length_hint
 from typing import Any, TypeVar
 
-from tqdm import tqdm
-
-from slatewise import cluster
+from slatewise import cluster, progress
 from slatewise.errors import SlatewiseError
 from slatewise.settings import Settings
 
@@ -57,8 +55,7 @@ def map_shards(
         results = _on_processes(work, shards, count)
     else:
         results = map(work, shards)
-    hidden = None if title and several else True
-    yield from tqdm(results, title, total or None, leave=False, unit=" shards", disable=hidden)
+    yield from progress.bar(results, title, total or None, " shards", hidden=not (title and several))
 
 
 @contextmanager

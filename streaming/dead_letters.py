@@ -19,11 +19,12 @@ from slatewise.errors import SlatewiseError
 from slatewise.kafka import connection, explained, open_admin, open_producer, topics
 from slatewise.settings import Settings
 from slatewise.storage import Storage
-from streaming.topics import MAX_LETTER_BYTES, Span, unread
+from streaming.topics import Span, unread
 
 if TYPE_CHECKING:
     from feature_repo.offline.tombstones import Tombstones
 
+MAX_LETTER_BYTES = 8_000_000  # before compression. One that the topic refuses goes to a file
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _NAMED_USER = re.compile(rf'"(?:user|user_id|anonymous_id|session)"\s*:\s*({_STRING}|-?\d+)')
 _SEPARATORS = r'[\s,;|"]', r"[:,{}[\]]", ",", ";", r"\|", r"\t"

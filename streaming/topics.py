@@ -18,8 +18,6 @@ from slatewise.errors import SlatewiseError
 from slatewise.kafka import create_missing, topics
 from slatewise.settings import Settings
 
-MAX_LETTER_BYTES = 32_000_000
-
 
 class Span(NamedTuple):
     """The offsets of a partition that a group has yet to commit."""
@@ -35,10 +33,7 @@ def create_topics(settings: Settings) -> set[str]:
     """
     names = topics(settings)
     wanted: dict[str, object] = {name: {"num_partitions": settings.kafka_partitions} for name in names.inputs}
-    wanted[names.dead_letters] = {
-        "num_partitions": 1,
-        "configs": {"max.message.bytes": str(MAX_LETTER_BYTES)},
-    }
+    wanted[names.dead_letters] = {"num_partitions": 1}  # managed brokers refuse a larger message size
     optional = {names.answers} - {names.impressions, names.clicks, names.catalog}
     refused = create_missing(settings, wanted)
     for name, problem in refused.items():
@@ -52,12 +47,16 @@ def create_topics(settings: Settings) -> set[str]:
     return set(refused)
 
 
-def unread(admin: KafkaAdminClient, group: str, names: Collection[str]) -> dict[TopicPartition, Span]:
-    partitions = [
+def partitions_of(admin: KafkaAdminClient, names: Collection[str]) -> list[TopicPartition]:
+    return [
         TopicPartition(topic["name"], partition["partition_index"])
         for topic in admin.describe_topics(list(names))
         for partition in topic["partitions"]
     ]
+
+
+def unread(admin: KafkaAdminClient, group: str, names: Collection[str]) -> dict[TopicPartition, Span]:
+    partitions = partitions_of(admin, names)
     if not partitions:
         return {}
     first, last = (

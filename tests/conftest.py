@@ -35,6 +35,13 @@ def settings(tmp_path):
 
 
 @pytest.fixture
+def ranklens():
+    from tests.servers import missing  # not above, so that pytest loads it as a plugin
+
+    return RANKLENS if RANKLENS.exists() else missing(f"there is no {RANKLENS}")
+
+
+@pytest.fixture
 def cli(settings, capsys):
     """Run a command in the test's home, check its exit status and return its JSON."""
 

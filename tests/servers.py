@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 
 import infra
-from infra.broker import Broker, BrokerUnavailable, fetch_kafka
+from infra.broker import Broker
 from infra.child import Child
+from infra.kafka_jars import BrokerUnavailable, fetch_kafka
 from infra.ports import free_ports
 from slatewise.java import JavaMissing, find_java
 from slatewise.settings import Settings

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.optim.swa_utils import get_ema_multi_avg_fn
-from tqdm import tqdm
 
+from slatewise import progress
 from slatewise.features.batch import Batch, displays_of, make_batch
 from slatewise.features.blocks.order import ORDER
 from slatewise.features.rates import POPULARITY
@@ -74,6 +74,8 @@ class Fit:
         for _ in range(self.recipe.epochs or MAX_EPOCHS):
             training_loss = self.epoch(Part.FIT)
             self.curve.append((training_loss, self._calibrate()))
+            if not processes.rank():
+                progress.note(f"epoch {len(self.curve)}: validation loss {self.curve[-1][1]:.4f}")
             if self.curve[-1][1] == self.loss:
                 best = copy.deepcopy(self.model.state_dict())
             if not self.recipe.epochs and self._has_stopped_improving():
@@ -92,8 +94,9 @@ class Fit:
         """One pass over `part` and a share of the FIT part. Returns the mean loss."""
         self._network.train()
         total, seen = torch.zeros((), device=self._device), 0
-        hidden = True if processes.rank() else None
-        with tqdm(None, "Fitting", self.dataset.count(part), False, unit=" rows", disable=hidden) as bar:
+        with progress.bar(
+            None, "Fitting", self.dataset.count(part), " rows", hidden=processes.rank() > 0
+        ) as bar:
             for chunk, lists in self._batches(part, replayed):
                 rows = len(displays_of(chunk.examples, lists))
                 if len(own := np.array_split(lists, processes.count())[processes.rank()]):

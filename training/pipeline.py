@@ -11,7 +11,7 @@ import msgspec
 from feature_repo.items.counts import capped_users
 from feature_repo.materialize import materialize
 from feature_repo.offline.log import Log
-from slatewise import clock
+from slatewise import clock, progress
 from slatewise.errors import SlatewiseError, UsageError
 from slatewise.events import CLICK
 from slatewise.locks import lock
@@ -71,11 +71,13 @@ def train(
                 processes.from_first(prepared and (prepared.dataset, recipe))
             if prepared is None:
                 return {"model_version": None, "promoted": False, "reason": run.nothing_new}
+            progress.note(f"fitting on {prepared.dataset.count(Part.FIT):,} displayed items")
             if settings.ray_address:
                 learned = learn_on_ray(settings, prepared.dataset, seed, search)
             else:
                 learned = learn(prepared.dataset, recipe, search=search)
             held.check()
+            progress.note("judging the model and writing the report")
             return run.conclude(prepared, learned)
 
 
@@ -91,6 +93,7 @@ class _Run:
     def prepare(self, folder: Path, accept_change: bool) -> Prepared | None:
         """None if a registered model was made of the same data in the same way."""
         settings, models = self._settings, self._registry.models()
+        progress.note("reading and validating the log")
         materialize(settings, feast=False)
         shaping = [getattr(settings, name) for name in _SHAPING]
         how = repr([self._recipe, self._asked_until, self._promote, *shaping])

@@ -98,13 +98,20 @@ return {values, #keys > 0 and redis.call('ZSCORE', KEYS[2], keys[#keys])}
 
 def connect(url: str, timeout: float) -> Any:
     try:
-        # The client's own retries would multiply the time-out.
         patience = {"socket_timeout": timeout, "socket_connect_timeout": timeout}
-        return redis.Redis.from_url(url, retry=Retry(NoBackoff(), 0), **patience)
+        client = redis.Redis.from_url(url, **patience)
+        pool = client.connection_pool
+        pool.connection_kwargs["retry"] = Retry(NoBackoff(), 0)  # retries would multiply the time-out
+        pool.connection_class(**pool.connection_kwargs)  # checks the URL's options, and does not connect
+    except (TypeError, AttributeError, redis.RedisError):
+        raise UsageError(
+            "setting redis_url: an option after ? is wrong. For TLS, begin with rediss:// and drop ssl=true"
+        ) from None
     except ValueError:  # its message may quote the password
         raise UsageError(
             "setting redis_url: expected redis://[:PASSWORD@]HOST:PORT/DB or rediss://..."
         ) from None
+    return client
 
 
 @contextmanager

@@ -19,10 +19,10 @@ def declare(commands: Commands) -> None:
 
 def demo(settings: Settings, arguments: Namespace) -> Result:
     """Show the whole loop on simulated traffic, or on a log, in ./.slatewise-demo."""
-    from infra.broker import BrokerUnavailable
     from infra.demo.home import DEFAULT_HOME, fresh_settings
     from infra.demo.modes import Embedded, Live
     from infra.demo.story import Story, history
+    from infra.kafka_jars import BrokerUnavailable
     from slatewise.java import JavaMissing
 
     say = partial(print, file=sys.stderr if hasattr(arguments, "json") else sys.stdout, flush=True)

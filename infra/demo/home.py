@@ -16,7 +16,7 @@ MARK_TEXT = "`slatewise demo` empties this folder each time that it runs.\n"
 
 
 def fresh_settings(user: Settings, home: Path, files: Sequence[Path]) -> Settings:
-    """Empty an earlier demo's home. Of the user's settings, keep only those on how to read their log."""
+    """Empty an earlier demo's home. Of the user's settings, keep the mirror and how to read their log."""
     mark = home / MARK
     if home.exists() and any(home.iterdir()):
         if not (mark.is_file() and mark.read_bytes() == MARK_TEXT.encode()):
@@ -28,6 +28,6 @@ def fresh_settings(user: Settings, home: Path, files: Sequence[Path]) -> Setting
     make_home(home)
     close_home(home)
     mark.write_text(MARK_TEXT)
-    kept = ("first_position", "attribution_seconds", "ignore_fields") if files else ()
+    kept = ["kafka_mirror", *(("first_position", "attribution_seconds", "ignore_fields") if files else ())]
     # No nightly run may fall in the middle of the demo's own training.
     return Settings(home=home, schedule=daily_from_tomorrow(), **{name: getattr(user, name) for name in kept})

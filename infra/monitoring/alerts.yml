@@ -18,6 +18,25 @@ groups:
         labels: { severity: page }
         annotations: { summary: "Events wait in Kafka: add workers" }
 
+      - alert: EventsExpired
+        expr: max(slatewise_expired_events) > 0
+        labels: { severity: page }
+        annotations: { summary: "Kafka deleted {{ $value }} events before they were read: send them again" }
+
+      - alert: FeedStopped
+        expr: max by (topic) (slatewise_feed_stopped) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: "The topic {{ $labels.topic }} has stopped getting events" }
+
+      - alert: ListsNotLogged
+        expr: >
+          sum(increase(slatewise_stream_events_total{type="impression"}[15m])) == 0
+          and sum(increase(slatewise_ranked_lists_total[15m])) > 100
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: "Lists are ranked, and no impression arrives: check what logs them" }
+
       - alert: StreamStale
         expr: histogram_quantile(0.99, sum by (le) (rate(slatewise_stream_freshness_seconds_bucket[5m]))) > 60
         for: 10m

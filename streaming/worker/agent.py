@@ -16,16 +16,19 @@ import uvloop
 
 from slatewise.errors import SlatewiseError
 from slatewise.heartbeat import Heartbeat, serve_metrics
-from slatewise.kafka import topics
+from slatewise.kafka import open_admin, topics
 from slatewise.settings import Settings
+from streaming.expired import Expired
+from streaming.feeds import stopped_feeds
 from streaming.topics import create_topics
 from streaming.worker import metrics
-from streaming.worker.batches import Batch, BatchApp
+from streaming.worker.batches import Batch, BatchApp, Offsets
 from streaming.worker.intake import Intake
 from streaming.worker.watchdog import Watchdog
 
 TICK_SECONDS = 0.5
 STOP_SECONDS = 10
+SURVEY_SECONDS = 30
 REBUILD_SHARE = 0.2  # of the time, while events are coming in
 
 logger = logging.getLogger(__name__)
@@ -39,6 +42,7 @@ class Worker:
         self._metrics_url = serve_metrics(settings)
         self._watchdog = Watchdog(settings)
         self._intake = Intake(settings)
+        self._expired = Expired(settings)
         self._problems: dict[str, str] = {}
         self._busy_until = 0.0
 
@@ -74,6 +78,8 @@ class Worker:
         threading.Timer(STOP_SECONDS, self._end).start()  # what is left uncommitted is read again
         if app.consumer.batches:
             await app.consumer.finish()
+            with suppress(SlatewiseError):
+                self._expired.save_positions(app.consumer.stored)
             await app.stop()
         self._end()
 
@@ -89,7 +95,11 @@ class Worker:
         waited, pause = 0.0, 0.1
         while True:
             try:
-                self._intake.store(batch.records)
+                if batch.expired:
+                    self._expired.record(batch.expired)
+                    metrics.EXPIRED.set(self._expired.count()[1])
+                if batch.records:
+                    self._intake.store(batch.records)
             except Exception as error:
                 metrics.WRITE_FAILURES.inc()
                 problem = self._note("cannot write", error)
@@ -106,6 +116,15 @@ class Worker:
         self._repeat("cannot measure lag", lambda: self._watchdog.inspect(consumer.batches, consumer.stored))
         self._repeat("cannot load the model", ingest.models.refresh)
         self._repeat("cannot rebuild users", self._rebuild)
+        self._repeat("cannot look for lost events", lambda: self._survey(consumer.stored), SURVEY_SECONDS)
+
+    def _survey(self, positions: Offsets) -> None:
+        with suppress(SlatewiseError):  # the writes and the watchdog report a store or a broker that is away
+            self._expired.save_positions(positions)
+            metrics.EXPIRED.set(self._expired.count()[1])
+            with open_admin(self._settings) as admin:
+                for topic, problem in stopped_feeds(admin, self._settings).items():
+                    metrics.FEED_STOPPED.labels(topic).set(bool(problem))
 
     def _rebuild(self) -> None:
         ingest, rebuilt = self._intake.ingest, 1
@@ -116,8 +135,8 @@ class Worker:
             if self._busy_until > start:
                 time.sleep((time.monotonic() - start) * (1 / REBUILD_SHARE - 1))
 
-    def _repeat(self, failure: str, job: Callable[[], object]) -> None:
-        """Run `job` every second in a thread of its own. While it fails, the heartbeat says so."""
+    def _repeat(self, failure: str, job: Callable[[], object], seconds: float = 1) -> None:
+        """Run `job` again and again in a thread of its own. While it fails, the heartbeat says so."""
 
         def loop() -> NoReturn:
             while True:
@@ -126,7 +145,7 @@ class Worker:
                     self._problems.pop(failure, None)
                 except Exception as error:
                     self._note(failure, error)
-                time.sleep(1)
+                time.sleep(seconds)
 
         threading.Thread(target=loop, name=failure, daemon=True).start()
 

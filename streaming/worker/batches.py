@@ -22,6 +22,7 @@ from mode.utils.queues import FlowControlEvent, ThrowableQueue
 
 from slatewise.kafka import connection
 from slatewise.settings import Settings
+from streaming.expired import Gap
 
 MAX_BATCH_RECORDS = 5000
 MAX_BATCH_BYTES = 8_000_000
@@ -37,6 +38,7 @@ class Batch:
 
     records: list[ConsumerRecord]
     positions: Offsets
+    expired: list[Gap]
     acknowledged: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -69,6 +71,8 @@ class BatchApp(faust.App):
 
 class _KafkaThread(driver.AIOKafkaConsumerThread):
     app: BatchApp
+    _assignment: object = None
+    _expected: dict[TopicPartition, int | None]
 
     def _create_worker_consumer(self, transport: driver.Transport) -> AIOKafkaConsumer:
         settings = self.app.settings
@@ -92,6 +96,7 @@ class _KafkaThread(driver.AIOKafkaConsumerThread):
         """Wait briefly for messages, then take those that are ready, up to the limits."""
         consumer = self._ensure_consumer()
         records: list[ConsumerRecord] = []
+        runs: list[tuple[TopicPartition, int, int]] = []
         size = 0
         # What aiokafka holds is as old as the last batch. A second, short wait brings in what came since.
         for wait_ms in 250, 5:
@@ -100,15 +105,31 @@ class _KafkaThread(driver.AIOKafkaConsumerThread):
                 if not (fetched := await consumer.getmany(timeout_ms=wait_ms, max_records=100)):
                     break
                 wait_ms = 0
-                for part in fetched.values():
+                for tp, part in fetched.items():
                     records += part
+                    runs.append((tp, part[0].offset, part[-1].offset + 1))
                     size += sum(record.serialized_value_size for record in part)
         # Positions, unlike the messages' offsets, also pass the markers that end transactions.
         assignment = consumer._subscription.subscription.assignment
         states = {tp: assignment.state_value(tp) for tp in consumer.assignment()}
-        return Batch(
-            records, {tp: state.position for tp, state in states.items() if state.has_valid_position}
-        )
+        positions = {tp: state.position for tp, state in states.items() if state.has_valid_position}
+        if assignment is not self._assignment:
+            self._assignment, self._expected = assignment, {}
+        runs += [(tp, position, position) for tp, position in positions.items()]
+        return Batch(records, positions, await self._expired(runs))
+
+    async def _expired(self, runs: list[tuple[TopicPartition, int, int]]) -> list[Gap]:
+        """aiokafka passes silently over what retention has deleted. Each run is a range of offsets read."""
+        consumer, gaps = self._ensure_consumer(), []
+        for tp, start, end in runs:
+            expected = self._expected[tp] if tp in self._expected else await consumer.committed(tp)
+            self._expected[tp] = end
+            # Transactions and compaction leave gaps too, but not before the partition's oldest message.
+            if start > (expected or 0):
+                oldest = min(start, (await consumer.beginning_offsets([tp]))[tp])
+                if oldest > (expected or 0):
+                    gaps.append(Gap(tp, expected, oldest))
+        return gaps
 
     async def commit_positions(self, positions: Offsets) -> bool:
         try:
@@ -157,7 +178,7 @@ class BatchConsumer(driver.Consumer):
             batch = await self._thread.call_thread(self._thread.fetch)
             due = time.monotonic() + MIN_BATCH_SECONDS
             async with self._delivering:
-                if batch.records:
+                if batch.records or batch.expired:
                     await channel.put(batch)
                     await batch.acknowledged.wait()
                 self.stored = batch.positions

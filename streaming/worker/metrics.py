@@ -9,6 +9,8 @@ from slatewise.messages import Message
 
 LAG = Gauge("slatewise_stream_lag_events", "Messages that the group has not committed, in all partitions.")
 DIRTY = Gauge("slatewise_unsettled_users", "Users waiting to be rebuilt from the log.")
+EXPIRED = Gauge("slatewise_expired_events", "Messages that retention deleted unread, found in the last day.")
+FEED_STOPPED = Gauge("slatewise_feed_stopped", "1 if a topic has stopped getting events.", ["topic"])
 FRESHNESS = Histogram(
     "slatewise_stream_freshness_seconds",
     "From a message's Kafka timestamp until it is stored, for the oldest of each batch.",

@@ -8,10 +8,9 @@ from kafka import KafkaAdminClient
 from slatewise.errors import SlatewiseError
 from slatewise.kafka import explained, open_admin, topics
 from slatewise.settings import Settings
+from streaming.expired import Partition
 from streaming.topics import Span, unread
 from streaming.worker import metrics
-
-Partition = tuple[str, int]
 
 
 class Watchdog:

@@ -1,12 +1,14 @@
-import time
-from concurrent.futures import ThreadPoolExecutor
+import hashlib
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
 import pytest
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
-from infra import broker
-from infra.broker import BrokerUnavailable, fetch_kafka
+from infra import kafka_jars
+from infra.kafka_jars import BrokerUnavailable, fetch_kafka
 from slatewise.java import JavaMissing, find_java
 from tests.servers import Kafka, missing
 
@@ -30,27 +32,36 @@ def test_acknowledged_messages_survive_a_kill(tmp_path):
         consumer.close()
 
 
-def test_an_interrupted_fetch_leaves_nothing_and_two_at_once_fetch_once(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    calls = []
-
-    def download(scratch):
-        calls.append(scratch)
-        (scratch / "jars").mkdir(parents=True)
-        (scratch / "jars" / f"{len(calls)}.jar").touch()
-        if len(calls) == 1:
-            raise ConnectionError("cut off")
-        time.sleep(0.05)
-        return scratch / "jars"
-
-    monkeypatch.setattr(broker, "_download", download)
-    with pytest.raises(BrokerUnavailable, match=r"cannot fetch Kafka.*cut off"):
-        fetch_kafka()
-    (calls[0] / "jars").mkdir(parents=True)  # as a killed fetch leaves it
-    with ThreadPoolExecutor() as pool:
-        [folder] = set(pool.map(lambda _: fetch_kafka(), range(2)))
-    assert [jar.name for jar in folder.iterdir()] == ["2.jar"]
-    assert len(calls) == 2
+def test_jars_come_from_the_mirror_and_only_the_pinned_bytes_are_used(tmp_path, monkeypatch):
+    served, pins = tmp_path / "maven/org", tmp_path / "pins"
+    served.mkdir(parents=True)
+    pins.write_text("".join(f"{hashlib.sha256(n.encode()).hexdigest()}  org/{n}.jar\n" for n in "ab"))
+    monkeypatch.setattr(kafka_jars, "PINS", pins)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    ) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        mirror = f"http://me:hunter2@127.0.0.1:{server.server_port}/maven/"
+        (served / "a.jar").write_text("a")
+        with pytest.raises(BrokerUnavailable, match=r"from kafka_mirror: HTTP 404 for org/b\.jar$"):
+            fetch_kafka(mirror)
+        (served / "b.jar").write_text("forged")
+        with pytest.raises(BrokerUnavailable, match=r"b\.jar does not have its pinned SHA-256"):
+            fetch_kafka(mirror)
+        assert [jar.name for jar in (tmp_path / "cache").rglob("*.jar")] == ["a.jar"]
+        (served / "b.jar").write_text("b")
+        first, _ = fetch_kafka(mirror)
+        first.write_text("changed in the cache")
+        first.with_name("stray.jar").touch()
+        assert [jar.read_text() for jar in fetch_kafka(mirror)] == ["a", "b"]
+        server.shutdown()
+    assert len(fetch_kafka(mirror)) == 2
+    first.unlink()
+    with pytest.raises(BrokerUnavailable, match="cannot fetch") as refusal:
+        fetch_kafka(mirror)
+    assert "hunter2" not in str(refusal.value)
 
 
 @pytest.mark.parametrize("version", [None, "1.8.0_402", "11.0.2"])

@@ -71,6 +71,30 @@ def test_containers_are_pinned_checked_unprivileged_and_closed(services):
     assert all("127.0.0.1" in ports for ports in published.values())
 
 
+def test_redis_is_patched_and_bounded(services):
+    release = re.search(r"redis:([\d.]+)", services["redis"]["image"])[1]
+    assert tuple(map(int, release.split("."))) >= (7, 4, 6)
+    assert services["redis"]["command"][-2:] == ["--maxmemory", "4gb"]
+
+
+@pytest.mark.parametrize(
+    ("variables", "address"),
+    [
+        ({"KAFKA_ADDRESS": "10.0.0.0", "KAFKA_PORT": "9"}, "10.0.0.0:9"),
+        ({"KAFKA_ADDRESS": "0.0.0.0"}, "127.0.0.1:9092"),
+        ({"KAFKA_ADDRESS": "0.0.0.0", "KAFKA_HOST": "kafka.example"}, "kafka.example:9092"),
+    ],
+)
+def test_kafka_advertises_an_address_that_producers_can_use(variables, address):
+    *shell, script = yaml.safe_load(compose_config(PASSWORDS | variables).stdout)["services"]["kafka"][
+        "command"
+    ]
+    script = script.replace("$$", "$").replace("/etc/kafka/docker/run", "printenv KAFKA_ADVERTISED_LISTENERS")
+    assert (
+        subprocess.check_output([*shell, script], text=True) == f"CLIENT://kafka:19092,OUTSIDE://{address}\n"
+    )
+
+
 @pytest.fixture(scope="module")
 def system(services, postgres_server, tmp_path_factory):
     """Only addresses and paths differ from the containers'."""

@@ -17,7 +17,6 @@ from slatewise.api import Candidate, RankRequest
 from slatewise.messages import parse
 from slatewise.registry import Registry
 from streaming.simulator import simulate
-from tests.conftest import RANKLENS
 from tests.servers import wait_for
 from tests.trained import CUT, SCENARIO
 from training import learn, pipeline
@@ -51,12 +50,13 @@ def test_the_model_beats_the_click_rate_on_later_lists(copied, cli, tmp_path):
     assert all(float(row["score"]) > float(row["ctr"]) for row in rows if row["position"] == "12")
 
 
-def test_new_data_replaces_the_model_and_no_new_data_does_nothing(copied, cli):
+def test_new_data_replaces_the_model_and_no_new_data_does_nothing(copied, cli, caplog):
     assert cli("train", "--until", CUT)["model_version"] is None
     done = cli("train")
     assert (done["model_version"], done["promoted"]) == ("2", True)
     assert done["metrics"]["Model 1"]["rows"] == done["metrics"]["Candidate"]["rows"]
     assert Path(done["report"]).is_file()
+    assert all(step in caplog.text for step in ("validating the log", "epoch 1: validation loss", "judging"))
     assert cli("train")["model_version"] is None
     older = cli("train", "--until", SCENARIO.time_of(300))
     assert (older["model_version"], older["promoted"]) == ("3", False)
@@ -140,11 +140,9 @@ def test_request_columns_of_a_table_are_learned_and_taken_from_a_live_request(se
     assert on_item == on_request != without
 
 
-def test_ranklens_is_learned_to_the_required_accuracy(cli, monkeypatch):
-    if not RANKLENS.exists():
-        pytest.skip(f"there is no {RANKLENS}")
+def test_ranklens_is_learned_to_the_required_accuracy(cli, monkeypatch, ranklens):
     monkeypatch.setenv("SLATEWISE_DENOISE_STRENGTH", "0")
-    cli("import", RANKLENS)
+    cli("import", ranklens)
     cli("train", "--until", 1636994605000)
     found = cli("evaluate", "--since", 1636994605000, "--unordered")
     assert found["auc"] > 0.812 and found["ndcg"] > 0.62 and found["log_loss"] < 0.398

@@ -16,7 +16,7 @@ from streaming.files import Row
 from streaming.importing import importer
 from streaming.importing.rejects import Rejects, erase_rejects
 from streaming.simulator import Scenario, simulate
-from tests.conftest import INPUTS, RANKLENS
+from tests.conftest import INPUTS
 from tests.feature_repo.homes import contents, files, states, versions
 from tests.servers import wait_for
 from tests.trained import write_events
@@ -147,9 +147,8 @@ def test_an_import_interrupted_between_log_and_store_can_be_run_again(cli, setti
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not RANKLENS.exists(), reason="the RankLens log is not beside the checkout")
-def test_ranklens(cli):
-    found = cli("import", RANKLENS)
+def test_ranklens(cli, ranklens):
+    found = cli("import", ranklens)
     assert (found["impressions"], found["clicks"], found["items"]) == (9800, 46125, 2512)
 
 

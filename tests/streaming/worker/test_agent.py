@@ -19,7 +19,7 @@ from slatewise.heartbeat import read_heartbeats
 from slatewise.kafka import Producer, connection, open_admin, open_producer, topics
 from slatewise.settings import Settings
 from streaming.dead_letters import Pending
-from streaming.topics import unread
+from streaming.topics import create_topics, unread
 from tests.conftest import INPUTS
 from tests.streaming.conftest import click, impression, on_kafka
 
@@ -75,6 +75,13 @@ def test_missing_topics_are_created_and_existing_ones_kept(stream):
     with open_admin(stream.settings) as admin:
         found = {topic["name"]: len(topic["partitions"]) for topic in admin.describe_topics(stream.topics)}
     assert [found[name] for name in stream.topics] == [3, 7, 4, 4, 2]
+
+
+def test_no_topic_asks_for_a_setting_that_a_managed_broker_may_refuse(settings, monkeypatch):
+    asked = {}
+    monkeypatch.setattr("streaming.topics.create_missing", lambda _, wanted: asked.update(wanted) or {})
+    create_topics(settings)
+    assert "dead-letters" in asked and all(options.keys() == {"num_partitions"} for options in asked.values())
 
 
 def test_the_awkward_file_gives_its_results_sent_or_produced_raw_in_reverse(stream):

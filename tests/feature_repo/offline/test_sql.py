@@ -1,0 +1,20 @@
+import subprocess
+import sys
+
+import pytest
+
+SORT = """
+import re
+from feature_repo.offline import sql
+
+events = "SELECT range * 7919 % 1600000 AS id, range || repeat('x', 1000) AS event FROM range(1600000)"
+with sql.database() as db:
+    in_order = [row[0] for row in sql.rows(db, f"{events} ORDER BY id")] == list(range(1600000))
+print(in_order, re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
+
+
+@pytest.mark.slow
+def test_more_events_than_fit_in_the_memory_limit_are_sorted_within_it():
+    in_order, peak_kilobytes = subprocess.check_output([sys.executable, "-c", SORT], text=True).split()
+    assert in_order == "True" and int(peak_kilobytes) < 1_200_000  # the events are 1.6 GB
