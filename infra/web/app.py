@@ -1,5 +1,8 @@
 """What `web` serves on its public port."""
 
+import gzip
+from pathlib import Path
+
 from fastapi import FastAPI, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
 
@@ -11,11 +14,15 @@ from slatewise.events_api import EVENTS_PATH
 from slatewise.key import Keys
 from slatewise.settings import Settings
 
+TRACKER = Path(__file__).with_name("tracker.js").read_bytes()
+_GZIPPED = gzip.compress(TRACKER)
+
 
 def create_app(settings: Settings, keys: Keys, producer: Producer) -> FastAPI:
     app = FastAPI(openapi_url=None)
     app.add_route(EVENTS_PATH, Endpoint(settings, keys, producer).post, ["POST"])
     app.add_route("/time", _time)
+    app.add_route("/tracker.js", _tracker)
     app.add_middleware(
         CORSMiddleware,
         allow_origin_regex=origin_pattern(settings).pattern,
@@ -29,4 +36,13 @@ def create_app(settings: Settings, keys: Keys, producer: Producer) -> FastAPI:
 
 async def _time(_: Request) -> Response:
     """In milliseconds, for a browser whose clock may be wrong."""
-    return Response(str(clock.now() // 1000), 200, {"Cache-Control": "no-store"}, "application/json")
+    # Any page may ask, so that one whose origin is not allowed goes on to a refusal that the console shows.
+    headers = {"Cache-Control": "no-store", "Access-Control-Allow-Origin": "*"}
+    return Response(str(clock.now() // 1000), 200, headers, "application/json")
+
+
+async def _tracker(request: Request) -> Response:
+    headers = {"Cache-Control": "public, max-age=3600", "Vary": "Accept-Encoding"}
+    if "gzip" in request.headers.get("accept-encoding", ""):
+        return Response(_GZIPPED, 200, headers | {"Content-Encoding": "gzip"}, "text/javascript")
+    return Response(TRACKER, 200, headers, "text/javascript")
