@@ -9,6 +9,7 @@ MAX_ITEMS = 1000
 MAX_CANDIDATES = 5000
 CLICK = "click"
 DISPLAY = ""  # stands among the names of actions where displays are counted too
+UNNAMED_CLICK = "click naming no list"  # and this for those clicks; no action's own name has a space
 
 
 class _Event(Struct, frozen=True, omit_defaults=True, tag_field="type", gc=False):

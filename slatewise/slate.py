@@ -90,6 +90,12 @@ class Slate(Struct, frozen=True, omit_defaults=True, gc=False):
         )
 
 
+class Sampled(Slate, frozen=True):
+    """No display, but an example: the item of an action, and after it others that were drawn at random."""
+
+    offsets: list[float] = []  # what each item's chance of being drawn adds to its label's logit
+
+
 def merge(known: Slate | None, events: Iterable[UserEvent]) -> Slate:
     """Add a list's messages and clicks to what is known of it. Order and repeats make no difference."""
     shown = known if known and known.items else None

@@ -8,7 +8,7 @@ from hypothesis import settings as hypothesis_settings
 from infra.cli import main
 from slatewise.settings import Settings
 
-pytest_plugins = ["tests.servers", "tests.browser", "tests.trained"]
+pytest_plugins = ["tests.servers", "tests.browser", "tests.orders", "tests.trained"]
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")

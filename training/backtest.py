@@ -12,9 +12,9 @@ from feature_repo.items.versions import Versions
 from slatewise.events import CLICK
 from slatewise.features.batch import displays_of, make_batch
 from slatewise.features.examples import Examples
-from slatewise.features.schema import Ints
+from slatewise.features.schema import Floats, Ints
 from slatewise.model.bundle import Bundle
-from slatewise.model.network import Network
+from slatewise.model.network import Network, add_to_click
 from slatewise.model.predictor import Predictor
 from slatewise.objective import REVENUE, worth
 from slatewise.registry import Registry
@@ -64,7 +64,9 @@ def predict(network: Network, examples: Examples, outcomes: Outcomes, lists: Int
     for group in batches(examples, lists):
         batch = make_batch(examples, group).to(network.base.device)
         logits = network(batch)
-        top, shown = network.expected(batch, logits), network.chances(*network.placed(batch, logits))
+        offset = torch.from_numpy(outcomes.offset[displays_of(examples, group)]).to(logits)
+        top = network.expected(batch, logits)
+        shown = network.chances(*network.placed(batch, add_to_click(logits, offset)))
         found.append(torch.stack([*top.values(), *shown.values()]).cpu())
     names = [f"{kind}.{goal}" for kind in ("top", "p") for goal in goals]
     columns = dict(zip(names, torch.cat(found, 1).numpy(), strict=True))
@@ -74,6 +76,10 @@ def predict(network: Network, examples: Examples, outcomes: Outcomes, lists: Int
         columns[f"got.{goal}"] = outcomes.reached[displays, at]
         columns[f"matured.{goal}"] = outcomes.matured[list_of, at]
     item_lift, item_evidence = examples.features[displays, :2].T
+    baseline = np.exp(item_lift) * examples.click_rate[list_of]
+    if outcomes.sampled[lists].any():
+        popularity = examples.features[displays, network.popularity]
+        baseline, item_evidence = _by_popularity(popularity, outcomes, displays), popularity
     return pl.DataFrame(
         columns
         | {
@@ -84,7 +90,7 @@ def predict(network: Network, examples: Examples, outcomes: Outcomes, lists: Int
             "surface": examples.surfaces[list_of],
             "timestamp": examples.timestamps[list_of],
             "position": examples.positions[displays],
-            "baseline": np.exp(item_lift) * examples.click_rate[list_of],
+            "baseline": baseline,
             "counted": outcomes.weight[displays] > 0,
             "boost": outcomes.boost[displays],
             "new_user": examples.earlier_lists[list_of] == 0,
@@ -92,6 +98,13 @@ def predict(network: Network, examples: Examples, outcomes: Outcomes, lists: Int
             "recorded": outcomes.recorded[list_of] > 0,
         }
     ).with_columns(clicked=f"got.{CLICK}", score=f"top.{CLICK}", ctr=f"p.{CLICK}")
+
+
+def _by_popularity(popularity: Floats, outcomes: Outcomes, displays: Ints) -> Floats:
+    """The chance that each item of sampled lists was chosen. A list's drawn items have odds that sum to 1."""
+    odds, chosen = np.exp(popularity + outcomes.offset[displays]), outcomes.clicked[displays] > 0
+    odds *= chosen.sum() / odds[~chosen].sum()
+    return np.asarray(odds / (1 + odds))
 
 
 def scored_for(rows: pl.DataFrame, objective: Mapping[str, float]) -> pl.DataFrame:

@@ -1,5 +1,6 @@
 """Point-in-time examples from the log, in chunks of bounded size."""
 
+import io
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -17,17 +18,19 @@ from slatewise.features.catalog import Catalog
 from slatewise.features.examples import Collector, Examples
 from slatewise.features.rates import Rates
 from slatewise.features.schema import Ints, Schema
+from slatewise.features.tape import Table
 from slatewise.registry import Registry
 from slatewise.settings import Settings
 from slatewise.shards import Shard
 from slatewise.slate import Slate
 from slatewise.storage import Storage
 from training.outcomes import Outcomes, outcomes_of
-from training.replay import Request, requests
+from training.replay import Request, Sample, requests
 from training.survey import Part, Split
 from training.weights import Cap
 
 FOLDER = "training"  # in the home and in the storage
+RELATED = "related.npy"
 CHUNK_ROWS = 400_000
 CHUNK_FEATURES = 50_000_000
 CHUNK_LISTS = 50_000
@@ -58,11 +61,12 @@ def logged_requests(
     *,
     shard: Shard = (0, 1),
     ordered: bool = True,
+    sample: Sample | None = None,
 ) -> Iterator[Request]:
     """Without `ordered` no incoming rank is known. Nor does a position tell it where our model chose that."""
     newest = max((int(model.version) for model in Registry(settings).models()), default=0)
     ours = set(map(str, range(1, newest + 1)))
-    for request in requests(Log(settings), window, since, until, shard=shard):
+    for request in requests(Log(settings), window, since, until, shard, sample):
         slate = request.slate
         if not ordered:
             slate = replace(slate, ranks=None, answer=slate.answer and replace(slate.answer, ordered=False))
@@ -75,8 +79,8 @@ def split_requests(
     settings: Settings, window: int, split: Split, until: int, shard: Shard, first: Part = Part.FIT
 ) -> Iterator[Request]:
     """The lists that `split` uses, from its part `first` on, out of the events before `until`."""
-    since = (split.since, split.validation_from[0], split.gate_from[0])[first]
-    for request in logged_requests(settings, window, since, until, shard=shard):
+    since = (split.start, split.validation_from[0], split.gate_from[0])[first]
+    for request in logged_requests(settings, window, since, until, shard=shard, sample=split.sampler):
         part = split.part(request.slate)
         if part is not None and part >= first and split.takes(request.user_id):
             yield request
@@ -167,10 +171,26 @@ class Dataset:
     def newest(self) -> list[int]:
         return [max((file.newest[part] for file in self.files), default=0) for part in Part]
 
+    def put_related(self, tables: Table) -> None:
+        """For the processes that build the chunks."""
+        np.save(self.folder / RELATED, tables)
+        if self.remote:
+            with (self.folder / RELATED).open("rb") as file:
+                Storage(self.remote).put(f"{FOLDER}/{RELATED}", file)
+
+    def related(self) -> Table:
+        source = io.BytesIO(self._download(RELATED)) if self.remote else self.folder / RELATED
+        tables: Table = np.load(source, None if self.remote else "r")
+        return tables
+
     def _fetch(self, number: int) -> Path:
         path = self.folder / self.files[number].name
         if self.remote and not path.exists():
-            if (content := Storage(self.remote).get(f"{FOLDER}/{path.name}")) is None:
-                raise SlatewiseError("a part of the training set has gone from the storage: train again")
-            path.write_bytes(content)
+            path.write_bytes(self._download(path.name))
         return path
+
+    def _download(self, name: str) -> bytes:
+        assert self.remote
+        if (content := Storage(self.remote).get(f"{FOLDER}/{name}")) is None:
+            raise SlatewiseError("a part of the training set has gone from the storage: train again")
+        return content

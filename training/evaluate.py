@@ -24,12 +24,13 @@ from slatewise.outputs import replacing, write_csv
 from slatewise.registry import Registry
 from slatewise.settings import Settings
 from slatewise.shards import Shard, map_shards, shards_for
-from slatewise.slate import Slate
+from slatewise.slate import Sampled, Slate
 from training.accuracy import MetricTally, as_baseline, as_shown, order_only
 from training.backtest import Registered, of_goal, predict_requests, scored_for
 from training.curves import CurveTally
 from training.dataset import logged_requests
 from training.lift import lifts, moved, with_revenue
+from training.sampling import Sampler, sampler_for
 
 
 @dataclass
@@ -61,6 +62,7 @@ class _Backtest:
     objective: dict[str, float]
     ordered: bool
     scores: bool
+    sampler: Sampler | None  # if the model is judged on actions, as it was at the gate
 
 
 def evaluate(
@@ -83,8 +85,11 @@ def evaluate(
     wanted = weights(objective) if objective else known(weights(settings.objective), goals)
     if unknown := wanted.keys() - goals:
         raise UsageError(f"--objective: model {version} has no goal {min(unknown)!r}, only {goals}")
-    backtest = _Backtest(since, log.last_timestamp() or 0, learned_until, wanted, ordered, bool(scores))
-    shards, sums = shards_for(log.displayed(since, None)), _Sums(CurveTally(model.bundle.window))
+    end, calibrated = log.last_timestamp() or 0, model.bundle.schema.calibrated
+    sampler = None if calibrated else sampler_for(settings, since or 0, end + 1)
+    backtest = _Backtest(since, end, learned_until, wanted, ordered, bool(scores), sampler)
+    shards = shards_for(sampler.rows if sampler else log.displayed(since, None))
+    sums = _Sums(CurveTally(model.bundle.window))
 
     with ExitStack() as files:
         # The lift needs the curves of all the shards, so their outcomes wait on disk.
@@ -99,7 +104,8 @@ def evaluate(
                 pickle.dump(pl.concat(frames), outcomes)
             sums.merge(own)
         if not sums.goals:
-            raise SlatewiseError("no list was displayed in that period: give an earlier --since")
+            missing = "no list was displayed" if calibrated else "there is no action on a known item"
+            raise SlatewiseError(f"{missing} in that period: give an earlier --since")
         curves = _curves(model.bundle.schema, sums.curves)
         lift = lifts(_read_back(outcomes), with_revenue(goals), wanted, list(curves.values()))
     found = {
@@ -112,8 +118,10 @@ def evaluate(
         "lift": lift,
         "curves": curves,
     }
+    if not calibrated:  # nothing was shown
+        found |= {"order_shown": None, "lift": {}, "curves": {}}
     clicks = msgspec.structs.asdict(sums.goals[CLICK].metrics())
-    return {"model_version": version, **clicks, **msgspec.to_builtins(found)}
+    return {"model_version": version, "calibrated": calibrated, **clicks, **msgspec.to_builtins(found)}
 
 
 def _shard(
@@ -123,8 +131,16 @@ def _shard(
     predictor, window = model.predictor, model.bundle.window
     sums, outcomes, tables = _Sums(CurveTally(window)), [], []
     requests = logged_requests(
-        model.settings, window, backtest.since, None, shard=shard, ordered=backtest.ordered
+        model.settings,
+        window,
+        backtest.since,
+        None,
+        shard=shard,
+        ordered=backtest.ordered,
+        sample=backtest.sampler,
     )
+    if backtest.sampler:
+        requests = (request for request in requests if type(request.slate) is Sampled)
     for rows, lists in predict_requests(predictor, requests, backtest.end):
         rows = scored_for(rows, backtest.objective)
         for _, slate in lists:

@@ -10,9 +10,9 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from slatewise import progress
+from slatewise.features.arrays import POPULARITY
 from slatewise.features.batch import Batch, displays_of, make_batch
 from slatewise.features.blocks.order import ORDER
-from slatewise.features.rates import POPULARITY
 from slatewise.features.schema import Ints, Schema
 from slatewise.model.factors import Blinds
 from slatewise.model.network import Network, Sizes

@@ -13,7 +13,7 @@ from torch.nn.functional import softplus
 
 from slatewise.features.batch import Batch, displays_of
 from slatewise.features.schema import Ints
-from slatewise.model.network import Network
+from slatewise.model.network import Network, add_to_click
 from training.dataset import Chunk
 
 
@@ -32,8 +32,9 @@ class Heads(NamedTuple):
 
 
 def heads(network: Network, batch: Batch, chunk: Chunk, lists: Ints) -> Heads:
-    logits, seen = network.placed(batch, network(batch))
     outcomes, displays = chunk.outcomes, displays_of(chunk.examples, lists)
+    logits, seen = network.placed(batch, network(batch))
+    logits = add_to_click(logits, torch.from_numpy(outcomes.offset[displays]).to(logits))
     labels = torch.from_numpy(np.column_stack([outcomes.clicked[displays], outcomes.reached[displays]]))
     clicked, reached = labels.to(seen).split([1, len(network.goals)], 1)
     seen, matured = seen[:, None], torch.from_numpy(outcomes.matured[lists]).to(seen)[batch.list_of]

@@ -11,7 +11,7 @@ from slatewise.events import CLICK
 from slatewise.features.examples import clicked
 from slatewise.features.schema import Floats, Ints, Schema
 from slatewise.objective import REVENUE
-from slatewise.slate import Slate
+from slatewise.slate import Sampled, Slate
 from training.weights import Cap
 
 
@@ -22,10 +22,12 @@ class Outcomes(NamedTuple):
     revenue: Floats
     weight: Ints  # in the loss: 0 past the user's daily cap on the item
     boost: Floats  # the factor that the answer's rules gave the score; 0 if they fixed the item's slot
+    offset: Floats  # is added to the click's logit; 0 in a displayed list
     # A row per list:
     matured: Floats  # for each goal, the share of the list's outcomes that have had time to come
     users: Ints  # a hash of the id
     recorded: Ints  # 1 if the server recorded its answer
+    sampled: Ints  # 1 if it stands for an action
 
 
 def goals_reached(slate: Slate) -> dict[tuple[str, str], int]:
@@ -66,6 +68,11 @@ def outcomes_of(
     users = np.array([mmh3.hash(user_id) for user_id, _ in lists], np.int32)
     recorded = np.array([slate.answer is not None for slate in slates], np.int8)
     weight = np.fromiter(chain.from_iterable(starmap(cap.weights, lists)), np.int8)
-    return Outcomes(
-        clicked(slates, starts, window), reached, revenue, weight, boost, matured, users, recorded
-    )
+    sampled, offset = np.zeros(len(slates), np.int8), np.zeros(starts[-1], np.float32)
+    for at, slate in enumerate(slates):
+        if type(slate) is Sampled:
+            # Beside displayed lists, it teaches nothing of what follows a click.
+            sampled[at], offset[starts[at] : starts[at + 1]] = 1, slate.offsets
+            matured[at] = not schema.calibrated
+    labels = clicked(slates, starts, window)
+    return Outcomes(labels, reached, revenue, weight, boost, offset, matured, users, recorded, sampled)

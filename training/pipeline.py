@@ -117,7 +117,9 @@ class _Run:
         rows = predict_parts(learned.network, dataset, Part.GATE)
         judged = judge_candidate(settings, prepared, self._until, rows)
         verdict = judged.verdict
-        bundle = Bundle(dataset.schema, self._recipe.sizes, settings.window, learned.network)
+        bundle = Bundle(
+            dataset.schema, self._recipe.sizes, settings.window, learned.network, prepared.related
+        )
         facts = self._facts | {
             "learned_until": dataset.newest[Part.VALIDATION],
             # Lists that were too recent to use are new data for the next run.
@@ -126,6 +128,7 @@ class _Run:
             "passed": verdict.passed,
             "reasons": verdict.reasons,
             "metrics": judged.metrics["Candidate"],
+            "calibrated": dataset.schema.calibrated,
             "goals": learned.network.goals,
             "lift": judged.lift,
             "report": self._report,
@@ -161,6 +164,8 @@ class _Run:
             "model_version": version,
             "promoted": promoted,
             "reason": outcome,
+            "calibrated": dataset.schema.calibrated,
+            "actions_learned": dataset.schema.sampled,
             "rows": dataset.count(*Part),
             **msgspec.to_builtins(figures),
             "fields_used": report.fields_used,

@@ -6,20 +6,23 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
-from feature_repo.items.counts import timeline
+from feature_repo.items.counts import bad_days, timeline
 from feature_repo.items.versions import Versions
 from feature_repo.offline.log import Log
 from slatewise.errors import SlatewiseError
 from slatewise.features.catalog import Catalog
 from slatewise.features.rates import Rates
 from slatewise.features.schema import Schema
+from slatewise.features.tape import Table
 from slatewise.registry import Registry
 from slatewise.settings import Settings
 from slatewise.shards import Shard, map_shards, same_workers
 from slatewise.slate import Slate
 from slatewise.state import UserState
 from training.dataset import ChunkFile, Dataset, collect, split_requests
+from training.related import make_tables
 from training.replay import Request
 from training.schema import infer_schema
 from training.survey import Part, Split, cut, survey
@@ -27,6 +30,7 @@ from training.validation import Validation, validate
 from training.validation.profile import SAMPLED_ITEMS
 
 EXAMPLE_USERS = 3
+FIT_TABLES = 6  # of related items, each made before its share of the examples
 
 Examples = list[tuple[UserState, Slate]]  # a few held-out lists for the report
 
@@ -40,6 +44,7 @@ class Prepared:
     dataset: Dataset
     fields_left_out: dict[str, str]
     examples: Examples
+    related: Table  # the tables from the gate's lists on, which the model keeps
 
 
 def prepare(
@@ -72,16 +77,29 @@ def _prepare(
     # Requests may be asking for any goal of the serving model.
     wanted = {*settings.goals, *rival.get("goals", ())}
     schema, left_out = infer_schema(settings, split, found, wanted)
+    related_ids, related = _related(settings, split, found.end, schema.dislikes)
+    schema = replace(schema, related_ids=related_ids)
 
     remote = settings if settings.ray_address and settings.storage_url else None
     dataset, examples = Dataset(schema, folder, remote), Examples()
+    dataset.put_related(related)
+    related = related[-2:].copy()
     builder = _Builder(settings, schema, folder, remote, split, until, found.end)
     for chunks, own in map_shards(settings, builder, split.shards, "Building the training set"):
         dataset.files += chunks
         examples += own[: EXAMPLE_USERS - len(examples)]
     if not all(map(dataset.count, Part)):
         raise SlatewiseError("too few users are left to both learn and test on: raise max_training_rows")
-    return Prepared(validation, found.profile.last, found.end, split, dataset, left_out, examples)
+    return Prepared(validation, found.profile.last, found.end, split, dataset, left_out, examples, related)
+
+
+def _related(settings: Settings, split: Split, end: int, dislikes: list[str]) -> tuple[list[str], Table]:
+    """A model that learns from lists alone has no use for them in training, and needs only the last."""
+    log, times = Log(settings), {end + 1}
+    if split.sampler:
+        times |= {split.start, split.validation_from[0], split.gate_from[0]}
+        times.update(split.sampler.quantiles(log, split.validation_from[0], FIT_TABLES))
+    return make_tables(log, sorted(times), dislikes, [*log.discarded(), *bad_days(settings)])
 
 
 @dataclass
@@ -120,5 +138,6 @@ class _Builder:
 
     @cached_property
     def _counted(self) -> tuple[Catalog, Rates]:
-        catalog = Catalog(self.schema, Versions(self.settings).history())
-        return catalog, Rates(catalog, timeline(self.settings, self.split.since))
+        related = Dataset(self.schema, self.folder, self.remote).related()
+        catalog = Catalog(self.schema, Versions(self.settings).history(), related)
+        return catalog, Rates(catalog, timeline(self.settings, self.split.start))

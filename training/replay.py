@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count, groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -12,10 +12,12 @@ from feature_repo.offline.buckets import EVERYONE, Shard
 from feature_repo.offline.discards import is_within
 from feature_repo.offline.histories import Entry
 from feature_repo.offline.log import Log
-from slatewise.events import Answer, Click, Impression
+from slatewise.events import Action, Answer, Click, Impression
 from slatewise.records import in_effect_order
 from slatewise.slate import Slate, complete, merge
 from slatewise.state import UserState
+
+Sample = Callable[[Action], Slate | None]  # the list that stands for an action, if any
 
 
 class Request(NamedTuple):
@@ -27,18 +29,25 @@ class Request(NamedTuple):
 
 
 def requests(
-    log: Log, window: int, since: int | None, until: int | None, shard: Shard = EVERYONE
+    log: Log,
+    window: int,
+    since: int | None,
+    until: int | None,
+    shard: Shard = EVERYONE,
+    sample: Sample | None = None,
 ) -> Iterator[Request]:
     """Every list from `since` on that is not discarded, a person at a time. A state lasts until the next."""
     discarded = log.discarded()
-    people = log.histories(window, active_since=since or 0, until=until, shard=shard)
+    people = log.histories(window, active_since=since or 0, until=until, shard=shard, acting=bool(sample))
     for user_id, entries in people:
-        for state, slate in replay(entries, window):
+        for state, slate in replay(entries, window, sample):
             if slate.timestamp >= (since or 0) and not (discarded and is_within(slate.timestamp, discarded)):
                 yield Request(user_id, state, slate)
 
 
-def replay(entries: Iterable[Entry], window: int) -> Iterator[tuple[UserState, Slate]]:
+def replay(
+    entries: Iterable[Entry], window: int, sample: Sample | None = None
+) -> Iterator[tuple[UserState, Slate]]:
     """Each complete list, beside the state made of events strictly before its request.
 
     `entries` are in the order of `Log.histories`. Only lists still under way are held, however long the
@@ -49,10 +58,16 @@ def replay(entries: Iterable[Entry], window: int) -> Iterator[tuple[UserState, S
         if list_id is None:
             person.expect_records(group)
         elif not list_id:
-            for entry in group:
-                now = max(entry.event.timestamp + 1, entry.since)
-                person.log_in(now)
-                person.state(entry, now).act(entry.event)
+            for timestamp, same in groupby(group, attrgetter("event.timestamp")):
+                acts = list(same)
+                for entry in acts:
+                    if sample and (drawn := sample(entry.event)):
+                        person.advance(timestamp)
+                        yield person.state(entry, timestamp), drawn
+                for entry in acts:
+                    now = max(timestamp + 1, entry.since)
+                    person.log_in(now)
+                    person.state(entry, now).act(entry.event)
         else:
             own = list(group)
             events = [entry.event for entry in own if entry.until == FOREVER]

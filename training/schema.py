@@ -11,13 +11,14 @@ from feature_repo.items.counts import Counts
 from feature_repo.items.versions import Versions
 from feature_repo.offline.log import Log
 from slatewise import records
-from slatewise.events import CLICK, DISPLAY, Fields, UserRecord, Value
+from slatewise.events import CLICK, DISPLAY, UNNAMED_CLICK, Fields, UserRecord, Value
 from slatewise.features.kernel import with_blocks
 from slatewise.features.schema import Schema, request_fields
 from slatewise.settings import Settings
 from slatewise.state import UserState
 from training.fields import choose_columns, find_leaks
 from training.privacy import Holders
+from training.sampling import dislikes
 from training.survey import Part, Split, Survey
 
 SAMPLED_ITEMS = 100_000
@@ -66,7 +67,11 @@ def infer_schema(
     click_rate = (sum(map(len, joined)) + 1) / (len(displays) + 2)
     names = ["", *(name for name, _ in surfaces)]
     counts = Counts(settings)
-    item_ids = ["", *_item_ids(counts.between(split.since, split.until))]
+    item_ids, sampled = ["", *_item_ids(counts.between(split.since, split.until))], bool(split.sampler)
+    if sampled:  # having an embedding must not give a held-out action away
+        chosen = counts.between(split.start, split.validation_from[0]).filter(pl.col("action") != CLICK)
+        chosen = chosen.group_by("item_id").agg(pl.sum("count"), action=pl.lit(DISPLAY))
+        item_ids = list(dict.fromkeys([*item_ids, *_item_ids(chosen)]))[:MAX_ITEM_IDS]
     schema = Schema(
         item,
         request,
@@ -74,16 +79,19 @@ def infer_schema(
         names,
         click_rate,
         sorted(item.names.difference(*listed.values())),
-        actions=_actions(counts.between(0, split.until), wanted),
+        actions=_actions(counts.between(0, split.until), wanted, sampled),
         goals=found.goals.goals(wanted),
         curves=found.curves.curves(names),
+        sampled=sampled,
+        calibrated=not split.sampler or split.sampler.calibrated,
+        dislikes=dislikes(settings),
     )
     return with_blocks(schema), left_out | more
 
 
-def _actions(counted: pl.DataFrame, wanted: Collection[str]) -> list[str]:
+def _actions(counted: pl.DataFrame, wanted: Collection[str], sampled: bool) -> list[str]:
     """Those that get features of their own: the wanted goals, then the most frequent."""
-    actions = counted.filter(~pl.col("action").is_in([DISPLAY, CLICK]))
+    actions = counted.filter(~pl.col("action").is_in([DISPLAY, CLICK, *[UNNAMED_CLICK] * (not sampled)]))
     counts = dict(actions.group_by("action").agg(pl.sum("count")).rows())
     often = [name for name, count in counts.items() if count >= MIN_ACTIONS]
     return sorted(often, key=lambda name: (name not in wanted, -counts[name], name))[:MAX_ACTIONS]

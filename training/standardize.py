@@ -5,9 +5,12 @@ import math
 import numpy as np
 import torch
 
+from slatewise.features import kernel
+from slatewise.features.arrays import POPULARITY
 from slatewise.features.batch import make_batch
 from slatewise.features.blocks.order import ORDER
-from slatewise.features.rates import POPULARITY
+from slatewise.features.rates import POPULARITY_SCALE
+from slatewise.features.related import STARTS
 from slatewise.model.factors import Blinds
 from slatewise.model.network import Network
 from training.dataset import Dataset
@@ -35,3 +38,15 @@ def standardize(network: Network, dataset: Dataset) -> None:
     dense = dense.clamp(*network.limits)
     network.center.copy_(dense.mean(0))
     network.spread.copy_(dense.std(0, correction=0).clamp(min=0.2))
+    if dataset.schema.sampled:
+        _start_from_choices(network, dataset)
+
+
+@torch.no_grad()
+def _start_from_choices(network: Network, dataset: Dataset) -> None:
+    """Without displayed lists to set the level, a score starts as the item's share of all choices."""
+    names = [feature.name for feature in kernel.features(dataset.schema)]
+    for name, weight in STARTS.items():
+        network.wide[names.index(name), 0] = weight
+    if not dataset.schema.calibrated:
+        network.base[0] = network.center[network.popularity] - math.log(POPULARITY_SCALE)

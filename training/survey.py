@@ -14,10 +14,11 @@ from slatewise.clock import DAY, to_iso
 from slatewise.errors import SlatewiseError
 from slatewise.settings import Settings
 from slatewise.shards import Shard, map_shards, shards_for
-from slatewise.slate import Slate
+from slatewise.slate import Sampled, Slate
 from training.curves import CurveTally
 from training.goals import GoalTally
 from training.privacy import accounts_of
+from training.sampling import Sampler, sampler_for_training
 from training.validation import Profile
 from training.weights import Cap
 
@@ -49,6 +50,7 @@ class Survey:
     sample: list[tuple[str, Slate]]  # users and lists, drawn evenly from the window
     shards: Sequence[Shard] = ((0, 1),)
     accounts: dict[str, str] = field(default_factory=dict)  # of the devices among those users
+    sampler: Sampler | None = None  # unless it is `calibrated`, the lists that were surveyed are its own
 
 
 @dataclass(frozen=True)
@@ -62,16 +64,27 @@ class Split:
     user_share: float  # of those shards
     validation_from: Key = (0, 0.0)
     gate_from: Key = (0, 0.0)
+    sampler: Sampler | None = None
+
+    @property
+    def start(self) -> int:
+        return min(self.since, self.sampler.since) if self.sampler else self.since
 
     def takes(self, user_id: str) -> bool:
         return self.user_share >= 1 or unit_hash(user_id) < self.user_share
 
     def part(self, slate: Slate) -> Part | None:
-        timestamp = slate.timestamp
-        if not self.since <= timestamp < self.until or timestamp // DAY * DAY in self.bad_days:
+        """Of displayed and sampled lists, only one kind is held out. The other stops where that begins."""
+        timestamp, sampled = slate.timestamp, type(slate) is Sampled
+        if (
+            not (self.start if sampled else self.since) <= timestamp < self.until
+            or timestamp // DAY * DAY in self.bad_days
+        ):
             return None
         if timestamp < self.validation_from[0]:
             return Part.FIT
+        if self.sampler and sampled == self.sampler.calibrated:
+            return None
         key = _key(slate)
         return Part((key >= self.validation_from) + (key >= self.gate_from))
 
@@ -83,13 +96,33 @@ def unit_hash(*names: str) -> float:
 
 def survey(settings: Settings, log: Log, until: int) -> Survey:
     days = log.impression_days(until)[-settings.training_days :]
-    if not days:
+    found = (
+        _survey(settings, log, days[0], until, shards_for(log.displayed(days[0], until))) if days else None
+    )
+    listed = list(found.profile.days.values()) if found else []
+    if sampler := sampler_for_training(settings, until, listed):
+        shards = shards_for(sum(day.shown for day in listed) + sampler.rows)
+        if not (found and sampler.calibrated):
+            found = _survey(settings, log, sampler.since, until, shards, sampler)
+        found = replace(found, shards=shards, sampler=sampler)
+    if found is None:
         raise SlatewiseError(
-            f"there are no impressions before {to_iso(until)}: load some with `slatewise import`"
+            f"there are no impressions or actions before {to_iso(until)}: load some with `slatewise import`"
         )
-    since, end = days[0], log.last_timestamp(until) or 0
-    shards = shards_for(log.displayed(since, until))
-    results = map_shards(settings, partial(_survey_shard, settings, since, until, end), shards, "Surveying")
+    return found
+
+
+def _survey(
+    settings: Settings,
+    log: Log,
+    since: int,
+    until: int,
+    shards: Sequence[Shard],
+    sampler: Sampler | None = None,
+) -> Survey:
+    end = log.last_timestamp(until) or 0
+    work = partial(_survey_shard, settings, since, until, end, sampler)
+    results = map_shards(settings, work, shards, "Surveying")
     profile, goals, curves, sample = next(results)
     import_module("training.validation.expectations")  # takes seconds, in which the workers go on
     for more_profile, more_goals, more_curves, more_sample in results:
@@ -129,13 +162,15 @@ class _Sample:
 
 
 def _survey_shard(
-    settings: Settings, since: int, until: int, end: int, shard: Shard
+    settings: Settings, since: int, until: int, end: int, sampler: Sampler | None, shard: Shard
 ) -> tuple[Profile, GoalTally, CurveTally, _Sample]:
     profile = Profile(settings.window, settings.ignore_fields)
     goals, curves = GoalTally(settings.window, end), CurveTally(settings.window)
     # Twice its share, since shards differ in size.
     sample = _Sample(min(SAMPLED_ROWS, max(FEWEST_SAMPLED_ROWS, 2 * SAMPLED_ROWS // shard[1])))
-    for user_id, slate in Log(settings).slates(since=since, until=until, shard=shard):
+    log = Log(settings)
+    lists = sampler.lists(log, until, shard) if sampler else log.slates(since=since, until=until, shard=shard)
+    for user_id, slate in lists:
         profile.add(slate)
         if slate.items:
             goals.add(slate)
@@ -156,16 +191,16 @@ def cut(
     share = min(1.0, settings.max_training_rows / max(rows, 1))
     shards = found.shards[: math.ceil(share * len(found.shards))]  # the others need not be read
     user_share = share * len(found.shards) / len(shards)
-    whole = Split(found.since, until - found.profile.click_delay, bad_days, shards, user_share)
+    whole = Split(
+        found.since, until - found.profile.click_delay, bad_days, shards, user_share, sampler=found.sampler
+    )
     # Or one user's burst at the end of the log could fill the held-out parts with lists that have no weight.
     cap, by_user = Cap(), sorted(found.sample, key=lambda drawn: (drawn[0], drawn[1].timestamp))
     counted = (slate for user_id, slate in by_user if any(cap.weights(user_id, slate)))
     keys = sorted(_key(slate) for slate in counted if whole.part(slate) is not None)
     if len(keys) < len(Part):
-        raise SlatewiseError(
-            f"training needs at least {len(Part)} lists whose clicks have had time to arrive,"
-            f" and there are {len(keys)}"
-        )
+        needed = "actions on known items" if found.sampler else "lists whose clicks have had time to arrive"
+        raise SlatewiseError(f"training needs at least {len(Part)} {needed}, and there are {len(keys)}")
     clicks = share * sum(day.clicks for day in found.profile.days.values() if day.start not in bad_days)
     least = min(2 * HELD_OUT_SHARE, HELD_OUT_CLICKS / max(clicks, 1))
     validation = max(least, min(HELD_OUT_SHARE, HELD_OUT_ROWS / (rows * share)))

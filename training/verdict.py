@@ -41,13 +41,12 @@ def judge_candidate(settings: Settings, prepared: Prepared, until: int, rows: pl
     learned = [CLICK, *(goal.name for goal in schema.goals)]
     objective, outcomes = known(weights(settings.objective), learned), with_revenue(learned)
     curves = [schema.curves[surface] for surface in schema.surfaces]
-    lift = lifts([moved(scored_for(rows, objective), outcomes)], outcomes, objective, curves)
     own = {goal: measure(of_goal(rows, goal)) for goal in learned}
-    metrics = {
-        "Candidate": own[CLICK],
-        "Order shown": order_only(measure(as_shown(rows))),
-        "Click rate": measure(as_baseline(rows)),
-    }
+    metrics, lift, baseline = {"Candidate": own[CLICK]}, {}, "popularity"
+    if schema.calibrated:
+        lift = lifts([moved(scored_for(rows, objective), outcomes)], outcomes, objective, curves)
+        metrics["Order shown"], baseline = order_only(measure(as_shown(rows))), "the click rate"
+    metrics[baseline.removeprefix("the ").capitalize()] = measure(as_baseline(rows))
 
     if not (verdict := gate.enough_to_judge(own[CLICK])).passed:
         return Judged(verdict, metrics, own, objective, lift)
@@ -55,9 +54,7 @@ def judge_candidate(settings: Settings, prepared: Prepared, until: int, rows: pl
     verdicts = [
         gate.about(
             goal,
-            judge(
-                own[goal], measure(as_baseline(of_goal(rows, goal))), "the click rate", settings.gate_margin
-            ),
+            judge(own[goal], measure(as_baseline(of_goal(rows, goal))), baseline, settings.gate_margin),
         )
         for goal in goals
     ]
@@ -65,7 +62,7 @@ def judge_candidate(settings: Settings, prepared: Prepared, until: int, rows: pl
     if serving := Registry(settings).deployment().serving:
         against, theirs = _against(settings, serving, prepared, until, rows, counted, goals)
         verdicts, metrics = verdicts + against, {"Candidate": own[CLICK]} | theirs | metrics
-    else:  # the order shown is then what the candidate would replace
+    elif lift:  # the order shown is then what the candidate would replace
         verdicts.append(gate.keeps_up(lift.get("objective") or lift[min(objective)], settings.gate_margin))
     return Judged(gate.together(verdicts), metrics, own, objective, lift)
 

@@ -4,7 +4,9 @@ from collections import Counter
 
 from feature_repo.items.counting import DAILY_CAP
 from slatewise.clock import DAY
-from slatewise.slate import Slate
+from slatewise.slate import Sampled, Slate
+
+DAILY_CHOICES = 500  # of one user's actions in a UTC day are learned from
 
 
 class Cap:
@@ -13,10 +15,15 @@ class Cap:
     def __init__(self) -> None:
         self._user_id = ""
         self._shown: dict[int, Counter[str]] = {}  # by day
+        self._chosen: dict[int, Counter[str]] = {}
 
     def weights(self, user_id: str, slate: Slate) -> list[bool]:
         if user_id != self._user_id:
-            self._user_id, self._shown = user_id, {}
+            self._user_id, self._shown, self._chosen = user_id, {}, {}
+        if type(slate) is Sampled:
+            chosen = self._chosen.setdefault(slate.timestamp // DAY, Counter())
+            chosen.update([slate.items[0], ""])  # no item has the empty id, so it counts them all
+            return [chosen[slate.items[0]] <= DAILY_CAP and chosen[""] <= DAILY_CHOICES] * len(slate.items)
         shown = self._shown.setdefault(slate.timestamp // DAY, Counter())
         shown.update(slate.items)
         return [shown[item] <= DAILY_CAP for item in slate.items]

@@ -154,6 +154,8 @@ class Counts:
 
 def _renewals(traffic: pl.DataFrame) -> list[int]:
     """The times at which counts age, at most one a day. A trickle after a long pause leaves them alone."""
+    actions_alone = pl.col("shown").cum_sum() == 0  # they stand for displays until there are some
+    traffic = traffic.with_columns(shown=pl.when(actions_alone).then("events").otherwise("shown"))
     days = traffic.group_by(day=pl.col("minute") // DAY * DAY, maintain_order=True)
     times, held, fresh, present, previous = [], 0.0, 0.0, 0, 0
     for day, minutes, shown in days.agg("minute", pl.col("shown").cum_sum()).iter_rows():

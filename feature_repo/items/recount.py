@@ -16,7 +16,7 @@ from feature_repo.offline.folders import Offline
 from feature_repo.offline.instant import Files, Snapshot, around, connect, reach
 from feature_repo.offline.tables import File
 from slatewise.clock import DAY, MINUTE
-from slatewise.events import CLICK
+from slatewise.events import CLICK, UNNAMED_CLICK
 from slatewise.settings import Settings
 from slatewise.shards import map_shards, shards_for
 
@@ -165,7 +165,8 @@ def _attributed(db: sql.Database, shard: Shard, window: int) -> list[pl.DataFram
             if(clicked <= timestamp + {window}, clicked, NULL) AS clicked_at
         FROM shown LEFT JOIN clicks USING (owner, impression_id, item_id)"""
     actions = f"""
-        SELECT id, timestamp // {DAY} AS day, item_id, action, timestamp FROM owned
-        WHERE kind = 'action' AND action != '{CLICK}'"""
+        SELECT id, timestamp // {DAY} AS day, item_id, timestamp,
+            if(action = '{CLICK}', '{UNNAMED_CLICK}', action) AS action
+        FROM owned WHERE kind = 'action'"""
     wanted = "SELECT * RENAME id AS user_id FROM ({}) SEMI JOIN senders USING (id, day)"
     return [sql.run(db, wanted.format(query)).pl() for query in (displays, actions)]

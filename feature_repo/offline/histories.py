@@ -60,14 +60,14 @@ def read_histories(
     until: int | None,
     people: Collection[str] | None,
     shard: Shard,
+    acting: bool,
 ) -> Iterator[tuple[str, Iterator[Entry]]]:
     """From the view `log`, which has been read when this returns."""
     load_owned(db, f"(FROM log WHERE kind = 'user' OR kind != 'item' AND {before(until)})", shard, people)
     rows = "owned"
     if active_since is not None:
-        active = (
-            f"SELECT DISTINCT owner FROM owned WHERE kind = 'impression' AND timestamp >= {active_since:d}"
-        )
+        kinds = sql.listed(["impression", *["action"] * acting])
+        active = f"SELECT DISTINCT owner FROM owned WHERE kind IN {kinds} AND timestamp >= {active_since:d}"
         sql.run(db, f"CREATE TABLE active AS {active}")
         rows = "(FROM owned SEMI JOIN active USING (owner))"
     load_joins(db, "joins", rows, window, goal_window)

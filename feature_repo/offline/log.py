@@ -67,14 +67,16 @@ class Log:
         until: int | None = None,
         people: Collection[str] | None = None,
         shard: Shard = EVERYONE,
+        acting: bool = False,
     ) -> Iterator[tuple[str, Iterator[Entry]]]:
         """Each person's records, then their lists and actions in order of time; a list's entries together.
 
         A list comes at the time of its request. Those of named `people` come without answers and credits.
+        A person is active who has a list or, with `acting`, an action.
         """
         goal_window = self._settings.goal_window if people is None else None
         return self.read(
-            lambda db: read_histories(db, window, goal_window, active_since, until, people, shard),
+            lambda db: read_histories(db, window, goal_window, active_since, until, people, shard, acting),
             until=until,
         )
 

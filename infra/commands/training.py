@@ -44,6 +44,12 @@ def figures_table(figures: dict[str, dict[str, Any]]) -> str:
 
 
 def lift_table(done: dict[str, Any]) -> str:
+    if not done["calibrated"]:
+        return (
+            "It learned from actions, with too few displayed lists to judge it on. So its scores order items,"
+            " and are not click probabilities.\nThese figures are of telling each action's item from others"
+            " drawn at random:"
+        )
     weights = done["objective"]
     ranked_for = min(weights) if list(weights.values()) == [1] else msgspec.json.encode(weights).decode()
     lines = [f"Ranked for {ranked_for}, against the order shown (95% interval):"]
@@ -97,18 +103,12 @@ def _evaluate(settings: Settings, arguments: Namespace) -> Result:
         objective=arguments.objective,
         ordered=not arguments.unordered,
     )
-    lines = [
-        f"{done['lists']:,} lists, {done['rows']:,} displayed items, {done['clicks']:,} clicks",
-        lift_table(done),
-        figures_table(
-            {
-                f"Model {done['model_version']}": done,
-                "Order shown": done["order_shown"],
-                "Click rate": done["baseline"],
-            }
-            | done["goals"]
-        ),
-    ]
+    size = f"{done['lists']:,} lists, {done['rows']:,} displayed items, {done['clicks']:,} clicks"
+    others = {"Order shown": done["order_shown"], "Click rate": done["baseline"]}
+    if not done["calibrated"]:
+        size, others = f"{done['lists']:,} actions", {"Popularity": done["baseline"]}
+    figures = {f"Model {done['model_version']}": done} | others | done["goals"]
+    lines = [size, lift_table(done), figures_table(figures)]
     if learned := done["rows_learned_from"]:
         lines.append(
             f"{learned:,} of the items are older than the model: for fair figures give a later --since."

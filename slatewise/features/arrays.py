@@ -24,6 +24,10 @@ class Feature(NamedTuple):
     factor: Factor
 
 
+POPULARITY = Factor("context", "how others respond to the item")
+CHOSEN = Feature("all.item_id.popularity", POPULARITY)
+
+
 class Lists(NamedTuple):
     """The lists to score, and the candidates that each was chosen from. A rank of 0 is unknown."""
 
@@ -53,7 +57,9 @@ class History(NamedTuple):
     earlier_actions: Ints
     action_timestamps: Ints
     action_rows: Ints
-    action_kinds: Ints  # 0 is a click, 1 the schema's first action, and -1 one that it does not name
+    action_kinds: (
+        Ints  # 0 is a click, 1 the schema's first; of those that it lacks, -2 a dislike and -1 others
+    )
 
 
 class Items(NamedTuple):

@@ -10,7 +10,9 @@ import numpy as np
 import polars as pl
 
 from slatewise.events import Fields
+from slatewise.features.related import NO_TABLES, Related
 from slatewise.features.schema import Floats, Ints, Schema
+from slatewise.features.tape import Table
 from slatewise.features.versions import EncodedVersions
 
 _decode = msgspec.json.Decoder(Fields).decode
@@ -30,11 +32,12 @@ class Catalog:
     `history` has the columns `item_id`, `valid_from` and `fields`, with each item's rows in order of time.
     """
 
-    def __init__(self, schema: Schema, history: Iterable[pl.DataFrame]) -> None:
+    def __init__(self, schema: Schema, history: Iterable[pl.DataFrame], tables: Table = NO_TABLES) -> None:
         self.schema = schema
         self.index = {item_id: number for number, item_id in enumerate(schema.item_ids)}
         self.versions = EncodedVersions(schema.item)
         self._add(history)
+        self.related = Related(schema, tables, self.admit(schema.related_ids)) if schema.sampled else None
 
     def updated(self, history: Iterable[pl.DataFrame]) -> "Catalog":
         """A catalogue in which each of these versions replaces its item's from that time on."""

@@ -59,7 +59,8 @@ class Collector:
         self._requests: list[Fields] = []
         self._past, self._clicks = _Distinct[Slate](), _Distinct[ClickContext]()
         self._actions, self._action_kinds = _Distinct[PastAction](), dict[int, int]()
-        self._kinds = {name: kind for kind, name in enumerate([CLICK, *catalog.schema.actions])}
+        self._kinds = dict.fromkeys(catalog.schema.dislikes, -2)
+        self._kinds |= {name: kind for kind, name in enumerate([CLICK, *catalog.schema.actions])}
 
     def add(self, state: UserState, slate: Slate) -> None:
         """`state` holds what was known before `slate`; the caller may go on changing it."""
@@ -131,6 +132,11 @@ class Collector:
             action_rows,
             np.array([self._action_kinds[id(action)] for action in actions], np.int32),
         )
+        described = _with_ids(schema, items)
+        if related := self._catalog.related:
+            everyones = np.hstack(
+                [everyones, related.features(slates, items.item, lists, history, described)]
+            )
         return Examples(
             *items,
             click_rows,
@@ -145,7 +151,7 @@ class Collector:
             rows,
             _flat(slate.positions for slate in slates),
             lists.ranks * ("order" in schema.blocks),
-            kernel.compute(schema, everyones, lists, history, _with_ids(schema, items)),
+            kernel.compute(schema, everyones, lists, history, described),
         )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from msgspec.structs import replace
 
-from slatewise.features import rates
+from slatewise.features import rates, related
 from slatewise.features.arrays import Feature, History, Items, Lists
 from slatewise.features.blocks import actions, candidates, habits, order, visit
 from slatewise.features.schema import Floats, Schema
@@ -14,8 +14,9 @@ BLOCKS = {"habits": habits, "actions": actions, "visit": visit, "candidates": ca
 
 
 def features(schema: Schema) -> list[Feature]:
-    """The columns that `compute` gives: everyone's rates, then the blocks that the schema lists."""
-    return rates.names(schema) + [one for block in schema.blocks for one in BLOCKS[block].names(schema)]
+    """The columns that `compute` gives: everyone's rates and choices, then the schema's blocks."""
+    blocks = [one for block in schema.blocks for one in BLOCKS[block].names(schema)]
+    return rates.names(schema) + related.names(schema) + blocks
 
 
 def compute(schema: Schema, everyones: Floats, lists: Lists, history: History, items: Items) -> Floats:

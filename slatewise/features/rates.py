@@ -12,19 +12,24 @@ from numpy.typing import NDArray
 
 from slatewise.clock import DAY, MINUTE
 from slatewise.events import CLICK, DISPLAY
-from slatewise.features.arrays import Factor, Feature
+from slatewise.features.arrays import CHOSEN, POPULARITY, Factor, Feature
 from slatewise.features.catalog import Catalog, Rows
 from slatewise.features.schema import Floats, Ints, Schema
 from slatewise.features.tape import Tape
 
 PRIOR_CLICKS = 3.0
 _PRIOR_ACTIONS = 1.0  # items differ more in those than in clicks
-POPULARITY = Factor("context", "how others respond to the item")
+POPULARITY_SCALE = 100_000
 
 
 def smoothed_rate(clicks: Any, shown: Any, prior: Any) -> Any:
     """The click rate after adding a few clicks at the `prior` rate. Takes numbers, arrays or columns."""
     return (clicks + PRIOR_CLICKS) / (shown + PRIOR_CLICKS / prior)
+
+
+def popularity(count: Any, total: Any) -> Any:
+    """The logarithm of an item's share of all clicks and actions, but for a constant, and 0 for none."""
+    return np.log1p(POPULARITY_SCALE * count / (total + 1))
 
 
 _smoothed_rate = njit(cache=True)(smoothed_rate)
@@ -40,6 +45,7 @@ def names(schema: Schema) -> list[Feature]:
             for action in schema.actions
             for key, factor in keys
         ),
+        *[CHOSEN] * schema.sampled,
     ]
 
 
@@ -100,12 +106,14 @@ class Rates:
         """The columns that `names` lists, for each of `shown`."""
         bounds = self._catalog.schema.item.bounds
         found: Floats = _read(shown, rows.item, rows.tokens, bounds, self.items, self.tokens, self.overall)
-        if not self._catalog.schema.actions:
-            return found
-        per_click = (self._total[2:] + 1) / (self._total[1] + 1)
-        return np.hstack(
-            [found, _read_actions(shown, rows.item, rows.tokens, bounds, self.items, self.tokens, per_click)]
-        )
+        if self._catalog.schema.actions:
+            per_click = (self._total[2:] + 1) / (self._total[1] + 1)
+            acted = _read_actions(shown, rows.item, rows.tokens, bounds, self.items, self.tokens, per_click)
+            found = np.hstack([found, acted])
+        if self._catalog.schema.sampled:
+            chosen = self.items.take(rows.item[shown], 0, mode="clip")[:, 1:].sum(1, keepdims=True)
+            found = np.hstack([found, popularity(chosen, self._total[1:].sum())], dtype=np.float32)
+        return found
 
     def _load(self, since: int) -> None:
         """Put the counts and the changes of attributes on tapes, from the minute `since` on."""

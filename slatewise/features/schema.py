@@ -138,6 +138,10 @@ class Schema(Struct, frozen=True, dict=True):
     actions: list[str] = []  # those that have features of their own
     goals: list[Goal] = []  # besides the click
     curves: dict[str, Curve] = {}  # by surface
+    sampled: bool = False  # it learned from actions, each among items drawn at random
+    calibrated: bool = True  # on displayed lists; otherwise its scores only order items
+    related_ids: list[str] = []  # the rows of its tables of related items
+    dislikes: list[str] = []  # the actions that are no choice of their item
 
     @cached_property
     def item_keys(self) -> list[str]:

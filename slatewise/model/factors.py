@@ -7,10 +7,9 @@ from torch import Tensor
 
 from slatewise.events import CLICK
 from slatewise.features import kernel
-from slatewise.features.arrays import Factor
+from slatewise.features.arrays import POPULARITY, Factor
 from slatewise.features.batch import Batch
 from slatewise.features.blocks.order import ORDER
-from slatewise.features.rates import POPULARITY
 from slatewise.features.schema import Columns, Schema
 
 

@@ -14,6 +14,7 @@ from torch.nn.functional import embedding, pad
 
 from slatewise.events import CLICK
 from slatewise.features import kernel
+from slatewise.features.arrays import CHOSEN
 from slatewise.features.batch import Batch
 from slatewise.features.schema import Columns, Schema
 from slatewise.model.dcin import FCFM, IMM, PCAM, weighted_sum
@@ -58,6 +59,7 @@ class Network(nn.Module):
         super().__init__()
         width, self.residual = sizes.width, sizes.residual
         self.goals = [goal.name for goal in schema.goals]
+        self.popularity = kernel.features(schema).index(CHOSEN) if schema.sampled else 0  # its column
         self.ids = nn.Parameter(torch.randn(len(schema.item_ids), width) * 0.01)
         self.item_fields = FieldEmbedding(schema.item, width)
         self.request_fields = FieldEmbedding(schema.request, width)

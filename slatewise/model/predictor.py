@@ -31,7 +31,7 @@ class Scores(NamedTuple):
 class Predictor:
     def __init__(self, bundle: Bundle, version: str, history: Iterable[pl.DataFrame]) -> None:
         self.bundle, self.version = bundle, version
-        self.catalog = Catalog(bundle.schema, history)
+        self.catalog = Catalog(bundle.schema, history, bundle.related)
         self.goals = [CLICK, *bundle.network.goals]
         self.rates: Rates
         self._no_vectors = self._encode([])  # every new user's

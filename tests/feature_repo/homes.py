@@ -14,7 +14,7 @@ from feature_repo.offline.sources import Sources
 from feature_repo.online import open_online
 from feature_repo.users.ingest import Ingest
 from slatewise.clock import DAY, HOUR, MINUTE, SECOND, parse_time
-from slatewise.events import CLICK, DISPLAY, Click, Impression, ItemRecord, UserRecord
+from slatewise.events import CLICK, DISPLAY, UNNAMED_CLICK, Click, Impression, ItemRecord, UserRecord
 
 START = parse_time("2026-03-01")
 
@@ -77,7 +77,7 @@ def counts(settings):
 
 
 def action_counts(settings):
-    rows = table(settings, "minute_counts").filter(~pl.col("action").is_in([DISPLAY, CLICK]))
+    rows = table(settings, "minute_counts").filter(~pl.col("action").is_in([DISPLAY, CLICK, UNNAMED_CLICK]))
     return sorted(rows.group_by("item_id", "minute", "action").agg(pl.sum("count")).rows())
 
 

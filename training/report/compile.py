@@ -12,6 +12,7 @@ from training.accuracy import measure
 from training.prepare import Prepared
 from training.report.derive import cut_backtest, weigh_clicks, weigh_factors
 from training.report.run import RunReport
+from training.sampling import NEGATIVES
 from training.survey import Part
 from training.verdict import Judged
 
@@ -35,6 +36,15 @@ def compile_report(
         "Without a record of the answer": f"{1 - recorded.sum() / len(recorded):.0%}",
         "Preset": settings.preset,
     }
+    if not schema.calibrated:
+        report.facts = {
+            "Scores": "order items, and are not click probabilities",
+            "Each list here": f"is an action's item, as its click, among {NEGATIVES} drawn at random",
+            "Actions from": report.facts["Lists from"],
+            "Actions until": report.facts["Lists until"],
+            "Held-out actions": len(recorded),
+            "Preset": settings.preset,
+        }
     report.metrics, report.goals = judged.metrics, judged.goals
     report.objective, report.lift = judged.objective, judged.lift
     report.curves = {
