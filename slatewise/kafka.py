@@ -28,14 +28,23 @@ class Topics(NamedTuple):
     catalog: str
     answers: str
     dead_letters: str
+    mapped: dict[str, str]  # a team's own topics, each with the name of its mapping
 
     @property
     def inputs(self) -> set[str]:
-        return {self.impressions, self.clicks, self.catalog, self.answers}
+        return {self.impressions, self.clicks, self.catalog, self.answers, *self.mapped}
 
 
 def topics(settings: Settings) -> Topics:
-    names = Topics(*(settings.topic_prefix + getattr(settings, f"{kind}_topic") for kind in Topics._fields))
+    own = [settings.topic_prefix + getattr(settings, f"{kind}_topic") for kind in Topics._fields[:-1]]
+    mapped: dict[str, str] = {}
+    for name, mapping in (settings.mappings or {}).items():
+        for topic in mapping.topics:
+            if topic in own or mapped.setdefault(topic, name) != name:
+                raise UsageError(
+                    f"setting mappings.{name}.topics: {topic} is one of ours, or has another mapping"
+                )
+    names = Topics._make([*own, mapped])
     if names.dead_letters in names.inputs:
         raise UsageError("setting dead_letters_topic: it must differ from the topics that events come on")
     return names

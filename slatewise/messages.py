@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import reduce
 from operator import getitem
@@ -158,13 +158,13 @@ def parse(raw: bytes, *, arrival: int, sequence: int = 0, first_position: int = 
     if len(raw) > MAX_EVENT_BYTES:
         raise InvalidEvent(f"event: larger than {MAX_EVENT_BYTES:,} bytes")
     try:
-        message = _decode(raw)
+        message: Message = decode_json(raw, _decoder.decode)
     except msgspec.ValidationError as error:
         raise InvalidEvent(name_field(error, "event", raw, fields=Fields)) from None
     except (ValueError, RecursionError) as error:
         raise InvalidEvent(f"event: not JSON ({error})") from None
 
-    timestamp = arrival if message.timestamp is None else _time(message.timestamp, arrival)
+    timestamp = arrival if message.timestamp is None else read_time(message.timestamp, arrival)
     if isinstance(message, ImpressionMessage):
         return normal_event(_impression(message, timestamp, first_position))
     if isinstance(message, (ClickMessage, ActionMessage)):
@@ -184,16 +184,14 @@ def parse(raw: bytes, *, arrival: int, sequence: int = 0, first_position: int = 
     return ItemRecord(item_id, message.available, timestamp=timestamp, fields=fields, sequence=order)
 
 
-def _decode(raw: bytes) -> Message:
-    message: Message
+def decode_json(raw: bytes, decode: Callable[[Any], Any]) -> Any:
     try:
-        message = _decoder.decode(raw)
+        return decode(raw)
     except msgspec.DecodeError:
         if b"NaN" not in raw and b"Infinity" not in raw:
             raise
         # Python's json module writes these for a missing number, though JSON has no such values.
-        message = _decoder.decode(json.dumps(json.loads(raw, parse_constant=lambda _: None)))
-    return message
+        return decode(json.dumps(json.loads(raw, parse_constant=lambda _: None)))
 
 
 def message_type(event: Event) -> str:
@@ -234,7 +232,7 @@ def to_ids(values: Iterable[str | int], field: str) -> list[str]:
     return ids
 
 
-def _time(value: Time, arrival: int) -> int:
+def read_time(value: Time, arrival: int) -> int:
     try:
         timestamp = clock.parse_time(value)
     except ValueError as error:

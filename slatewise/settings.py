@@ -14,6 +14,7 @@ from msgspec import Meta, Struct
 from slatewise import clock
 from slatewise.api import RankKeys, Share
 from slatewise.errors import UsageError
+from slatewise.mapping import Mapping
 from slatewise.messages import name_field
 from slatewise.names import normal_name
 from slatewise.objective import Objective, weights
@@ -51,6 +52,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     catalog_topic: str = "catalog"
     answers_topic: str = "answers"
     dead_letters_topic: str = "dead-letters"
+    mappings: dict[str, Mapping] | None = None
 
     redis_url: str | None = None
     database_url: str | None = None
@@ -156,7 +158,7 @@ def load_settings(home: str | Path | None = None) -> Settings:
     for name in "ignore_fields", "allowed_origins", "trusted_proxies":
         if isinstance(text := values.get(name), str):
             values[name] = [one.strip() for one in text.split(",")]
-    for name in "objective", "surfaces":
+    for name in "objective", "surfaces", "mappings":
         if isinstance(text := values.get(name), str) and text.lstrip().startswith("{"):
             try:
                 values[name] = msgspec.json.decode(text)

@@ -31,31 +31,32 @@ _SEPARATORS = r'[\s,;|"]', r"[:,{}[\]]", ",", ";", r"\|", r"\t"
 
 
 class Letter(Struct, frozen=True, omit_defaults=True):
-    """A refused event. It is in one of the last three fields, or in none if its message had no value."""
+    """A refused event. It is in one of the three `event` fields, or in none if its message had no value."""
 
     origin: str
     reason: str
     event: str | None = None
     event_base64: bytes | None = None
     event_file: str | None = None
+    mapping: str | None = None  # of another tool's event
 
     @property
     def raw(self) -> bytes:
         return self.event_base64 or (self.event or "").encode()
 
 
-def letter(origin: str, reason: str, raw: bytes | None) -> Letter:
+def letter(origin: str, reason: str, raw: bytes | None, mapping: str | None = None) -> Letter:
     origin, reason = (text.encode(errors="backslashreplace").decode() for text in (origin, reason))
     try:
-        return Letter(origin, reason, None if raw is None else raw.decode())
+        return Letter(origin, reason, None if raw is None else raw.decode(), mapping=mapping)
     except UnicodeDecodeError:
-        return Letter(origin, reason, event_base64=raw)
+        return Letter(origin, reason, event_base64=raw, mapping=mapping)
 
 
-def users_in(row: bytes) -> set[str]:
-    """The ids that a refused row of any form names or, if it names none, all its cells."""
+def users_in(row: bytes, mapping: str | None = None) -> set[str]:
+    """The ids that a refused row names or, if it names none or is another tool's, all its cells."""
     text = row.decode(errors="replace")
-    cells = _NAMED_USER.findall(text) or [
+    cells = (not mapping and _NAMED_USER.findall(text)) or [
         *re.findall(_STRING, text),
         *(cell.strip() for separator in _SEPARATORS for cell in re.split(separator, text)),
     ]
@@ -69,7 +70,7 @@ def users_in(row: bytes) -> set[str]:
 
 def is_forgotten(one: Letter, written_at: int, tombstones: "Tombstones") -> bool:
     """Whether the letter is of a user who has been forgotten since it was written."""
-    users = users_in(one.raw) if tombstones.by_hash else ()
+    users = users_in(one.raw, one.mapping) if tombstones.by_hash else ()
     return any(tombstones.of(user).covers(written_at) for user in users)
 
 
@@ -108,7 +109,7 @@ class DeadLetters:
     def _keep_in_file(self, one: Letter) -> Letter:
         path, storage = f"rejects/{hashlib.sha256(one.raw).hexdigest()}.event", Storage(self._settings)
         storage.put(path, one.raw)
-        return Letter(one.origin, one.reason, event_file=storage.uri(path))
+        return Letter(one.origin, one.reason, event_file=storage.uri(path), mapping=one.mapping)
 
 
 class Pending:

@@ -5,13 +5,12 @@ from contextlib import closing
 
 from slatewise import clock
 from slatewise.errors import InvalidEvent
-from slatewise.events import CLICK
 from slatewise.kafka import Producer
 from slatewise.messages import parse
 from slatewise.settings import Settings
 from streaming.dead_letters import DeadLetters, Letter, Pending, letter
 from streaming.files import Row
-from streaming.files.metarank import Translator
+from streaming.mapping import METARANK, open_mappings
 from streaming.topics import create_topics
 
 LETTERS_AT_ONCE = 100
@@ -31,22 +30,27 @@ def replay(settings: Settings) -> dict[str, int]:
 
 
 def _revived(settings: Settings, letters: Iterable[Letter]) -> Iterator[bytes | Letter]:
-    translate = Translator([CLICK]).translate  # `send` keeps a line of Metarank's that it cannot translate
+    mappings = open_mappings(settings.mappings, settings.first_position)
     for one in letters:
         try:
-            messages = translate((one.event or "").encode())
-        except InvalidEvent:
+            # A file's line of Metarank's names no mapping, and that one lets our own events through.
+            messages = mappings[one.mapping or METARANK].translate(one.raw)
+        except (InvalidEvent, KeyError):
             yield one
-        else:
-            yield from [one] if any(_fault(settings, message) for message in messages) else messages
+            continue
+        valid = [message for message in messages if not _fault(settings, message)]
+        yield from valid
+        if len(valid) < len(messages):
+            yield one
 
 
 def _checked(settings: Settings, row: Row) -> bytes | Letter:
     if row.message is None:
-        return letter(row.origin, str(row.problem), row.raw)
-    # The letter holds the message made from the row, which is what a replay can send.
-    reason = _fault(settings, row.message)
-    return letter(row.origin, reason, row.message) if reason else row.message
+        return letter(row.origin, str(row.problem), row.raw, row.mapping)
+    if not (reason := _fault(settings, row.message)):
+        return row.message
+    # A replay can translate an event again, but of a table's row it needs the message.
+    return letter(row.origin, reason, row.raw if row.mapping else row.message, row.mapping)
 
 
 def _fault(settings: Settings, message: bytes) -> str | None:

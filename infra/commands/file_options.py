@@ -14,10 +14,11 @@ def add_file_options(parser: argparse.ArgumentParser, *, required: bool = True) 
         metavar="FILE",
         type=Path,
         nargs="+" if required else "*",
-        help="JSON Lines, CSV, TSV or Parquet, plain or compressed, or a folder of them",
+        help="JSON, CSV, TSV or Parquet, plain or compressed, or a folder of them",
     )
     add = parser.add_argument_group("reading files", argument_default=argparse.SUPPRESS).add_argument
     add("--format", choices=FORMATS, help="where the name does not tell")
+    add("--mapping", metavar="NAME", help="of another tool's events: yours, or a preset such as ga4")
     add("--table", choices=TABLES, help="what the rows are, where the columns do not tell")
     add("--encoding", metavar="NAME", help="such as cp1252 (UTF-8, or what a byte-order mark says)")
     pairs, names = {"type": _pairs, "action": "extend"}, {"type": _names, "action": "extend"}
@@ -43,7 +44,7 @@ def file_options(settings: Settings, arguments: argparse.Namespace) -> FileOptio
     names = {option.name for option in dataclasses.fields(FileOptions)}
     given = {name: value for name, value in vars(arguments).items() if name in names}
     given["columns"] = dict(given.get("columns", ()))
-    return FileOptions(**given, first_position=settings.first_position)
+    return FileOptions(**given, first_position=settings.first_position, mappings=settings.mappings)
 
 
 def _names(text: str) -> list[str]:

@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect
 from infra.web import metrics, publishable
 from infra.web.limits import MemoryLimit, RateLimit, Refused, origin_pattern
 from infra.web.producer import KafkaAway, Producer
-from infra.web.reception import Batch, check, split
+from infra.web.reception import Batch, check, check_mapped, split
 from slatewise import clock, events_api
 from slatewise.errors import InvalidEvent
 from slatewise.events_api import EventsRefusal, Receipt, RefusedEvent
@@ -19,6 +19,7 @@ from slatewise.key import PUBLISHABLE_PREFIX, Keys, bearer
 from slatewise.messages import parse
 from slatewise.settings import Settings
 from streaming.dead_letters import letter
+from streaming.mapping import Translator, open_mappings
 
 READ_SECONDS = 30
 BYTES_PER_EVENT = 1000  # a larger event counts as several against the rate
@@ -30,6 +31,7 @@ class Endpoint:
     def __init__(self, settings: Settings, keys: Keys, producer: Producer) -> None:
         self._settings, self._keys, self._producer = settings, keys, producer
         self._origins = origin_pattern(settings)
+        self._mappings = open_mappings(settings.mappings, settings.first_position)
         self._rate = RateLimit(settings.publishable_rate)
         # Apart, so that browsers cannot crowd out a shop's own servers.
         self._servers_memory, self._browsers_memory = MemoryLimit(), MemoryLimit()
@@ -45,28 +47,26 @@ class Endpoint:
         except Refused as refused:
             return _refusal(refused, [])
         reasons = [RefusedEvent(index, str(reason)) for index, reason in batch.refused.items()]
-        metrics.EVENTS.labels("accepted").inc(len(batch.messages))
+        metrics.EVENTS.labels("accepted").inc(accepted := batch.size - len(reasons))
         metrics.EVENTS.labels("refused").inc(len(reasons))
-        if reasons and not batch.messages:
+        if not accepted:
             forbidden = all(isinstance(one, publishable.Forbidden) for one in batch.refused.values())
             status = HTTPStatus.FORBIDDEN if forbidden else HTTPStatus.BAD_REQUEST
             return _refusal(Refused(status, reasons[0].reason), reasons)
-        return _response(HTTPStatus.OK, Receipt(len(batch.messages), reasons))
+        return _response(HTTPStatus.OK, Receipt(accepted, reasons))
 
     async def _from_server(self, request: Request) -> Batch:
         self._check_origin(request)
+        mapping, valid = self._mapping(request), partial(self._valid, now=clock.now())
         with self._servers_memory.holding(size := _size(request, events_api.MAX_BATCH_BYTES)):
             elements = _elements(await _read(request, size), events_api.MAX_BATCH_EVENTS)
-            batch = check(elements, partial(self._valid, now=clock.now()))
-            await self._store(batch)
-            await self._producer.set_aside(
-                [
-                    letter(
-                        "http", str(reason), elements[at] if len(elements[at]) < MAX_LETTER_BYTES else None
-                    )
-                    for at, reason in batch.refused.items()
-                ]
-            )
+            batch = check_mapped(elements, mapping, valid) if mapping else check(elements, valid)
+            await self._store(batch, mapping)
+            letters = []
+            for at, reason in batch.refused.items():
+                kept = elements[at] if len(elements[at]) < MAX_LETTER_BYTES else None
+                letters.append(letter("http", str(reason), kept, mapping.name if mapping else None))
+            await self._producer.set_aside(letters)
         return batch
 
     async def _from_browser(self, request: Request, key: str) -> Batch:
@@ -79,6 +79,8 @@ class Endpoint:
                 raise Refused(HTTPStatus.UNAUTHORIZED, message)
             self._check_origin(request)
             self._rate.check(address)
+            if "mapping" in request.query_params:  # another tool's events imply logins, with no token
+                raise Refused(HTTPStatus.FORBIDDEN, "mapping: it needs the secret key")
             size, skew = _size(request, events_api.MAX_PUBLISHABLE_BYTES), _skew(request, now)
             self._rate.spend(address, paid := max(1, size / BYTES_PER_EVENT))
             with self._browsers_memory.holding(size):
@@ -101,15 +103,22 @@ class Endpoint:
                 HTTPStatus.FORBIDDEN, f"Origin: {origin[:200]} is not in the setting allowed_origins"
             )
 
+    def _mapping(self, request: Request) -> Translator | None:
+        if (name := request.query_params.get("mapping")) is not None and name not in self._mappings:
+            raise Refused(HTTPStatus.BAD_REQUEST, f"mapping: it is none of {', '.join(self._mappings)}")
+        return None if name is None else self._mappings[name]
+
     def _valid(self, message: bytes, now: int) -> bytes:
         parse(message, arrival=now, first_position=self._settings.first_position)
         return message
 
-    async def _store(self, batch: Batch) -> None:
+    async def _store(self, batch: Batch, mapping: Translator | None = None) -> None:
         try:
             if batch.messages:
                 await self._producer.send(batch.messages)
         except KafkaAway:  # the cause names our brokers, so it is left to `status` and the log
+            if mapping:
+                mapping.logins.clear()
             raise Refused(HTTPStatus.SERVICE_UNAVAILABLE, "Kafka is away: send these again", 1) from None
 
     async def _report(self, origin: str, reasons: list[str]) -> None:

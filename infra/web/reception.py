@@ -3,10 +3,16 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from http import HTTPStatus
 
 import msgspec
 
+from infra.web.limits import Refused
 from slatewise.errors import InvalidEvent
+from slatewise.events_api import MAX_BATCH_BYTES
+from streaming.mapping import Translator
+
+MAX_TRANSLATED_BYTES = 4 * MAX_BATCH_BYTES
 
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _whole = msgspec.json.Decoder(msgspec.Raw).decode
@@ -14,6 +20,7 @@ _whole = msgspec.json.Decoder(msgspec.Raw).decode
 
 @dataclass
 class Batch:
+    size: int  # the request's events. With a mapping, each makes any number of messages
     messages: list[bytes] = field(default_factory=list)
     refused: dict[int, InvalidEvent] = field(default_factory=dict)  # by index in the request
 
@@ -32,12 +39,29 @@ def split(body: bytes) -> list[bytes]:
 
 def check(elements: list[bytes], admit: Callable[[bytes], bytes]) -> Batch:
     """`admit` gives the message to store for an element, or raises InvalidEvent."""
-    batch = Batch()
+    batch = Batch(len(elements))
     for index, element in enumerate(elements):
         try:
             batch.messages.append(admit(element))
         except InvalidEvent as reason:
             batch.refused[index] = reason.with_traceback(None)
+    return batch
+
+
+def check_mapped(elements: list[bytes], mapping: Translator, admit: Callable[[bytes], bytes]) -> Batch:
+    """An element is refused as a whole, if any of the messages made of it is."""
+    batch, room = Batch(len(elements)), MAX_TRANSLATED_BYTES
+    for index, element in enumerate(elements):
+        try:
+            batch.messages += (made := list(map(admit, mapping.translate(element))))
+        except InvalidEvent as reason:
+            mapping.logins.clear()
+            batch.refused[index] = reason.with_traceback(None)
+            continue
+        if (room := room - sum(map(len, made))) < 0:
+            mapping.logins.clear()
+            problem = f"body: over {MAX_TRANSLATED_BYTES:,} bytes once translated; send smaller batches"
+            raise Refused(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, problem)
     return batch
 
 

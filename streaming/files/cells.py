@@ -1,7 +1,7 @@
 """Chooses, for each column, how its cells become values. A reader raises ValueError for a bad cell."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -19,13 +19,16 @@ Reader = Callable[[Any], Any]
 
 _YES, _NO = ("true", "yes", "wahr", "vrai", "verdadero"), ("false", "no", "falsch", "faux", "falso")
 _FLAGS = dict.fromkeys((*_YES, "t", "y", "x"), True) | dict.fromkeys((*_NO, "f", "n"), False)
-_NUMPY_PART = re.compile(r"""'[^']*'|"[^"]*"|-?[0-9]+(?:\.[0-9]*)?|\.\.\.""")
+_NUMPY_PART = re.compile(r"""'[^']*'|"[^"]*"|-?[0-9]+(?:\.[0-9]*)?(?:e[-+][0-9]+)?|nan|\.\.\.""")
 _NUMPY_ARRAY = re.compile(rf"\[\s*(?:{_NUMPY_PART.pattern})(?:\s+(?:{_NUMPY_PART.pattern}))*\s*\]")
-_decode_list = msgspec.json.Decoder(list[str | int | float]).decode
+_decode_list = msgspec.json.Decoder(list[str | int | float | bool | None]).decode
 
 
 def choose_readers(
-    columns: Sequence[Column], layout: Layout, options: FileOptions, delimiter: str | None
+    columns: Sequence[Column] | Mapping[int, Column],
+    layout: Layout,
+    options: FileOptions,
+    delimiter: str | None,
 ) -> dict[int, Reader]:
     """`delimiter` is None for Parquet, whose columns have their types already."""
     as_text, as_list = set(map(key, options.text_columns)), set(map(key, options.list_columns))
@@ -52,17 +55,19 @@ def choose_readers(
     for name, at in layout.fields.items():
         column = columns[at]
         if key(name) in as_list:
-            readers[at] = _list
+            readers[at] = read_list
         elif key(name) in as_text or (name.endswith("_id") and column.dtype != pl.List):
             readers[at] = str
         elif delimiter is None:
-            readers[at] = int if column.dtype == pl.Decimal else _as_is
+            readers[at] = (
+                int if column.dtype == pl.Decimal else read_list if column.dtype == pl.List else _as_is
+            )
         elif holds_numbers(column):
             numeric.append(column)
         elif column.all("|".join(_YES + _NO)):
             readers[at] = _lenient(_flag)
         else:
-            readers[at] = _list if column.all(r"""\[\s*(["'0-9].*)?\]""") else str
+            readers[at] = read_list if column.all(r"""\[\s*([-"'0-9].*)?\]""") else str
     for column in numeric if delimiter else ():
         refuse_mixed_currencies(column)
     given = options.decimal if delimiter else "."
@@ -104,17 +109,17 @@ def _items_reader(column: Column, *, spaced_ids: bool) -> Reader:
             like(r".*\S\s+\S.*") & ~like(_NUMPY_ARRAY.pattern),
             f"may be several ids; put | between them, or give --text-columns {column.name} if it is one",
         )
-    return _list
+    return read_list
 
 
 def _clicked_ids_reader(column: Column) -> Reader:
     """In a row that is a whole list, `clicked` names the items."""
     if column.dtype == pl.List:
-        return _list
+        return read_list
     if column.all("|".join((*_FLAGS, r"[01](\.0)?"))):
         column.refuse(CELL.is_not_null(), "does not say which of the items was clicked; give their ids")
     read = _id_reader(column)
-    return _lenient(lambda cell: _list(read(cell)))
+    return _lenient(lambda cell: read_list(read(cell)))
 
 
 def _flag(text: str) -> bool:
@@ -132,20 +137,24 @@ def _position(text: str) -> int:
     return int(whole[1])
 
 
-def _list(cell: Any) -> list[str]:
+def read_list(cell: Any) -> list[str]:
+    return [part for part in split_list(cell) if part is not None]
+
+
+def split_list(cell: Any) -> list[str | None]:
+    """An empty part keeps its place, as None."""
     if isinstance(cell, list):
         return cell
     text = str(cell)
     try:
-        return [str(part) for part in _decode_list(text)]
-    except ValueError:
+        return [None if part is None else str(part) for part in _decode_list(text)]
+    except (ValueError, RecursionError):
         if _NUMPY_ARRAY.fullmatch(text):
             if "..." in (printed := _NUMPY_PART.findall(text)):
                 raise ValueError("was shortened when it was printed") from None
             return [part.strip("'\"") for part in printed]
         separator = next((mark for mark in "|;" if mark in text), ",")
-        parts = (part.strip(" '\"") for part in text.strip("[]{}").split(separator))
-        return [part for part in parts if part]
+        return [part.strip(" '\"") or None for part in text.strip("[]{}").split(separator)]
 
 
 def _as_is(cell: Any) -> Any:

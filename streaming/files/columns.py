@@ -18,11 +18,46 @@ PARTS = {
 }
 ROLES = tuple(dict.fromkeys(role for needed, optional in PARTS.values() for role in needed + optional))
 ACTION_COLUMNS = ("action", "feedbacktype", "event", "eventtype", "eventname", "type")  # the likeliest first
-_ALSO_CALLED = {"clicked_at": ("clicktimestamp", "clicktime"), "action": ACTION_COLUMNS}
+_ALSO_CALLED = {
+    "items": ("itemids",),
+    "clicked": ("clickedid", "clickedids", "clickeditem", "clickeditems", "clickeditemid", "clickeditemids"),
+    "clicked_at": ("clicktimestamp", "clicktime"),
+    "action": ACTION_COLUMNS,
+}
 
-CLICKS = frozenset(("click", "clicks"))
-DISPLAYS = frozenset(("impression", "impressions", "display", "displays"))
+# The last three of each are GA4's, Snowplow's and Segment's.
+CLICKS = frozenset(("click", "clicks", "select_item", "list_click", "product clicked"))
+DISPLAYS = frozenset(
+    ("impression", "impressions", "display", "displays", "view_item_list", "list_view", "product list viewed")
+)
 VIEWS = frozenset(("view", "views"))  # displays in one table, and actions in another
+
+# For each preset, sets of keys or columns that only its events have.
+TRACKERS: dict[str, list[tuple[str, ...]]] = {
+    "ga4": [("event_name", "event_timestamp", one) for one in ("user_pseudo_id", "event_params")],
+    "segment": [
+        *(("event", "properties", one) for one in ("anonymousId", "userId")),
+        *(("type", one, user) for one in ("messageId", "traits") for user in ("anonymousId", "userId")),
+        *(("batch", one) for one in ("sentAt", "writeKey")),
+        ("event_text", "anonymous_id"),
+    ],
+    "snowplow": [
+        ("derived_tstamp", "ecommerce_action_type"),
+        ("derived_tstamp", "event_name"),
+        ("collector_tstamp", "event"),
+    ],
+    "ubi": [
+        ("action_name", "event_attributes"),
+        ("query_id", "query_response_hit_ids"),
+        ("_index", "_source"),
+        ("took", "hits"),
+    ],
+    "personalize": [
+        *(("ITEM_ID", "IMPRESSION", one) for one in ("EVENT_TYPE", "RECOMMENDATION_ID")),
+        ("eventList",),
+    ],
+    "gorse": [("FeedbackType", "ItemId"), ("ItemId", "IsHidden"), ("UserId", "Labels")],
+}
 
 
 def key(name: str) -> str:

@@ -9,10 +9,11 @@ from pathlib import Path
 import polars as pl
 
 from slatewise.errors import SlatewiseError
-from streaming.files.columns import find_roles
+from streaming.files.columns import TRACKERS, find_roles, key
 from streaming.files.lines import MAX_LINE
 from streaming.files.opening import open_text
 from streaming.files.rows import FileOptions
+from streaming.mapping import open_mapping
 
 HEADER_WITHIN, FRAME_CHARACTERS = 50, 4_000_000
 
@@ -25,12 +26,13 @@ class Delimited:
         csv.field_size_limit(MAX_LINE // 2)
         # The header is the line that names most of our columns, which passes over titles and notes.
         self.header: list[str] = []
+        theirs = _mapped_names(options)
         self.delimiter, self._above, best = ",", 0, (0, 0)
         for above, line in enumerate(islice(self._lines(), HEADER_WITHIN)):
             for delimiter in options.delimiter or ",;\t|":
                 with suppress(csv.Error):
                     cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
-                    known = len(find_roles(cells, options))
+                    known = len(find_roles(cells, options)) + len(theirs.intersection(map(key, cells)))
                     fit = known, min(3, sum(bool(cell.strip()) for cell in cells))
                     if fit > best:
                         self.header, self.delimiter, self._above, best = cells, delimiter, above, fit
@@ -71,3 +73,11 @@ class Delimited:
             .insert_column(len(self.header), pl.Series("line", numbers, pl.Int64))
             .filter(pl.any_horizontal(pl.col(names).is_not_null()))
         )
+
+
+def _mapped_names(options: FileOptions) -> set[str]:
+    if options.mapping:
+        return set(map(key, open_mapping(options.mapping, options.mappings, options.first_position).names))
+    return {
+        key(name) for signatures in TRACKERS.values() for keys in signatures for name in keys if "_" in name
+    }

@@ -11,7 +11,7 @@ import polars as pl
 from slatewise.errors import SlatewiseError
 from streaming.files.columns import ACTION_COLUMNS, CLICKS, DISPLAYS, IDS, VIEWS, key, mapped_roles
 from streaming.files.rows import FileOptions
-from streaming.files.scan import CELL, Column, one_of
+from streaming.files.scan import CELL, Column, like, one_of
 
 _KNOWN = CLICKS | DISPLAYS | VIEWS
 # In a dated table of items or users, a column of such a name is the other party to an event.
@@ -31,7 +31,8 @@ class Classifier:
         self._mapped = mapped_roles([column.name for column in columns], options)
         self.roles = {role: at for role, at in roles.items() if role != "action"}
         self._ids = roles.keys() & IDS
-        self._placed = bool(roles.keys() & {"position", "items"})
+        self.has_lists = "items" in roles and ("item_id" not in roles or self._is_chosen_from_items())
+        self._placed = self.has_lists or "position" in roles
         if column := self._action_column():
             self.roles["action"] = column.at
         elif "action" in self._mapped and self._table not in ("items", "users", "logins"):
@@ -39,12 +40,21 @@ class Classifier:
 
     def kind(self) -> tuple[str, frozenset[str]]:
         """The kind of table, and the words in its column of actions that mean a display."""
+        if self.has_lists and self._ids >= {"user_id", "item_id"}:
+            return "impressions", DISPLAYS
         if "action" in self.roles and self._table != "actions":
             displays = self._displays(self._columns[self.roles["action"]])
             return "impressions" if displays else "actions", displays
         if "clicked" in self.roles and self._table in (None, "clicks"):
             return "impressions", frozenset()
         return self._table or self._kind_by_name() or self._kind_by_ids(), frozenset()
+
+    def _is_chosen_from_items(self) -> bool:
+        """Whether `item_id` is what the user chose among `items`, and not one displayed item of them."""
+        if self.roles.keys() & {"position", "clicked"} or self._table not in (None, "impressions"):
+            return False
+        items = self._columns[self.roles["items"]]
+        return items.dtype == pl.List or (items.dtype == pl.String and items.has(like(r".*[|;,].*|\[.*")))
 
     def _action_column(self) -> Column | None:
         """A column such as `type` can also be an ordinary field."""

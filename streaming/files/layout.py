@@ -24,7 +24,7 @@ class Layout:
     kind: str
     roles: dict[str, int]  # our name: the column's place
     fields: dict[str, int]
-    displays: frozenset[str]  # the words in the column of actions that mean a display
+    displays: frozenset[str] = frozenset()  # the words in the column of actions that mean a display
 
     @property
     def needed(self) -> list[str]:
@@ -34,6 +34,10 @@ class Layout:
         needed = dict.fromkeys((*PARTS[self.kind][0], "items", "action"))
         if "action" in self.roles:
             needed.pop("impression_id", None)
+        if "items" in self.roles:  # a row is a list, a chosen item or both
+            needed.pop("item_id", None)
+            if "item_id" in self.roles:
+                del needed["items"]
         return [role for role in needed if role in self.roles]
 
 
@@ -46,13 +50,14 @@ def lay_out(path: Path, header: Sequence[str], table: pl.LazyFrame, options: Fil
     columns = [Column(path, name.strip(), table, at) for at, name in enumerate(header)]
     classifier = Classifier(path, columns, find_roles(header, options), options)
     kind, displays = classifier.kind()
-    roles = _roles_in(kind, classifier.roles, path, header)
+    roles = _roles_in(kind, classifier.roles, path, header, classifier.has_lists)
     for role in roles.keys() & {"rank", "ordered"} - mapped_roles(header, options).keys():
         if doubt := _why_a_field(role, columns[roles[role]], roles, options):
             logger.warning("%s: %r is read as an ordinary field, since %s", path, header[roles[role]], doubt)
             del roles[role]
     fields = {name: at for at, name in enumerate(names) if name and at not in roles.values()}
-    if kind in ("impressions", "clicks") and not roles.keys() & {"clicked", "action"} and not options.table:
+    tells_clicks = roles.keys() & {"clicked", "action"} or roles.keys() >= {"items", "item_id"}
+    if kind in ("impressions", "clicks") and not tells_clicks and not options.table:
         for name, at in fields.items():
             if part := _click_role(columns[at]):
                 raise SlatewiseError(
@@ -64,13 +69,15 @@ def lay_out(path: Path, header: Sequence[str], table: pl.LazyFrame, options: Fil
     return Layout(kind, roles, fields, displays)
 
 
-def _roles_in(kind: str, found: dict[str, int], path: Path, header: Sequence[str]) -> dict[str, int]:
+def _roles_in(
+    kind: str, found: dict[str, int], path: Path, header: Sequence[str], has_lists: bool
+) -> dict[str, int]:
     roles, (needed, optional) = dict(found), PARTS[kind]
     if kind == "clicks" and "clicked_at" in roles:
         roles["timestamp"] = roles["clicked_at"]
     missing = [role for role in needed if role not in roles]
-    if kind == "impressions" and "items" in roles and "item_id" in missing:
-        missing.remove("item_id")
+    if kind == "impressions" and has_lists:
+        missing = [role for role in missing if role not in ("item_id", "impression_id")]
         roles.pop("rank", None)
     else:
         roles.pop("items", None)
@@ -79,15 +86,17 @@ def _roles_in(kind: str, found: dict[str, int], path: Path, header: Sequence[str
     if missing:
         raise SlatewiseError(
             f"{path}: no column for {', '.join(missing)}. Found {', '.join(map(repr, header))}. "
-            f"Name it with --columns {missing[0]}=NAME, or give --table if these are not {kind}"
+            f"Name it with --columns {missing[0]}=NAME, give --table if these are not {kind}, "
+            "or give --mapping for another tool's events"
         )
     return {role: at for role, at in roles.items() if role in needed + optional}
 
 
 def _why_a_field(role: str, column: Column, roles: dict[str, int], options: FileOptions) -> str | None:
     """`rank` may be a score or a place in a chart, and `ordered` may say that the item was bought."""
-    one_list = [str(roles["user_id"]), str(roles["impression_id"])]
-    rows = column.sample(roles["user_id"], roles["impression_id"], column.at, roles.get("item_id", column.at))
+    list_at = roles.get("impression_id", roles["timestamp"])
+    one_list = [str(roles["user_id"]), str(list_at)]
+    rows = column.sample(roles["user_id"], list_at, column.at, roles.get("item_id", column.at))
     if role == "ordered":
         if column.has(~one_of(("true", "false", "yes", "no", "y", "n", "t", "f", "1", "0", "1.0", "0.0"))):
             return "it is not always true or false"

@@ -11,7 +11,10 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from slatewise.errors import UsageError
+from streaming.files.looks import looks_like
 from streaming.files.rows import FileOptions
+
+HEAD_BYTES = 2**16
 
 
 def _open_zstd(path: Path) -> Any:
@@ -43,12 +46,19 @@ def find_files(paths: Iterable[str | Path], options: FileOptions) -> Iterator[tu
         elif found := options.format or _format(path):
             yield path, found
         else:
-            raise UsageError(f"{path}: the name ends in none of {', '.join(_FORMATS)}; give --format")
+            what = looks_like(read_head(path), None) if path.is_file() else None
+            advice = f", and this looks like {what}" if what else "; give --format"
+            raise UsageError(f"{path}: the name ends in none of {', '.join(_FORMATS)}{advice}")
 
 
 def open_bytes(path: Path) -> Any:
     opener = _OPENERS.get(path.suffix.lower())
     return opener(path) if opener else path.open("rb")
+
+
+def read_head(path: Path) -> bytes:
+    with open_bytes(path) as file:
+        return bytes(file.read(HEAD_BYTES))
 
 
 def open_text(path: Path, options: FileOptions, *, errors: str, newline: str | None) -> TextIO:

@@ -48,7 +48,7 @@ class Parquet:
         listed = isinstance(kind, pl.List | pl.Array)
         if not getattr(kind, "inner", kind).is_nested():
             with suppress(pl.exceptions.PolarsError):
-                return column.cast(pl.List(pl.String)).list.drop_nulls() if listed else column.cast(pl.String)
+                return column.cast(pl.List(pl.String)) if listed else column.cast(pl.String)
         raise SlatewiseError(f"{self._path}: {column.name!r} holds {kind}; export it as text or leave it out")
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from slatewise.errors import UsageError
+from slatewise.mapping import Mapping
 
 FORMATS = ("jsonl", "csv", "parquet")
 TABLES = ("impressions", "clicks", "actions", "logins", "items", "users")
@@ -18,6 +19,7 @@ class Row(NamedTuple):
     raw: bytes
     message: bytes | None
     problem: str | None = None
+    mapping: str | None = None  # that of `raw`, if it is another tool's event
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class FileOptions:
     """What a file cannot say about itself; `docs/files.md` explains each."""
 
     format: str | None = None
+    mapping: str | None = None
     table: str | None = None
     encoding: str | None = None
     columns: dict[str, str] = field(default_factory=dict)  # our name: the file's
@@ -35,7 +38,8 @@ class FileOptions:
     date_format: str | None = None
     time_zone: str = "UTC"
     click_types: Sequence[str] = ("click",)
-    first_position: int = 1  # the setting
+    first_position: int = 1  # these two are settings
+    mappings: dict[str, Mapping] | None = None
 
     def __post_init__(self) -> None:
         try:

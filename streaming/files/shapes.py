@@ -1,13 +1,13 @@
 """Makes messages of a table's rows, for each shape of table."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import Any
 
 import msgspec
 
+from slatewise.errors import InvalidEvent
 from slatewise.events import CLICK, MAX_ITEMS
 from slatewise.messages import MAX_ID_BYTES
 from streaming.files.cells import Reader
@@ -15,12 +15,14 @@ from streaming.files.columns import CLICKS, DISPLAYS, IDS
 from streaming.files.layout import Layout
 from streaming.files.rows import Row
 from streaming.files.scan import MISSING
+from streaming.mapping.mapper import made_up_id
 
 Cells = tuple[Any, ...]  # one per column, then the line and the surplus
 Values = dict[str, Any]
 
 LINE, SURPLUS = -2, -1
 MAX_ROWS = 4 * MAX_ITEMS  # of one list; repeats and clicks have rows too
+TOO_MANY_CELLS = "row: more cells than the header has; quote those with a delimiter"
 _TYPES = {"clicks": "click", "actions": "action", "logins": "identify", "items": "item", "users": "user"}
 
 
@@ -31,11 +33,13 @@ class Shaper:
         header: Sequence[str],
         layout: Layout,
         readers: dict[int, Reader],
+        parallel: dict[str, tuple[int, Reader]],
         first_position: int,
     ) -> None:
         self._name, self._header, self._layout = name, header, layout
         self._roles = [(role, at, readers[at]) for role, at in layout.roles.items()]
         self._fields = [(field, at, readers[at]) for field, at in layout.fields.items()]
+        self._parallel = [(field, at, read) for field, (at, read) in parallel.items()]
         self._needed, self._first_position = layout.needed, first_position
 
     def rows(self, table: Iterable[Cells]) -> Iterator[Row]:
@@ -44,10 +48,17 @@ class Shaper:
         if self._layout.kind != "impressions":
             yield from map(self._single, table)
             return
+        if "impression_id" not in roles:
+            yield from (row for cells in table for row in self._list(iter([cells])))
+            return
         for (_, list_id), own in groupby(table, itemgetter(roles["user_id"], roles["impression_id"])):
             unlisted = "action" in roles and (list_id is None or str(list_id).lower() in MISSING)
-            read = partial(map, self._single) if unlisted else self._list
-            yield from read(own)
+            if not unlisted:
+                yield from self._list(own)
+            elif "items" in roles:
+                yield from (row for cells in own for row in self._list(iter([cells])))
+            else:
+                yield from map(self._single, own)
 
     def _single(self, cells: Cells) -> Row:
         """A row that is an event by itself."""
@@ -62,7 +73,7 @@ class Shaper:
 
     def _action(self, values: Values) -> Row:
         action = {role: values[role] for role in (*IDS, "timestamp", "revenue", "event_id") if role in values}
-        if values["action"].lower() in CLICKS:
+        if values.get("action", CLICK).lower() in CLICKS:
             action["timestamp"] = values.get("clicked_at", values["timestamp"])
             return self._row(values["line"], "click", action)
         return self._row(values["line"], "action", action | {"action": values["action"]})
@@ -78,7 +89,7 @@ class Shaper:
         parts: dict[str | None, list[Values]] = {}
         reactions = []
         slots: dict[object, int] = {}  # the items in file order; a rejected one keeps its slot
-        item_at = self._layout.roles.get("item_id", LINE)
+        item_at = LINE if "items" in self._layout.roles else self._layout.roles["item_id"]
         for cells in held:
             values, displayed = self._read(cells), self._is_display(cells)
             if displayed:
@@ -100,6 +111,8 @@ class Shaper:
         return str(cells[self._layout.roles["action"]]).lower() if "action" in self._layout.roles else ""
 
     def _is_display(self, cells: Cells) -> bool:
+        if self._layout.roles.keys() >= {"items", "item_id"}:
+            return cells[self._layout.roles["items"]] is not None
         return "action" not in self._layout.roles or self._word(cells) in self._layout.displays
 
     def _impression(self, rows: list[Values]) -> Row:
@@ -109,7 +122,11 @@ class Shaper:
         if not all(row.get("ordered", True) for row in rows):
             message["ordered"] = False
         if "items" in first:
-            items = list(dict.fromkeys(item for row in rows for item in row["items"]))
+            named: dict[str, Any] = {}
+            for row in rows:
+                for item_id, item in zip(row["items"], row.get("detailed") or row["items"], strict=True):
+                    named.setdefault(item_id, item)
+            items = list(named.values())
             return self._row(
                 first["line"], "impression", message | {"items": items, "fields": first["fields"]}
             )
@@ -124,10 +141,11 @@ class Shaper:
 
     def _read(self, cells: Cells) -> Values | Row:
         if cells[SURPLUS]:
-            return self._rejected(cells, "row: more cells than the header has; quote those with a delimiter")
+            return self._rejected(cells, TOO_MANY_CELLS)
         fields: Values = {}
         values = {"line": cells[LINE], "fields": fields}
-        for into, columns in (values, self._roles), (fields, self._fields):
+        lists: Values = {}
+        for into, columns in (values, self._roles), (fields, self._fields), (lists, self._parallel):
             for name, at, read in columns:
                 try:
                     if cells[at] is not None and (value := read(cells[at])) is not None:
@@ -139,6 +157,13 @@ class Shaper:
                 return self._rejected(cells, f"{role}: empty")
         if len(values.get("item_id", "").encode()) > MAX_ID_BYTES:  # it would take its whole list with it
             return self._rejected(cells, f"item_id: longer than {MAX_ID_BYTES} bytes")
+        if "items" in values:
+            try:
+                _complete_list(values, lists)
+            except InvalidEvent as error:
+                return self._rejected(cells, str(error))
+        elif "items" in self._layout.roles and "item_id" not in values:
+            return self._rejected(cells, "items: empty")
         return values
 
     def _row(self, line: int, kind: str, values: Values) -> Row:
@@ -156,8 +181,24 @@ class Shaper:
         return Row(f"{self._name}:{cells[LINE]}", msgspec.json.encode(whole), None, problem)
 
 
+def _complete_list(row: Values, parallel: Values) -> None:
+    """Give a row that is a whole list an id if it has none, and its items their own values."""
+    if "impression_id" not in row:
+        row["impression_id"] = made_up_id(row["user_id"], row["timestamp"], row.get("surface", ""))
+    if parallel:
+        row["detailed"] = [{"item_id": item_id, "fields": {}} for item_id in row["items"]]
+    for name, values in parallel.items():
+        if len(values) != len(row["items"]):
+            raise InvalidEvent(f"{name}: {len(values)} values for {len(row['items'])} items")
+        for item, value in zip(row["detailed"], values, strict=True):
+            if value is not None:
+                (item if name in ("position", "rank") else item["fields"])[name] = value
+
+
 def _clicks(display: Values) -> list[Values]:
-    """The clicks that a display's own row tells of. The row's revenue goes to the first."""
+    """The clicks, or the action, that a display's own row tells of. The row's revenue goes to the first."""
+    if "items" in display and "item_id" in display:
+        return [] if display.get("action", "").lower() in DISPLAYS else [display]
     clicked = display.get("clicked", "clicked_at" in display)
     if not isinstance(clicked, list):
         return [display | {"action": CLICK}] if clicked else []

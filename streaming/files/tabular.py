@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,38 +14,55 @@ from feature_repo.offline import sql
 from slatewise.errors import SlatewiseError
 from streaming.files.cells import choose_readers
 from streaming.files.delimited import Delimited
+from streaming.files.flat import Flat
 from streaming.files.layout import lay_out
+from streaming.files.parallel import find_parallel
 from streaming.files.parquet import Parquet
 from streaming.files.rows import FileOptions, Row
 from streaming.files.scan import Column
 from streaming.files.shapes import Shaper
 
+Table = Delimited | Flat | Parquet
 
-def open_table(path: Path, file_format: str, options: FileOptions) -> Delimited | Parquet:
+
+@contextmanager
+def explain_arrow(path: Path) -> Iterator[None]:
     try:
-        return Parquet(path) if file_format == "parquet" else Delimited(path, options)
+        yield
     except pyarrow.ArrowException as error:
         raise SlatewiseError(f"{path}: {error}") from None
+
+
+def open_table(path: Path, file_format: str, options: FileOptions) -> Table:
+    with explain_arrow(path):
+        if file_format == "parquet":
+            return Parquet(path)
+        return Delimited(path, options) if file_format == "csv" else Flat(path, options)
+
+
+@contextmanager
+def staged(source: Table) -> Iterator[tuple[list[Path], pl.LazyFrame]]:
+    """The table in temporary files, and those of its rows that have no more cells than its header."""
+    with TemporaryDirectory(prefix="slatewise-") as scratch:
+        parts: list[Path] = []
+        for frame in source.frames():
+            parts.append(Path(scratch, f"{len(parts)}.parquet"))
+            frame.write_parquet(parts[-1], compression="lz4")
+        yield parts, pl.scan_parquet(parts, glob=False).filter(pl.col("surplus").is_null())
 
 
 def read_table(path: Path, file_format: str, options: FileOptions) -> Iterator[Row]:
     source = open_table(path, file_format, options)
-    try:
-        if source.header:
-            with TemporaryDirectory(prefix="slatewise-") as scratch:
-                yield from _rows(path, source, Path(scratch), options)
-    except pyarrow.ArrowException as error:
-        raise SlatewiseError(f"{path}: {error}") from None
+    if source.header:
+        with explain_arrow(path), staged(source) as (parts, table):
+            yield from _rows(path, source, parts, table, options) if parts else ()
+    if isinstance(source, Flat):
+        yield from source.unreadable()
 
 
-def _rows(path: Path, source: Delimited | Parquet, scratch: Path, options: FileOptions) -> Iterator[Row]:
-    parts: list[Path] = []
-    for frame in source.frames():
-        parts.append(scratch / f"{len(parts)}.parquet")
-        frame.write_parquet(parts[-1], compression="lz4")
-    if not parts:
-        return
-    table = pl.scan_parquet(parts, glob=False).filter(pl.col("surplus").is_null())
+def _rows(
+    path: Path, source: Table, parts: list[Path], table: pl.LazyFrame, options: FileOptions
+) -> Iterator[Row]:
     layout = lay_out(path, source.header, table, options)
     logging.getLogger(__name__).info("reading %s as %s", path, layout.kind)
 
@@ -51,10 +70,14 @@ def _rows(path: Path, source: Delimited | Parquet, scratch: Path, options: FileO
     ids = [str(layout.roles[role]) for role in layout.needed if role.endswith("_id")]
     table = table.drop_nulls(ids)
     columns = [Column(path, name.strip(), table, at) for at, name in enumerate(source.header)]
-    delimiter = source.delimiter if isinstance(source, Delimited) else None
-    readers = choose_readers(columns, layout, options, delimiter)
-    shaper = Shaper(str(path), source.header, layout, readers, options.first_position)
-    if layout.kind != "impressions":
+    parallel = find_parallel(columns, layout, options)
+    taken = {at for at, _ in parallel.values()}
+    layout = replace(layout, fields={name: at for name, at in layout.fields.items() if at not in taken})
+    readers = choose_readers(
+        columns, layout, options, None if isinstance(source, Parquet) else source.delimiter
+    )
+    shaper = Shaper(str(path), source.header, layout, readers, parallel, options.first_position)
+    if layout.kind != "impressions" or "impression_id" not in layout.roles:
         yield from shaper.rows(cells for part in parts for cells in pl.read_parquet(part).iter_rows())
         return
     with sql.database() as db:  # sorts on disk what does not fit in memory

@@ -130,13 +130,13 @@ def _validated(
     settings: Settings, rows: Iterable[Row], rejects: Rejects, counts: Counter[str]
 ) -> Iterator[_Sized]:
     arrival, tombstones, horizon = clock.now(), Tombstones(settings), first_kept_day(settings) * clock.DAY
-    for sequence, (origin, raw, message, problem) in enumerate(rows):
+    for sequence, (origin, raw, message, problem, mapping) in enumerate(rows):
         try:
             if message is None:
                 raise InvalidEvent(problem)
             event = parse(message, arrival=arrival, sequence=sequence, first_position=settings.first_position)
         except InvalidEvent as reason:
-            rejects.add(origin, str(reason), raw)
+            rejects.add(origin, str(reason), raw, mapping)
             continue
         if tombstones.covers(event):
             counts["forgotten"] += 1

@@ -27,8 +27,8 @@ class Rejects:
     def __exit__(self, *_: object) -> None:
         self._file.close()
 
-    def add(self, origin: str, reason: str, raw: bytes) -> None:
-        refused = letter(origin, reason, raw)
+    def add(self, origin: str, reason: str, raw: bytes, mapping: str | None = None) -> None:
+        refused = letter(origin, reason, raw, mapping)
         self._file.write(msgspec.json.encode(refused) + b"\n")
         self.count += 1
         if len(self.first) < 10:
@@ -63,7 +63,7 @@ def _erase_lines(storage: Storage, path: str, user_id: str) -> int:
     erased = 0
     with storage.open(path) as lines, tempfile.TemporaryFile() as kept:
         for line in lines or ():
-            if user_id in users_in(_row(line)):
+            if user_id in _users(line):
                 erased += 1
             else:
                 kept.write(line)
@@ -73,8 +73,9 @@ def _erase_lines(storage: Storage, path: str, user_id: str) -> int:
     return erased
 
 
-def _row(line: bytes) -> bytes:
+def _users(line: bytes) -> set[str]:
     try:
-        return msgspec.json.decode(line, type=Letter).raw
+        refused = msgspec.json.decode(line, type=Letter)
     except ValueError:  # cut short, or edited
-        return line
+        return users_in(line)
+    return users_in(refused.raw, refused.mapping)

@@ -14,6 +14,8 @@ from slatewise import clock
 from slatewise.events_api import sign_user
 from tests.infra.web.site import Web, click
 from tests.servers import wait_for
+from tests.streaming.mapping import manual
+from tests.streaming.mapping.manual import EVENTS
 
 pytestmark = pytest.mark.slow
 
@@ -22,7 +24,12 @@ SHOP = "https://www.shop.example"
 
 @pytest.fixture(scope="module")
 def web(kafka, tmp_path_factory):
-    with Web(tmp_path_factory.mktemp("web"), kafka, allowed_origins=("https://*.shop.example",)) as role:
+    with Web(
+        tmp_path_factory.mktemp("web"),
+        kafka,
+        allowed_origins=("https://*.shop.example",),
+        mappings={"shop": manual.SHOP},
+    ) as role:
         yield role
 
 
@@ -143,3 +150,20 @@ def test_the_role_is_light_and_a_console_that_hangs_stalls_no_event(web):
     role.terminate()
     wait_for(lambda: web.child.exit_status is not None and not web.child.family())
     assert web.child.exit_status == 0
+
+
+def test_a_mapping_translates_events_that_come_with_the_secret_key(web):
+    late = EVENTS[2] | {"at": "2126-01-01"}
+    receipt = web.post([late, *EVENTS], web.secret, "?mapping=shop").json()
+    assert (receipt["accepted"], [one["index"] for one in receipt["refused"]]) == (4, [0])
+    assert sorted(one["type"] for one in of(web, "c7") + of(web, "41")) == [
+        "action",
+        "action",
+        "identify",
+        "impression",
+    ]
+    [letter] = wait_for(lambda: [one for one in web.stored("dead_letters") if one.get("mapping") == "shop"])
+    assert json.loads(letter["event"]) == late
+    assert web.post(EVENTS[3], web.secret, "?mapping=shop").json() == {"accepted": 1, "refused": []}
+    assert "segment" in web.post(EVENTS, web.secret, "?mapping=shpo").json()["message"]
+    assert web.post(EVENTS, web.publishable, "?mapping=shop").status == 403

@@ -4,6 +4,7 @@ import json
 import lzma
 import tracemalloc
 
+import polars as pl
 import pyarrow
 import pytest
 
@@ -52,11 +53,22 @@ def test_how_a_file_was_saved_changes_nothing(read, name, save):
     [
         ("a.jsonl.gz", gzip.compress(AWKWARD)[:-30], "ended before"),
         ("a.jsonl.gz", AWKWARD, "Not a gzipped file"),
-        ("a.json", b"[\n" + USER + b"]", "not one event per line"),
-        ("a.xlsx", b"PK", "--format"),
-        ("a.parquet", USER, "a.parquet: .*magic bytes"),
+        ("a.json", b"[\n" + USER + b",", "element 2 .*cut short"),
+        ("a.json", b"[\n" + USER + b', {"type": us', "element 2 is not JSON"),
+        ("a.parquet", b"PAR1\x15\0\0", "a.parquet: "),
+        ("a.xlsx", b"PK\3\4", "looks like an Excel workbook .*save it as CSV"),
+        ("a.csv", b"PK\3\4", "looks like an Excel workbook"),
+        ("a.csv", gzip.compress(AWKWARD), "looks like gzip"),
+        ("a.csv", USER, "looks like JSON; give --format jsonl"),
+        ("000000000000", USER, "looks like JSON; give --format jsonl"),
+        ("a.parquet", USER, "looks like JSON"),
+        ("a.jsonl", "item_id,price\na,1\n".encode("utf-16"), "looks like a table of text"),
+        ("a.jsonl", b"Obj\1", "looks like Avro"),
+        ("a.jsonl", b"\n<!DOCTYPE html>", "looks like a web page"),
+        ("a.jsonl", b'{"who": "u", "tiles": [{"sku": "a"}]}', "another tool's events.*'tiles'.*--mapping"),
+        ("a.jsonl", b'{"who": "u", "at": {"page": 1}}', "Found 'who', 'at.page'.*--mapping"),
     ],
-    ids=range(5),
+    ids=range(16),
 )
 def test_a_file_that_cannot_be_read_stops_with_the_cause(read, name, content, cause):
     with pytest.raises(SlatewiseError, match=cause):
@@ -158,3 +170,39 @@ def test_numbers_as_python_writes_them_are_read(read):
     assert (shown.positions, click.revenue) == ([2], 12.5)
     assert item.fields == {"price": None, "code": "12", "note": "NaN"}
     assert [reason.split(":")[0] for reason in refused] == ["4 revenue", "5 user_id", "6 items[0].position"]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_an_array_or_indented_objects_read_like_lines(read, monkeypatch, indent):
+    monkeypatch.setattr(lines, "CHUNK", 7)
+    events = [json.loads(line) for line in AWKWARD.splitlines()[:-1] if line]
+    expected = read("\n".join(map(json.dumps, events)), "a.jsonl")
+    assert len(expected) == 15
+    assert read(json.dumps(events, indent=indent), "a.json") == expected
+    assert read("".join(json.dumps(event, indent=1) for event in events), "a.json") == expected
+    assert read("[]", "a.json") == []
+
+
+def test_flat_rows_of_json_read_like_the_same_table(read):
+    rows = pl.read_csv(INPUTS / "displays.csv").to_dicts()
+    expected = load(INPUTS / "displays.csv")
+    assert read(json.dumps(rows), "a.json") == expected
+    damaged = "\n".join(map(json.dumps, rows)).replace("user_id", "visitor") + '\n{"visitor": "u'
+    *events, rejected = read(damaged, "a.jsonl", columns={"user_id": "visitor"})
+    assert events == expected and rejected.startswith("9 event: not JSON")
+    first, second = read('{"item_id": 7, "size": {"cm": 3}}\n{"item_id": "007", "tags": ["a"]}', "a.jsonl")
+    assert (first.item_id, first.fields, second.item_id, second.fields) == (
+        "7",
+        {"size.cm": 3},
+        "007",
+        {"tags": ["a"]},
+    )
+
+
+def test_a_bad_line_among_clicks_does_not_make_a_table_of_them(read):
+    click = {"type": "click", "user_id": "u", "item_id": "a", "timestamp": SECOND}
+    assert read("\n".join(map(json.dumps, [click, click | {"type": "clik"}])), "a.jsonl")[1].startswith(
+        "2 type"
+    )
+    shown = click | {"type": "impression", "impression_id": "r"}
+    assert read("\n".join(map(json.dumps, [shown, click, click])), "a.jsonl")[0].items == ["a"]

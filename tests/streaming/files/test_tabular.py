@@ -273,12 +273,12 @@ def test_an_amount_may_name_its_currency_if_all_name_the_same(read):
 @pytest.mark.parametrize(
     ("name", "options", "cause"),
     [
-        ("a.jsonl", {"columns": {"user_id": "visitor"}}, "--columns is for csv and parquet"),
+        ("a.jsonl", {"columns": {"user_id": "visitor"}}, "--columns is for tables"),
         ("a.jsonl", {"time_zone": "Europe/Paris"}, "--time-zone is for"),
-        ("a.csv", {"click_types": ["tap"]}, "--click-types is for jsonl"),
+        ("a.csv", {"click_types": ["tap"]}, "--click-types is for Metarank"),
         ("a.csv", {"list_columns": ["tgas"]}, "--list-columns tgas: no file has"),
     ],
 )
 def test_an_option_that_cannot_take_effect_stops(read, name, options, cause):
     with pytest.raises(UsageError, match=cause):
-        read("item_id,tags\na,b\n", name, **options)
+        read("item_id,tags\na,b\n" if name == "a.csv" else '{"type": "user", "user_id": 1}', name, **options)

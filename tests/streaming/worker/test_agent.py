@@ -10,6 +10,7 @@ import psutil
 import pytest
 from aiokafka import AIOKafkaProducer
 from kafka import KafkaProducer
+from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks import stream_rig as rig
@@ -17,11 +18,14 @@ from feature_repo.online import open_online
 from slatewise.client import Client
 from slatewise.heartbeat import read_heartbeats
 from slatewise.kafka import Producer, connection, open_admin, open_producer, topics
+from slatewise.mapping import Mapping
 from slatewise.settings import Settings
 from streaming.dead_letters import Pending
+from streaming.send import replay
 from streaming.topics import create_topics, unread
 from tests.conftest import INPUTS
 from tests.streaming.conftest import click, impression, on_kafka
+from tests.streaming.mapping.manual import EVENTS, SHOP
 
 pytestmark = pytest.mark.slow
 encode = msgspec.json.encode
@@ -51,7 +55,10 @@ class Stream:
 def stream(kafka, tmp_path_factory):
     """Three topics exist already, under other names and with their own partition counts and limits."""
     names = {"impressions_topic": "views", "clicks_topic": "taps", "dead_letters_topic": "bin"}
-    stream = Stream(on_kafka(Settings(home=tmp_path_factory.mktemp("home")), kafka, **names))
+    settings = on_kafka(Settings(home=tmp_path_factory.mktemp("home")), kafka, **names)
+    own = {"shop": SHOP, "metarank": Mapping()}
+    mappings = {name: replace(one, topics=[f"{settings.kafka_group}-{name}"]) for name, one in own.items()}
+    stream = Stream(replace(settings, mappings=mappings))
     existing = {
         stream.topics.impressions: {"num_partitions": 3, "configs": {"max.message.bytes": "5000000"}},
         stream.topics.clicks: {"num_partitions": 7},
@@ -74,7 +81,7 @@ def contexts(state):
 def test_missing_topics_are_created_and_existing_ones_kept(stream):
     with open_admin(stream.settings) as admin:
         found = {topic["name"]: len(topic["partitions"]) for topic in admin.describe_topics(stream.topics)}
-    assert [found[name] for name in stream.topics] == [3, 7, 4, 4, 2]
+    assert [found[name] for name in stream.topics[:5]] == [3, 7, 4, 4, 2]
 
 
 def test_no_topic_asks_for_a_setting_that_a_managed_broker_may_refuse(settings, monkeypatch):
@@ -194,3 +201,25 @@ def test_actions_logins_and_answers_take_their_topics_and_reach_the_account(stre
 def test_it_listens_for_metrics_alone_and_on_loopback(stream):
     sockets = psutil.Process(stream.worker.pid).net_connections()
     assert [one.laddr.ip for one in sockets if one.status == psutil.CONN_LISTEN] == ["127.0.0.1"]
+
+
+def test_a_teams_own_topics_need_no_translating_consumer(stream):
+    shop, metarank = stream.topics.mapped
+    renamed = EVENTS[1] | {"sku": None, "product": "a", "at": "2026-03-14T10:00:09Z"}
+    seen = {"id": "m", "user": "mia", "timestamp": 1773482400000}
+    ranking = seen | {"event": "ranking", "items": [{"id": "x"}, {"id": "y"}]}
+    clicked = seen | {"event": "interaction", "type": "click", "ranking": "m", "item": "y"}
+    before = stream.letters()
+    with closing(open_producer(stream.settings)) as producer:
+        for topic, event in [*((shop, one) for one in [*EVENTS, renamed]), (metarank, [ranking, clicked])]:
+            producer.send(topic, encode(event)).get()
+    assert contexts(stream.state("mia")) == [("y", 2, [("x", 1)])]
+    state = stream.state("41")
+    assert contexts(state) == [("b", 2, [("a", 1)])]
+    assert [(one.item_id, one.revenue) for one in state.actions["purchase"]] == [("b", 80)]
+    [letter] = stream.letters() - before
+    assert (letter.reason, letter.mapping, letter.raw) == ("item_id: nothing at sku", "shop", encode(renamed))
+
+    replay(replace(stream.settings, mappings={"shop": replace(SHOP, item_id=["sku", "product"])}))
+    assert [one.item_id for one in stream.state("41").clicks] == ["b", "a"]
+    assert letter not in stream.letters()

@@ -26,7 +26,7 @@ def test_an_impossible_message_timestamp_is_replaced(stamp):
 
 
 def test_an_undated_record_takes_its_message_time_and_offset():
-    [event], _ = decode([record({"type": "item", "item_id": 1}, THEN // 1000)], 1)
+    [event], _ = decode([record({"type": "item", "item_id": 1}, THEN // 1000)], 1, {})
     assert (event.timestamp, event.sequence) == (THEN, 17)
 
 
@@ -34,7 +34,7 @@ def test_the_message_timestamp_does_not_decide_what_is_in_the_future():
     tomorrow = (clock.now() + clock.DAY) // 1000
     slow_clock = record(click("u", "r", "a", THEN), (THEN - clock.DAY) // 1000)
     fast_clock = record(click("u", "r", "a", tomorrow), tomorrow)
-    [event], [letter] = decode([slow_clock, fast_clock], 1)
+    [event], [letter] = decode([slow_clock, fast_clock], 1, {})
     assert event.timestamp == THEN
     assert (letter.origin, letter.reason) == ("topic[1]@17", "timestamp: more than 10 minutes in the future")
 
@@ -50,5 +50,5 @@ def test_the_message_timestamp_does_not_decide_what_is_in_the_future():
     ],
 )
 def test_a_metric_label_never_quotes_the_event(message, label):
-    _, [letter] = decode([record(message, 0)], 1)
+    _, [letter] = decode([record(message, 0)], 1, {})
     assert field_at_fault(letter.reason) == label

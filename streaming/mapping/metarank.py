@@ -1,13 +1,11 @@
-"""Translates Metarank's events into our messages."""
+"""Translates Metarank's events. Their fields are lists of names and values, which no mapping can say."""
 
-from collections import OrderedDict
 from collections.abc import Collection
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from slatewise import clock
 from slatewise.errors import InvalidEvent
 from slatewise.events import CLICK, Fields
 from slatewise.messages import (
@@ -15,7 +13,6 @@ from slatewise.messages import (
     ClickMessage,
     DisplayedItem,
     Id,
-    IdentifyMessage,
     ImpressionMessage,
     ItemMessage,
     Message,
@@ -24,8 +21,9 @@ from slatewise.messages import (
     name_field,
 )
 from slatewise.names import normal_name
+from streaming.mapping.logins import Logins
 
-MAX_SESSIONS = 100_000  # remembered at once; forgetting one only repeats its login
+EVENTS = "item", "metadata", "user", "ranking", "interaction"
 
 
 class _Field(Struct):
@@ -81,17 +79,31 @@ class _Keys(Struct):
     item_id: Any = None
 
 
+_split = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _keys = msgspec.json.Decoder(_Keys).decode
 _decode = msgspec.json.Decoder(_Item | _Metadata | _User | _Ranking | _Interaction).decode
 
 
-class Translator:
+class Metarank:
+    name, names = "metarank", frozenset[str]()
+
     def __init__(self, click_types: Collection[str]) -> None:
         self._click_types = click_types
-        self._logins: OrderedDict[str, tuple[str, int]] = OrderedDict()  # session: its user, and since when
+        self.logins = Logins()
 
     def translate(self, raw: bytes) -> list[bytes]:
-        """Our messages for a Metarank event. Any other line comes back as it is."""
+        """Our messages for a Metarank event, or an array of them. Anything else comes back as it is."""
+        if not raw.startswith(b"["):
+            return self._translate(raw)
+        try:
+            return [message for one in _split(raw) for message in self._translate(bytes(one))] or [raw]
+        except (msgspec.DecodeError, RecursionError):
+            return [raw]
+        except InvalidEvent:
+            self.logins.clear()
+            raise
+
+    def _translate(self, raw: bytes) -> list[bytes]:
         try:
             keys = _keys(raw)
         except (ValueError, RecursionError):
@@ -105,26 +117,11 @@ class Translator:
         except UnicodeDecodeError:
             raise InvalidEvent("event: not UTF-8; --encoding names the file's encoding") from None
         message = msgspec.json.encode(_message(event, self._click_types))
-        if isinstance(event, _Visit) and event.user != event.session and (login := self._new_login(event)):
+        if isinstance(event, _Visit) and (
+            login := self.logins.new(event.user, event.session, event.timestamp)
+        ):
             return [msgspec.json.encode(login), message]
         return [message]
-
-    def _new_login(self, event: _Visit) -> IdentifyMessage | None:
-        """The login that an event implies, unless a line above showed it at that time or earlier."""
-        user, session = ("" if known is None else str(known) for known in (event.user, event.session))
-        if not user or not session or user == session:
-            return None
-        try:
-            timestamp = clock.parse_time(event.timestamp)
-        except ValueError:  # the event itself is rejected for it
-            return None
-        known_user, since = self._logins.get(session, ("", 0))
-        if known_user == user and since <= timestamp:
-            return None
-        self._logins[session] = user, timestamp
-        if len(self._logins) > MAX_SESSIONS:
-            self._logins.popitem(last=False)
-        return IdentifyMessage(user, session, event.timestamp)
 
 
 def _message(event: _Item | _User | _Ranking | _Interaction, click_types: Collection[str]) -> Message:

@@ -1,0 +1,3 @@
+from tests.streaming.files.conftest import read
+
+__all__ = ["read"]
