@@ -44,7 +44,7 @@ class Status(Struct):
         for role in self.roles:
             state = role.get("metrics_url", "") if role["running"] else "stopped"
             lines.append(f"{role['role']:<12} pid {role['pid']} on {role['host']}  {state}")
-            lines += _field_lines(**role["fields"]) if role.get("fields") else []
+            lines += field_lines(**role["fields"]) if role.get("fields") else []
         for run in self.runs:
             lines.append(
                 f"{run['job']:<12} {run['started'][:19]}Z  {run['outcome']}  {run['detail']}".rstrip()
@@ -52,7 +52,7 @@ class Status(Struct):
         return "\n".join(lines)
 
 
-def _field_lines(requests: int, unknown: dict[str, int], missing: dict[str, int]) -> list[str]:
+def field_lines(requests: int, unknown: dict[str, int], missing: dict[str, int]) -> list[str]:
     return [
         f"  {title}, of {requests:,} requests: " + ", ".join(f"{name!r} {n:,}" for name, n in counts.items())
         for title, counts in (("fields that the model does not know", unknown), ("fields not sent", missing))

@@ -98,7 +98,7 @@ def _on_processes(work: Callable[[S], T], shards: Iterable[S], count: int) -> It
 def _pool(count: int) -> Iterator[ProcessPoolExecutor]:
     """It starts a process only when it has work for one."""
     # A fork would inherit the locks of library threads.
-    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start)
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), start_worker)
     try:
         yield pool
     except BrokenProcessPool:
@@ -109,7 +109,7 @@ def _pool(count: int) -> Iterator[ProcessPoolExecutor]:
         pool.shutdown(cancel_futures=True)
 
 
-def _start() -> None:
+def start_worker() -> None:
     def exit_with_parent() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()

@@ -1,25 +1,24 @@
 """Refused events: how they are set aside, listed and replayed."""
 
-import asyncio
 import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from kafka import OffsetAndMetadata
 from kafka.errors import MessageSizeTooLargeError, NoError, RecordListTooLargeError
 from msgspec import Struct
 
 from slatewise.errors import SlatewiseError
-from slatewise.kafka import connection, explained, open_admin, open_producer, topics
+from slatewise.kafka import explained, open_admin, open_producer, topics
 from slatewise.settings import Settings
 from slatewise.storage import Storage
-from streaming.topics import Span, unread
+from streaming.tail import read_spans
+from streaming.topics import unread
 
 if TYPE_CHECKING:
     from feature_repo.offline.tombstones import Tombstones
@@ -128,7 +127,7 @@ class Pending:
         from feature_repo.offline.tombstones import Tombstones  # `web` writes letters, and loads no Polars
 
         seen, tombstones = set[int](), Tombstones(self._settings)
-        with closing(_records(self._settings, self._spans)) as records:
+        with closing(read_spans(self._settings, self._spans)) as records:
             for record in records:
                 try:
                     one = msgspec.json.decode(record.value or b"", type=Letter)
@@ -157,31 +156,3 @@ def list_letters(settings: Settings, reason: str = "", limit: int = 20) -> dict[
             if len(letters) < limit:
                 letters.append(one)
     return {"total": reasons.total(), "reasons": dict(reasons.most_common(limit)), "letters": letters}
-
-
-def _records(settings: Settings, spans: Mapping[Any, Span]) -> Generator[ConsumerRecord, None, None]:
-    # aiokafka, as in the worker: it reads every compression that a broker may impose on the topic.
-    async def start() -> AIOKafkaConsumer:
-        started = AIOKafkaConsumer(**connection(settings), auto_offset_reset="earliest")
-        await started.start()
-        return started
-
-    async def read(tp: TopicPartition, offset: int) -> tuple[list[ConsumerRecord], int]:
-        if tp not in consumer.assignment():
-            consumer.assign([tp])
-            consumer.seek(tp, offset)
-        fetched = await consumer.getmany(timeout_ms=10_000, max_records=100)
-        return fetched.get(tp, []), await consumer.position(tp)
-
-    with asyncio.Runner() as runner:
-        consumer = runner.run(start())
-        try:
-            for tp, (offset, end) in spans.items():
-                while offset < end:
-                    records, position = runner.run(read(TopicPartition(*tp), offset))
-                    if position == offset:
-                        raise SlatewiseError(f"Kafka stopped answering for {tp.topic}")
-                    yield from (record for record in records if record.offset < end)
-                    offset = position
-        finally:
-            runner.run(consumer.stop())

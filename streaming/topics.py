@@ -20,7 +20,7 @@ from slatewise.settings import Settings
 
 
 class Span(NamedTuple):
-    """The offsets of a partition that a group has yet to commit."""
+    """A partition's offsets, from one up to another."""
 
     start: int
     end: int
@@ -55,7 +55,7 @@ def partitions_of(admin: KafkaAdminClient, names: Collection[str]) -> list[Topic
     ]
 
 
-def unread(admin: KafkaAdminClient, group: str, names: Collection[str]) -> dict[TopicPartition, Span]:
+def retained(admin: KafkaAdminClient, names: Collection[str]) -> dict[TopicPartition, Span]:
     partitions = partitions_of(admin, names)
     if not partitions:
         return {}
@@ -63,11 +63,14 @@ def unread(admin: KafkaAdminClient, group: str, names: Collection[str]) -> dict[
         admin.list_partition_offsets(dict.fromkeys(partitions, edge), "read_committed")
         for edge in (OffsetSpec.EARLIEST, OffsetSpec.LATEST)
     )
-    committed = _committed(admin, group, partitions)
-    return {
-        tp: Span(min(max(first[tp].offset, committed[tp].offset), last[tp].offset), last[tp].offset)
-        for tp in partitions
-    }
+    return {tp: Span(first[tp].offset, last[tp].offset) for tp in partitions}
+
+
+def unread(admin: KafkaAdminClient, group: str, names: Collection[str]) -> dict[TopicPartition, Span]:
+    """What the group has yet to commit."""
+    spans = retained(admin, names)
+    committed = spans and _committed(admin, group, list(spans))
+    return {tp: Span(min(max(start, committed[tp].offset), end), end) for tp, (start, end) in spans.items()}
 
 
 def _committed(admin: KafkaAdminClient, group: str, partitions: list[TopicPartition]) -> Any:

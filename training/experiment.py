@@ -82,7 +82,7 @@ def compare(experiment: Experiment, slates: Iterable[tuple[str, Slate]], setting
                 continue
             lists += 1
             if (label := slate.model_version or (slate.answer and slate.answer.model_version) or "") in arms:
-                _add(totals[label], slate, settings.window)
+                add_list(totals[label], slate, settings.window)
                 newest = max(newest, slate.timestamp)
         if totals:
             # A replica takes a moment to learn of an experiment. Who saw both counts in the assigned arm.
@@ -118,7 +118,7 @@ def compare(experiment: Experiment, slates: Iterable[tuple[str, Slate]], setting
     )
 
 
-def _add(totals: _Totals, slate: Slate, window: int) -> None:
+def add_list(totals: _Totals, slate: Slate, window: int) -> None:
     totals[LISTS] += 1
     totals[SHOWN] += len(slate.items)
     totals[CLICK] += len(slate.joined(window))
