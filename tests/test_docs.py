@@ -63,9 +63,9 @@ def test_the_readme_lists_every_page():
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("kafka")  # skips where Java or Kafka cannot be had
-def test_the_tutorial_runs_as_written(tmp_path):
+def test_the_way_from_a_log_runs_as_written(tmp_path):
     def blocks(language):
-        return "".join(re.findall(rf"```{language}\n(.*?)```", read("tutorial.md"), re.S))
+        return "".join(re.findall(rf"```{language}\n(.*?)```", read("from-a-log.md"), re.S))
 
     def bash(script):
         path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
