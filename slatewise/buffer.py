@@ -12,6 +12,7 @@ from typing import Protocol
 
 from slatewise.errors import SlatewiseError
 
+THREAD_NAME = "slatewise-buffer"
 MAX_BYTES = 32_000_000
 BATCH_BYTES = 1_000_000
 BATCH_EVENTS = 500
@@ -105,7 +106,7 @@ class Buffer:
     def _start(self) -> None:
         # Unlike `atexit`, this also runs in a worker of `multiprocessing`, and never in a forked copy.
         at_exit = Finalize(None, self._close_at_exit, exitpriority=0)
-        sender = threading.Thread(target=self._run, args=(at_exit.cancel,), name=__name__, daemon=True)
+        sender = threading.Thread(target=self._run, args=(at_exit.cancel,), name=THREAD_NAME, daemon=True)
         sender.start()
         self._sender = sender
 

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import ssl
 import threading
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Self, TypeVar
@@ -11,8 +12,10 @@ from typing import Any, NamedTuple, Self, TypeVar
 import msgspec
 from kafka import KafkaAdminClient, KafkaProducer
 from kafka.errors import AuthorizationError, KafkaError, TopicAlreadyExistsError, for_code
+from kafka.net.compat import KafkaNetClient
 from kafka.partitioner import murmur2
 
+from slatewise.buffer import THREAD_NAME
 from slatewise.errors import SlatewiseError, UsageError
 from slatewise.settings import Settings
 
@@ -96,19 +99,32 @@ class _LastRefusal(logging.Filter):
     def filter(self, record: logging.LogRecord) -> bool:
         if str(record.msg).startswith("Bootstrap connection to") and isinstance(record.args, tuple):
             self.cause = record.args[1]
+            # They hold the try's socket, which would stay open until a full garbage collection.
+            traceback.clear_frames(getattr(self.cause, "__traceback__", None))
         return False
 
 
 _refusal = _LastRefusal()
 logging.getLogger("kafka.net.manager").setLevel(logging.WARNING)
 logging.getLogger("kafka.net.manager").addFilter(_refusal)
+# It logs an error for each try, where a buffer warns once a minute.
+logging.getLogger("kafka.net.connection").addFilter(lambda record: record.threadName != THREAD_NAME)
 
 
 def open_client(kind: Callable[..., Client], settings: Settings, **options: Any) -> Client:
     _refusal.cause = None
+    networks = []
+
+    def open_network(**config: Any) -> KafkaNetClient:
+        networks.append(KafkaNetClient(**config))
+        return networks[-1]
+
+    options = {"bootstrap_timeout_ms": 5000, "kafka_client": open_network} | options
     try:
-        return kind(**connection(settings), **{"bootstrap_timeout_ms": 5000} | options)
+        return kind(**connection(settings), **options)
     except KafkaError as error:
+        for network in networks:  # a client that fails to start leaves its sockets and its thread behind
+            network.close()
         raise SlatewiseError(
             f"cannot connect to Kafka at {bootstrap(settings)} ({_refusal.cause or error}): "
             "check that it is running, and the settings for its address, protocol and password"

@@ -1,9 +1,13 @@
+import gc
 import json
+import socket
+import threading
 from contextlib import closing
 from pathlib import Path
 
+import psutil
 import pytest
-from kafka import KafkaConsumer, TopicPartition
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.errors import KafkaError
 from kafka.partitioner import murmur2
 from msgspec.structs import replace
@@ -44,6 +48,20 @@ def test_the_setting_comes_before_the_local_broker(settings):
 def test_an_incomplete_sign_in_names_the_setting(settings, changes, named):
     with pytest.raises(UsageError, match=named):
         connection(replace(settings, kafka_bootstrap="a:1", **changes))
+
+
+@pytest.mark.parametrize("kind", [KafkaProducer, KafkaAdminClient])
+def test_a_client_that_cannot_connect_leaves_nothing_open(settings, kind, request):
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        settings = replace(settings, kafka_bootstrap=f"127.0.0.1:{closed.getsockname()[1]}")
+        files, threads = psutil.Process().num_fds(), set(threading.enumerate())
+        for _ in range(3):
+            with pytest.raises(SlatewiseError, match="cannot connect"):
+                open_client(kind, settings, bootstrap_timeout_ms=200)
+        assert psutil.Process().num_fds() <= files and set(threading.enumerate()) <= threads
 
 
 def test_dead_letters_cannot_feed_the_stream(settings):
