@@ -68,8 +68,9 @@ def retained(admin: KafkaAdminClient, names: Collection[str]) -> dict[TopicParti
 
 def unread(admin: KafkaAdminClient, group: str, names: Collection[str]) -> dict[TopicPartition, Span]:
     """What the group has yet to commit."""
-    spans = retained(admin, names)
-    committed = spans and _committed(admin, group, list(spans))
+    if not (spans := retained(admin, names)):
+        return {}
+    committed = _committed(admin, group, list(spans))
     return {tp: Span(min(max(start, committed[tp].offset), end), end) for tp, (start, end) in spans.items()}
 
 

@@ -22,9 +22,9 @@ HEADERS = {
 
 
 def create_app(settings: Settings) -> FastAPI:
-    app = FastAPI(
-        openapi_url=None, exception_handlers=dict.fromkeys([HTTPException, SlatewiseError], _failed)
-    )
+    app = FastAPI(openapi_url=None)
+    for error in HTTPException, SlatewiseError:
+        app.add_exception_handler(error, _failed)
     app.state.home = Home(settings)
     app.include_router(sign_in.router)
     for pages in overview, ranking, users, items, models, events:

@@ -14,7 +14,7 @@ from slatewise.messages import message_type
 from slatewise.settings import Settings
 from streaming.dead_letters import Letter, is_forgotten
 from streaming.tail import newest
-from streaming.worker.intake import arrival, decode
+from streaming.worker.intake import arrival, decode, mappings_by_topic
 
 LISTED, MAX_BYTES = 30, 2000
 
@@ -44,7 +44,7 @@ class Arrivals(NamedTuple):
 def read_arrivals(settings: Settings) -> Arrivals:
     names, now, tombstones = topics(settings), clock.now(), Tombstones(settings)
     answers_alone = {names.answers} - {names.impressions, names.clicks, names.catalog}
-    taken, refused = [], []
+    mappings, taken, refused = mappings_by_topic(settings), [], []
     for record in newest(settings, names.inputs - answers_alone | {names.dead_letters}, LISTED):
         time, raw = arrival(record.timestamp, now), record.value or b""
         if record.topic == names.dead_letters:
@@ -53,7 +53,7 @@ def read_arrivals(settings: Settings) -> Arrivals:
                 if not is_forgotten(letter, time, tombstones):
                     refused.append(Refused(time, letter.origin, letter.reason, _start(letter.raw)))
             continue
-        events, _ = decode([record], settings.first_position)  # the stream makes a letter of a bad one
+        events, _ = decode([record], settings.first_position, mappings)  # a bad one will get a letter
         for event in events:
             if not isinstance(event, Answer) and not tombstones.covers(event):
                 taken.append(Taken(time, message_type(event), event, _start(raw)))

@@ -22,4 +22,4 @@ class Analysed(NamedTuple):
 
 def report_experiment(settings: Settings) -> Analysed | None:
     experiment = Registry(settings).experiment()
-    return experiment and Analysed(experiment.id, describe(analyse(settings, experiment)))
+    return Analysed(experiment.id, describe(analyse(settings, experiment))) if experiment else None

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
 
@@ -47,7 +48,9 @@ def report(name: str, home: ThisHome) -> Response:
 def lift_of(facts: Mapping[str, Any]) -> dict[str, Lift]:
     """By goal, where it could be estimated. The registry keeps NaN as None."""
     return {
-        goal: Lift(**{name: math.nan if value is None else value for name, value in lift.items()})
+        goal: msgspec.convert(
+            {name: math.nan if value is None else value for name, value in lift.items()}, Lift
+        )
         for goal, lift in facts.get("lift", {}).items()
         if lift["estimate"] is not None
     }
