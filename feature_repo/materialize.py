@@ -12,6 +12,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from feature_repo.follow_up import follow_up
+from feature_repo.items import recent
 from feature_repo.items.catalog import derive_versions
 from feature_repo.items.recount import recount
 from feature_repo.offline.changes import first_kept_day, load_changes
@@ -43,7 +44,9 @@ def materialize(settings: Settings, *, everything: bool = False, feast: bool = T
     """
     offline = open_offline(settings)
     with lock(settings, "materialize") as held:
-        return {"events": update_tables(offline, held)} | _update_online(offline, everything, feast)
+        with recent.taking_in(open_online(settings)):
+            events = update_tables(offline, held)
+        return {"events": events} | _update_online(offline, everything, feast)
 
 
 def discard(settings: Settings, since: int, until: int, *, restore: bool = False) -> None:

@@ -5,6 +5,7 @@ import logging
 import sys
 import threading
 import time
+from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from slatewise.api import PROBE_HEADER, InvalidRequest, RankRequest, RankRespons
 from slatewise.key import Keys, bearer
 
 REFRESH_SECONDS = 0.5
+SELL_OUT_SECONDS = 0.1
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +42,8 @@ class Handler:
             raise
         self._scorer.rank(RankRequest("warm-up"), record=False)  # loads the kernels, connects to the store
         gc.freeze()  # a full collection of the imported libraries would stall a request for 100 ms
-        threading.Thread(target=self._follow, daemon=True).start()
+        for job in (self._scorer.refresh, REFRESH_SECONDS), (self._scorer.follow_stream, SELL_OUT_SECONDS):
+            threading.Thread(target=self._follow, args=job, daemon=True).start()
 
     def handle(self, batch: list[dict[str, Any]], context: Any) -> list[bytes]:
         bodies = []
@@ -74,12 +77,12 @@ class Handler:
             log.exception("a request failed")
             return Refusal(500, "InternalError", "ranking failed; the server's log has the cause")
 
-    def _follow(self) -> None:
+    def _follow(self, refresh: Callable[[], None], seconds: float) -> None:
         reported = None
         while True:
-            time.sleep(REFRESH_SECONDS)
+            time.sleep(seconds)
             try:
-                self._scorer.refresh()
+                refresh()
                 reported = None
             except Exception as error:
                 metrics.STALE.inc()

@@ -8,6 +8,7 @@ a request scores some probes exactly, fits that line by least squares, and ranks
 Shapes: N items, D traits, S token slots, T tokens, P probes.
 """
 
+import copy
 from itertools import chain
 
 import numpy as np
@@ -39,9 +40,16 @@ def shortlist_size(k: int) -> int:
 class Retriever:
     def __init__(self, predictor: Predictor, catalog: Catalog, now: int) -> None:
         self._catalog, self._token_count = catalog, predictor.bundle.schema.item.token_count
-        if len(catalog.ids) <= SHORTLIST:
+        self._rates, self._small = predictor.rates, len(catalog.ids) <= SHORTLIST
+        if self._small:
             return
         self._traits, self._tokens = _describe(predictor, catalog.ids, now)  # [D, N], [N, S]
+        self._mean, self._spread = (
+            self._traits.mean(1)[:, None],
+            np.array([[one.std() + 1e-6] for one in self._traits]),
+        )
+        self._traits -= self._mean
+        self._traits /= self._spread
         # The standing probes are among what a stranger would like, since the line must fit best at the top.
         random, everything = np.random.default_rng(0), np.ones(len(catalog.ids), bool)
         popular = best_rows(catalog.click_rate, everything, SHORTLIST)
@@ -51,10 +59,23 @@ class Retriever:
         others = random.choice(best_rows(estimate, everything, len(catalog.ids) // 4), OTHERS)
         self._probes = np.union1d(best_rows(estimate, everything, FAVOURITES), others)
 
+    def updated(self, predictor: Predictor, catalog: Catalog, now: int) -> "Retriever":
+        """New counts change every item's traits, and a record only its own."""
+        if predictor.rates is not self._rates:
+            return Retriever(predictor, catalog, now)
+        other, rows = copy.copy(self), catalog.changed_since(self._catalog)
+        other._catalog, added = catalog, len(catalog.ids) - len(self._catalog.ids)
+        if not self._small:
+            traits, tokens = _describe(predictor, catalog.names(rows), now)
+            other._traits = np.pad(self._traits, ((0, 0), (0, added)))
+            other._tokens = np.pad(self._tokens, ((0, added), (0, 0)))
+            other._traits[:, rows], other._tokens[rows] = (traits - self._mean) / self._spread, tokens
+        return other
+
     def shortlist(self, visit: Visit, allowed: Mask, k: int) -> Ints:
         """Allowed rows of the catalogue, among which are most of the best `k`."""
         size = shortlist_size(k)
-        if np.count_nonzero(allowed) <= size + FAVOURITES + OTHERS:
+        if self._small or np.count_nonzero(allowed) <= size + FAVOURITES + OTHERS:
             return np.flatnonzero(allowed)
         estimate, best_probes = self._estimate(visit)
         estimate[best_probes[allowed[best_probes]][:k]] = np.inf
@@ -94,7 +115,7 @@ def _straightened(scored: Scored, weights: dict[str, float]) -> NDArray[np.float
 
 @torch.inference_mode()
 def _describe(predictor: Predictor, item_ids: list[str], now: int) -> tuple[Floats, Ints]:
-    """The items' traits, each with a spread of 1, and their tokens."""
+    """The items' traits and their tokens."""
     schema, size = predictor.bundle.schema.item, len(item_ids)
     traits = np.empty(
         (predictor.bundle.sizes.width + predictor.rates.width + schema.number_count + 1, size), "f4"
@@ -108,9 +129,6 @@ def _describe(predictor: Predictor, item_ids: list[str], now: int) -> tuple[Floa
         rates = predictor.rates.features(rows, row_of)
         traits[:, part] = np.column_stack([embedded[row_of], rates, rows.numbers[row_of], value[row_of]]).T
         tokens[part] = rows.tokens[row_of]
-    for trait in traits:
-        trait -= trait.mean()
-        trait /= trait.std() + 1e-6
     return traits, tokens
 
 

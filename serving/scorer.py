@@ -49,6 +49,10 @@ class Scorer:
         self._history.refresh()
         self._snapshots.refresh()
 
+    def follow_stream(self) -> None:
+        """The quick part of `refresh`, by which sold-out items go. It may have a thread of its own."""
+        self._snapshots.follow_stream()
+
     def rank(self, request: RankRequest, now: int | None = None, *, record: bool = True) -> RankResponse:
         """With `now`, item attributes and click rates are those of that time."""
         snapshot = self._snapshots.current if now is None else self._snapshots.at(now)

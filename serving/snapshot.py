@@ -1,4 +1,4 @@
-"""All that a request reads from memory. It is built aside and swapped in whole, so no request sees a mix."""
+"""All that a request reads from memory. Each change is made aside and swapped in, so no request sees half."""
 
 import copy
 import logging
@@ -9,14 +9,17 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
+from feature_repo.items import recent
 from feature_repo.items.count_rows import CountRows
 from feature_repo.items.counts import Counts, Span, bad_days
 from feature_repo.items.item_rows import ItemRows
-from feature_repo.items.versions import Versions
+from feature_repo.items.versions import Version, Versions
 from feature_repo.offline.sources import Sources
+from feature_repo.online import open_online
 from feature_repo.users.live import LiveModels
 from serving.catalog import Catalog, Records
 from serving.filter import Mask
+from serving.live_catalog import LiveCatalog
 from serving.scoring import Visit
 from slatewise import clock
 from slatewise.errors import SlatewiseError
@@ -31,12 +34,11 @@ if TYPE_CHECKING:  # ranking by click rate does without torch
 
 
 class Model:
-    """A predictor with the counts of one materialization."""
+    """A predictor with the counts of one materialization, and the items of a catalogue."""
 
     def __init__(self, predictor: "Predictor", catalog: Catalog, now: int) -> None:
         self.predictor, self._catalog = predictor, catalog
         self._now = max(now - now % clock.MINUTE, catalog.records.since + 1)  # one index serves a minute
-        predictor.rates.move_to(now)
 
     @cached_property
     def retriever(self) -> "Retriever":
@@ -45,7 +47,15 @@ class Model:
         return Retriever(self.predictor, self._catalog, self._now)
 
     def shortlist(self, visit: Visit, allowed: Mask, k: int) -> Ints:
+        """`allowed` may be of a later catalogue."""
         return self.retriever.shortlist(visit, allowed[: len(self._catalog.ids)], k)
+
+    def updated(self, predictor: "Predictor", catalog: Catalog, now: int) -> "Model":
+        """Requests may be using the predictor's rates, if they are this model's too. Those must not move."""
+        other = Model(predictor, catalog, now)
+        if "retriever" in vars(self):
+            other.retriever = self.retriever.updated(predictor, catalog, other._now)
+        return other
 
 
 class Revision(NamedTuple):
@@ -57,7 +67,7 @@ class Revision(NamedTuple):
 @dataclass(frozen=True)
 class Snapshot:
     revision: Revision
-    catalog: Catalog
+    catalog: Catalog  # the models may be a moment behind it
     deployment: Deployment
     models: dict[str, Model]
     minute: int
@@ -66,11 +76,6 @@ class Snapshot:
         """The user's arm of an experiment. A request without a user takes no part in one."""
         version = self.deployment.serving if user_id is None else self.deployment.model_for(user_id)
         return None if version is None else self.models[version]
-
-    def warm(self) -> None:
-        """Build the indexes now, which the first request to need each would otherwise wait for."""
-        _ = self.catalog.index, self.catalog.least_shown
-        _ = [model.retriever for model in self.models.values()]
 
 
 class Replay:
@@ -88,20 +93,22 @@ class Replay:
         if expired or minute != old.minute:
             records = _records(self._versions, now) if expired else old.catalog.records
             catalog = Catalog(records, _counted(self._periods, now), now)
+            for model in old.models.values():
+                model.predictor.rates.move_to(now)
             models = {version: Model(model.predictor, catalog, now) for version, model in old.models.items()}
             self.snapshot = replace(old, catalog=catalog, models=models, minute=minute)
         return self.snapshot
 
 
 class Snapshots:
-    """Follows the registry and the materializations. With `warm`, a snapshot comes with its indexes built."""
+    """Follows the registry, the tables and the stream. With `warm`, no request waits for an index."""
 
     def __init__(self, settings: Settings, warm: bool) -> None:
         self._rows, self._counts = ItemRows(settings), CountRows(settings)
         self._live = LiveModels(
             settings, lambda new: new.set_precision(settings.serving_precision), self._rows
         )
-        self._settings, self._warm = settings, warm
+        self._settings, self._warm, self._online = settings, warm, open_online(settings)
         try:
             self._live.refresh()
         except SlatewiseError as error:
@@ -111,32 +118,53 @@ class Snapshots:
         self._loaded = self._live.current
         self._replay: Replay | None = None
         now, revision = clock.now(), self._revision(self._counts.refresh())
-        self.current, _ = self._take(now, None, revision, self._counts.periods(now))
+        periods = _listed(self._counts.periods(now))
+        catalog = Catalog(Records.of_tables(*self._rows.at(now)), _counted(periods, now), now)
+        self._catalog = LiveCatalog(catalog, self._online, warm)
+        self._snapshot = self._take(now, self._catalog.current, revision, periods, {})
+        self.follow_stream = self._catalog.follow_stream
+
+    @property
+    def current(self) -> Snapshot:
+        snapshot, catalog = self._snapshot, self._catalog.current
+        return snapshot if snapshot.catalog is catalog else replace(snapshot, catalog=catalog)
 
     def refresh(self) -> None:
         """With the registry or the storage down, or a bundle damaged, this raises. What is in use stays."""
+        taken_in = recent.taken_in(self._online)
         try:
             self._live.refresh()
         finally:
-            old, now, loaded = self.current, clock.now(), self._live.current
-            revision, records = self._revision(self._counts.refresh()), old.catalog.records
-            same = revision.catalog == old.revision.catalog and now < records.expires
-            if not (same and revision == old.revision and loaded is self._loaded):
-                self.current, _ = self._take(
-                    now, records if same else None, revision, self._counts.periods(now)
-                )
-                self._loaded, self._replay = loaded, None
+            self._follow(taken_in)
 
     def at(self, now: int) -> Snapshot:
         """The catalogue and the counts as they stood at another time. Going forward reads no counts again."""
         revision, replay = self._revision(), self._replay
         if not (replay and replay.snapshot.revision == revision and replay.reaches(now)):
-            versions = Versions(self._settings)
-            snapshot, periods = self._take(
-                now, _records(versions, now), revision, Counts(self._settings).periods(now)
-            )
-            replay = self._replay = Replay(snapshot, versions, periods)
+            versions, periods = Versions(self._settings), _listed(Counts(self._settings).periods(now))
+            catalog = Catalog(_records(versions, now), _counted(periods, now), now)
+            replay = self._replay = Replay(self._take(now, catalog, revision, periods, {}), versions, periods)
         return replay.move_to(now)
+
+    def _follow(self, taken_in: int) -> None:
+        self.follow_stream()
+        old, now, loaded = self._snapshot, clock.now(), self._live.current
+        revision = self._revision(self._counts.refresh())
+        same = revision.catalog == old.revision.catalog and now < old.catalog.records.expires
+        self._catalog.follow_tables(None if same else Records.of_tables(*self._rows.at(now)), taken_in)
+        if not (same and revision == old.revision and loaded is self._loaded):
+            periods = _listed(self._counts.periods(now))
+            self._catalog.recount(_counted(periods, now), now)
+            self._snapshot = self._take(now, self._catalog.current, revision, periods, old.models)
+            self._loaded, self._replay = loaded, None
+        elif (catalog := self._catalog.current) is not old.catalog:
+            models = old.models
+            if models and (changed := catalog.names(catalog.changed_since(old.catalog))):
+                models = {
+                    version: model.updated(_edited(model.predictor, catalog.records, changed), catalog, now)
+                    for version, model in models.items()
+                }
+            self._snapshot = replace(old, catalog=catalog, models=models)
 
     def _revision(self, counts: str = "") -> Revision:
         manifest = Sources(self._settings).manifest()
@@ -147,26 +175,36 @@ class Snapshots:
         )
 
     def _take(
-        self, now: int, records: Records | None, revision: Revision, counts: Iterable[Period]
-    ) -> tuple[Snapshot, list[Period]]:
-        """Read `revision` before calling, so that a change during the call is noticed later."""
-        periods = [one._replace(steps=list(one.steps)) for one in counts]
-        records = records or Records(*self._rows.at(now))
-        catalog = Catalog(records, _counted(periods, now), now)
+        self, now: int, catalog: Catalog, revision: Revision, periods: list[Period], old: dict[str, Model]
+    ) -> Snapshot:
+        """Read `revision` before the others, so that a change in between is noticed later."""
         deployment, predictors = self._live.current
         models = {}
         for version, live in predictors.items():
-            predictor = copy.copy(live)
+            predictor = _edited(live, catalog.records, catalog.records.edits)
             predictor.count(Timeline(now, lambda _: periods))  # no request reads the storage
-            models[version] = Model(predictor, catalog, now)
-        snapshot = Snapshot(revision, catalog, deployment, models, now // clock.MINUTE)
-        if self._warm:
-            snapshot.warm()
-        return snapshot, periods
+            predictor.rates.move_to(now)
+            models[version] = (old[version].updated if version in old else Model)(predictor, catalog, now)
+            if self._warm:
+                _ = models[version].retriever
+        return Snapshot(revision, catalog, deployment, models, now // clock.MINUTE)
+
+
+def _edited(predictor: "Predictor", records: Records, item_ids: Iterable[str]) -> "Predictor":
+    """A copy that also has the versions that the stream has brought of these items."""
+    predictor = copy.copy(predictor)
+    if rows := [(item, *version) for item in item_ids for version in records.edits.get(item, ())]:
+        versions = pl.DataFrame(rows, ["item_id", *Version._fields], orient="row")
+        predictor.catalog = predictor.catalog.updated([versions])
+    return predictor
+
+
+def _listed(periods: Iterable[Period]) -> list[Period]:
+    return [one._replace(steps=list(one.steps)) for one in periods]
 
 
 def _records(versions: Versions, now: int) -> Records:
-    return Records(versions.at(now), versions.next_change(now))
+    return Records.of_tables(versions.at(now), versions.next_change(now))
 
 
 def _counted(periods: list[Period], now: int) -> pl.DataFrame:

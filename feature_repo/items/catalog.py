@@ -5,9 +5,9 @@ from itertools import groupby, islice
 from operator import itemgetter
 from typing import Any
 
-import msgspec
 import polars as pl
 
+from feature_repo.items.versions import Version, versions_after
 from feature_repo.offline import sql
 from feature_repo.offline.event_rows import ARRIVAL, EVENT, decode
 from feature_repo.offline.folders import Offline
@@ -15,9 +15,6 @@ from feature_repo.offline.instant import ALL_DAYS, Files, Snapshot, connect
 from feature_repo.offline.tables import ROW_GROUP, File, Table
 from slatewise import clock
 from slatewise.clock import DAY
-from slatewise.events import ItemRecord
-from slatewise.records import item_versions
-from slatewise.slate import canonical
 
 _VERSION = "item_id, valid_from, available, fields"
 
@@ -90,16 +87,12 @@ def _load_versions(db: sql.Database) -> None:
 
 def _versions(rows: Iterable[Any]) -> Iterator[tuple[str, int, bool, str]]:
     for item_id, same in groupby(rows, itemgetter(0)):
-        own, base = list(same), []
+        own, base = list(same), None
         if own[0][1] < 0:
-            # As the item's first undated record, it holds from the beginning and leaves the others in place.
             *_, fields, available = own.pop(0)
-            base = [
-                ItemRecord(item_id, available, timestamp=0, fields=msgspec.json.decode(fields), sequence=0)
-            ]
-        found = item_versions(base + [decode(row[2]) for row in own])
-        for timestamp, available, fields in islice(found, len(base), None):
-            yield item_id, timestamp, available, canonical(fields).decode()
+            base = Version(0, available, fields)
+        for version in versions_after(base, [decode(row[2]) for row in own]):
+            yield item_id, *version
 
 
 def _replace(files: Files, table: Table, among: list[File], outdated: str, new: str, day: str) -> None:

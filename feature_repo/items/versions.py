@@ -4,17 +4,41 @@ import math
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
 
+import msgspec
 import polars as pl
 
 from feature_repo.offline.queries import collect
 from feature_repo.offline.sources import Sources
 from slatewise.clock import DAY
+from slatewise.events import ItemRecord
+from slatewise.records import item_versions
 from slatewise.settings import Settings
+from slatewise.slate import canonical
 
 FRAME_ROWS = 400_000
 _COLUMNS = "item_id", "valid_from", "available", "fields"
+
+
+class Version(NamedTuple):
+    valid_from: int
+    available: bool
+    fields: str  # JSON
+
+
+def versions_after(base: Version | None, records: Iterable[ItemRecord]) -> Iterator[Version]:
+    """What one item's records, which are later than its version `base`, make of it."""
+    first = []
+    if base:
+        # As the item's first undated record, it holds from the beginning and leaves the others in place.
+        first = [
+            ItemRecord("", base.available, timestamp=0, fields=msgspec.json.decode(base.fields), sequence=0)
+        ]
+    for timestamp, available, fields in islice(item_versions([*first, *records]), len(first), None):
+        yield Version(timestamp, available, canonical(fields).decode())
 
 
 class Versions:

@@ -76,6 +76,9 @@ class Backend(Protocol):
     def view_changes(self, view: str, after: int, limit: int) -> tuple[list[bytes], int]:
         """The values next in sequence, and the last one's number."""
 
+    def trim_view(self, view: str, until: int) -> None:
+        """Delete the rows up to that number in the sequence."""
+
     def drop_view(self, view: str) -> None: ...
 
     def scrub(self) -> None:

@@ -94,6 +94,15 @@ local keys, values = redis.call('ZRANGEBYSCORE', KEYS[2], ARGV[1], '+inf', 'LIMI
 for i, key in ipairs(keys) do values[i] = redis.call('HGET', KEYS[1], key):sub(9) end
 return {values, #keys > 0 and redis.call('ZSCORE', KEYS[2], keys[#keys])}
 """
+# KEYS: the view and its changes. ARGV: the last sequence number to delete.
+_TRIM_VIEW = """
+local keys = redis.call('ZRANGEBYSCORE', KEYS[2], '-inf', ARGV[1], 'LIMIT', 0, 500)
+if #keys > 0 then
+  redis.call('HDEL', KEYS[1], unpack(keys))
+  redis.call('ZREM', KEYS[2], unpack(keys))
+end
+return #keys
+"""
 
 
 def connect(url: str, timeout: float) -> Any:
@@ -135,7 +144,7 @@ class RedisRows:
         self._settings, self._redis = settings, connect(settings.redis_url or "", timeout)
         script = self._redis.register_script
         self._read, self._write, self._mark_dirty = script(_READ), script(_WRITE), script(_MARK_DIRTY)
-        self._update_header = script(_UPDATE_HEADER)
+        self._update_header, self._trim_view = script(_UPDATE_HEADER), script(_TRIM_VIEW)
         self._write_view, self._view_changes = script(_WRITE_VIEW), script(_VIEW_CHANGES)
 
     @cached_property
@@ -198,6 +207,11 @@ class RedisRows:
     def view_changes(self, view: str, after: int, limit: int) -> tuple[list[bytes], int]:
         values, last = self._view_changes(self._view_keys(view), [after + 1, limit])
         return values, int(float(last)) if values else after
+
+    @available()
+    def trim_view(self, view: str, until: int) -> None:
+        while self._trim_view(self._view_keys(view), [until]):
+            pass
 
     @available()
     def drop_view(self, view: str) -> None:

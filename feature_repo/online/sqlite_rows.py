@@ -120,6 +120,10 @@ class SqliteRows:
             rows = db.execute(query, (view, after, limit)).fetchall()
         return [value for value, _ in rows], rows[-1][1] if rows else after
 
+    def trim_view(self, view: str, until: int) -> None:
+        with self._transaction(writing=True) as db:
+            db.execute("DELETE FROM views WHERE view = ? AND sequence <= ?", (view, until))
+
     def drop_view(self, view: str) -> None:
         with self._transaction(writing=True) as db:
             db.execute("DELETE FROM views WHERE view = ?", [view])

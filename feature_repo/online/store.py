@@ -54,6 +54,7 @@ class OnlineStore:
         self._backend, self._storage, self._generation = backend, storage, ""
         self.users, self.scrub = backend.users, backend.scrub
         self.dirty, self.dirty_count = backend.dirty, backend.dirty_count
+        self.view_changes, self.trim_view = backend.view_changes, backend.trim_view
         self.read_view, self.write_view, self.drop_view = (
             backend.read_view,
             backend.write_view,

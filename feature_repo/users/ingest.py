@@ -10,6 +10,7 @@ from functools import cached_property
 from itertools import filterfalse
 from typing import TypeVar
 
+from feature_repo.items import recent
 from feature_repo.offline.buckets import EVERYONE, Shard, bucket, bucket_range
 from feature_repo.offline.forgotten_devices import follow_logins
 from feature_repo.offline.log import STREAM, Log
@@ -44,6 +45,7 @@ class Ingest:
         self.models = LiveModels(settings)
         self.online = open_online(settings)
         self._settings, self._window = settings, settings.window
+        self._streamed = source == STREAM
         self._epoch: str | None = None
         self._catching_up = threading.Lock()
         self._last_rebuilt = ""
@@ -61,6 +63,8 @@ class Ingest:
         if not events:
             return []
         part = self._log.append(events)
+        if self._streamed and (records := [event for event in events if type(event) is ItemRecord]):
+            recent.publish(self.online, records)
         by_user: dict[str, list[UserEvent]] = defaultdict(list)
         by_device: dict[str, list[Identify]] = defaultdict(list)
         for event in events:

@@ -11,11 +11,16 @@ from slatewise.api import parse_request
 from slatewise.messages import parse
 
 
-def feed(settings, *messages):
-    from feature_repo.materialize import materialize
+def stream(settings, *messages):
     from feature_repo.users.ingest import Ingest
 
     Ingest(settings).write([parse(msgspec.json.encode(one), arrival=clock.now()) for one in messages])
+
+
+def feed(settings, *messages):
+    from feature_repo.materialize import materialize
+
+    stream(settings, *messages)
     materialize(settings, feast=False)
 
 
