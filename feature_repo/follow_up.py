@@ -38,6 +38,7 @@ def follow_up(
     is to write. With `everything`, or if the store is lost, every row is written again.
     """
     online, log = open_online(settings), Log(settings)
+    online.checkpoint()
     lost, dirty = online.lost(), iter(dirty_users)
     everything, report = everything or lost, dict.fromkeys(item_views.VIEWS, 0)
     if everything:

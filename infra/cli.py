@@ -12,7 +12,7 @@ import msgspec
 
 from feature_repo.offline.migration import migrate
 from infra.command import Commands, Result
-from infra.commands import demo, keys, log, models, ranking, services, stream, traffic, training
+from infra.commands import backups, demo, keys, log, models, ranking, services, stream, traffic, training
 from slatewise.disk import close_home
 from slatewise.errors import SlatewiseError
 from slatewise.moving import move_home
@@ -24,7 +24,7 @@ def build_parser() -> argparse.ArgumentParser:
         prog="slatewise", description="Streaming recommendations that learn from what was shown."
     )
     commands = Commands(parser)
-    for group in demo, services, stream, log, traffic, training, models, ranking, keys:
+    for group in demo, services, stream, log, traffic, training, models, ranking, keys, backups:
         group.declare(commands)
     return parser
 
@@ -75,7 +75,7 @@ def _run(argv: list[str] | None) -> int:
     for library in "kafka", "aiokafka":  # they log every retry; what matters comes back as an error
         logging.getLogger(library).setLevel(logging.CRITICAL)
     settings = load_settings(getattr(arguments, "home", None))
-    if arguments.run not in (demo.demo, services.down, services.status):
+    if arguments.run not in (demo.demo, services.down, services.status, backups.restore):
         close_home(settings.home)
         migrate(settings)
         move_home(settings)

@@ -20,6 +20,7 @@ from slatewise.errors import SlatewiseError
 from slatewise.heartbeat import Heartbeat, listen_for, local_url, serve_metrics
 from slatewise.key import Keys
 from slatewise.settings import Settings
+from slatewise.storage import Storage, StorageError
 
 PROBE_SECONDS = 5
 RECOVERY_SECONDS = 300
@@ -33,6 +34,9 @@ def serve(settings: Settings) -> None:
     for number in signal.SIGTERM, signal.SIGINT:
         signal.signal(number, lambda *_: stop.set())
     make_home(settings.home)
+    heartbeat = Heartbeat(settings, "serve")
+    if not wait_for_storage(settings, heartbeat, stop):
+        return
     keys = Keys(settings)
     with listen_for(settings, "port") as listener:
         port = listener.getsockname()[1]
@@ -45,7 +49,7 @@ def serve(settings: Settings) -> None:
             "rank_url": local_url(settings, port, RANK_PATH),
             "metrics_url": serve_metrics(settings, registry),
         }
-        heartbeat, ready = Heartbeat(settings, "serve"), False
+        ready = False
         deadline = time.monotonic() + STARTUP_SECONDS
         while not stop.wait(1 if ready else 0.1):
             if jvm.poll() is not None:
@@ -67,6 +71,21 @@ def serve(settings: Settings) -> None:
             model.labels(answer.model_version or "").set(1)
             fields = field_counts(registry.collect(), answer.model_version)
             heartbeat.beat(None, model_version=answer.model_version, fields=fields, **facts)
+
+
+def wait_for_storage(settings: Settings, heartbeat: Heartbeat, stop: threading.Event) -> bool:
+    """The models and counts are there. Returns False if asked to stop first."""
+    reported = None
+    while not stop.is_set():
+        try:
+            Storage(settings, PROBE_SECONDS).list("models")
+            return True
+        except StorageError as error:
+            heartbeat.beat(f"waiting to start: {error}")
+            if not reported:
+                log.error("%s. Ranking starts as soon as it answers", reported := error)
+        stop.wait(1)
+    return False
 
 
 def _probe(host: str, port: int, key: str) -> RankResponse:

@@ -90,10 +90,9 @@ class _Transaction(Lock):
 
         self._name = name
         with self._errors():
-            self._opened = open_engine(
-                settings, poolclass=NullPool, pool_reset_on_return=None
-            ).raw_connection()
-            self._connection: Any = self._opened.driver_connection
+            engine = open_engine(settings, poolclass=NullPool, pool_reset_on_return=None)
+            self._opened: Any = engine.raw_connection()
+            self._connection = self._opened.driver_connection
             self._connection.autocommit = True
         super().__init__(self._connection.fileno())
 

@@ -26,6 +26,7 @@ FOLDERS = ("models", "rejects", "reports", "tables", "validation")
 REGISTRY = "registry.db"
 BEGUN, ENDED = "moving-to", "moved-to"  # notes in the home that name the storage
 MOVING = "moving"  # this value in the database names a home until all of it is in the storage
+RESTORING = "restoring"  # a note in the home until `restore` has ended
 MOVED_FROM = "tables/_moved-from.json"
 
 logger = logging.getLogger(__name__)
@@ -40,6 +41,8 @@ def unmoved(settings: Settings) -> list[str]:
 
 def move_home(settings: Settings) -> None:
     """Costs a few `stat` calls unless there is something to move."""
+    if (settings.home / RESTORING).exists():
+        raise SlatewiseError(f"{settings.home} is partly restored: run `slatewise restore` again")
     for note in settings.home / BEGUN, settings.home / ENDED:
         if not settings.storage_url and note.exists():
             raise UsageError(f"the home's data went to {note.read_text()}: set storage_url, or delete {note}")
@@ -92,7 +95,7 @@ def _move(settings: Settings) -> "Database":
         if value := key.KeyStore(Settings(home=home)).get(name):
             database.set(name, value)  # callers know the home's
     if (home / REGISTRY).exists():
-        _copy_registry(Database(Settings(home=home)), database)
+        copy_registry(Database(Settings(home=home)), database)
         (home / REGISTRY).replace(home / f"{REGISTRY}.unused")
     for name in key.NAMES:
         (home / name).unlink(missing_ok=True)
@@ -123,7 +126,7 @@ def _begin(home: Path, storage: "Storage") -> None:
         write_whole(note, storage.root.encode())
 
 
-def _copy_registry(source: "Database", target: "Database") -> None:
+def copy_registry(source: "Database", target: "Database") -> None:
     """A database that has models stays as it is: it was in use already, or this is a second try."""
     from sqlalchemy import func, select
 
@@ -137,6 +140,7 @@ def _copy_registry(source: "Database", target: "Database") -> None:
             new.execute(table.delete())
             if rows := [row._asdict() for row in old.execute(select(table))]:
                 new.execute(table.insert(), rows)
-                if "id" in table.c:  # an experiment's id decides its users' arms, so ids are kept
+                # An experiment's id decides its users' arms, so ids are kept.
+                if "id" in table.c and new.dialect.name == "postgresql":
                     sequence = func.pg_get_serial_sequence(table.name, "id")
                     new.execute(select(func.setval(sequence, max(row["id"] for row in rows))))

@@ -153,7 +153,7 @@ def load_settings(home: str | Path | None = None) -> Settings:
     values: dict[str, Any] = {}
     for file in Path("slatewise.toml").resolve(), folder / "slatewise.toml":
         if file.is_file():
-            values |= _known(_read(file), str(file))
+            values |= _known(read_file(file), str(file))
     values |= _known(_variables(), f"the {PREFIX}* variables")
     for name in "ignore_fields", "allowed_origins", "trusted_proxies":
         if isinstance(text := values.get(name), str):
@@ -180,7 +180,7 @@ def _as_variable(value: object) -> str:
     return ",".join(value) if isinstance(value, tuple) else str(value)
 
 
-def _read(file: Path) -> dict[str, Any]:
+def read_file(file: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except ValueError as error:

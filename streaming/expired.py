@@ -50,7 +50,7 @@ class Expired:
 
     def count(self) -> tuple[int, int]:
         """How many were ever lost, and how many of those were noticed in the last `ALERT_FOR`."""
-        gaps = {}
+        gaps: dict[tuple[str, str], tuple[int, int]] = {}
         for entry in self._storage.list(self._gaps):
             partition, start, end, noticed = entry.path.rsplit("_", 3)
             gap = int(end) - int(start), int(noticed)

@@ -29,6 +29,7 @@ FORMAT = 2  # 1 kept users' rows in the layout of Feast's own stores
 BATCH = 500  # rows in one call: Redis runs nothing else meanwhile
 # A file beside the tables. It names the one store that has all their events, as that store's header does.
 GENERATION = "tables/_online-generation"
+CHECKPOINT = "tables/_online-checkpoint"  # a count, which the store's header is never behind
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,15 @@ class OnlineStore:
         """Whether the store lacks events that the tables have: it was emptied, or another has been in use."""
         self._generation = (self._storage.get(GENERATION) or b"").decode()
         return self._is_lost(self.snapshot().header)
+
+    def checkpoint(self) -> None:
+        """Abandon a store that has gone back to before the last call, as Redis does from an old snapshot."""
+        self.update_header()
+        last, found = int(self._storage.get(CHECKPOINT) or 0), self.snapshot().header.get("checkpoint", "")
+        if int(found or 0) < last:
+            self.abandon()
+        if self._backend.update_header({"checkpoint": str(last + 1)}, {"checkpoint": found}):
+            self._storage.put(CHECKPOINT, b"%d" % (last + 1))
 
     def abandon(self) -> None:
         """Have whichever store is in use count as lost."""

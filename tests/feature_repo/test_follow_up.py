@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+import redis
 from msgspec import msgpack
 from msgspec.structs import replace
 
@@ -39,6 +40,20 @@ def test_a_wiped_store_is_lost_until_the_next_materialization_whatever_is_writte
     assert open_online(each_store).lost()
     assert materialize(each_store)["users_rebuilt"] == 2
     assert (states(each_store), items(each_store), open_online(each_store).lost()) == (*before, False)
+
+
+def test_a_redis_that_comes_back_from_an_old_snapshot_is_rebuilt(settings, redis_url):
+    settings, server = replace(settings, redis_url=redis_url), redis.Redis.from_url(redis_url)
+    load(settings, EVENTS[:2])
+    snapshot = {key: server.dump(key) for key in server.scan_iter()}
+    before = states(load(settings, EVENTS[2:]))
+    assert materialize(settings)["users_rebuilt"] == 0
+    server.flushdb()
+    for key, value in snapshot.items():
+        server.restore(key, 0, value)
+    assert states(settings) != before
+    materialize(settings)
+    assert states(settings) == before and not open_online(settings).lost()
 
 
 def test_writing_everything_again_empties_the_row_of_an_item_that_the_tables_lack(settings):

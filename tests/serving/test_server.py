@@ -27,11 +27,12 @@ from infra.ports import free_ports
 from infra.status import role_status
 from serving.archive import archived_settings, write_archive
 from serving.scorer import Scorer
+from serving.server import wait_for_storage
 from slatewise import clock
 from slatewise.api import RANK_PATH, Candidate, InvalidRequest, RankKeys
 from slatewise.client import Client
 from slatewise.errors import SlatewiseError
-from slatewise.heartbeat import read_heartbeats
+from slatewise.heartbeat import Heartbeat, read_heartbeats
 from slatewise.key import api_key
 from slatewise.registry import Registry
 from tests.servers import Kafka, program, wait_for
@@ -296,3 +297,18 @@ def test_an_archive_holds_no_secret_and_does_not_start_without_it(settings, cli,
     os.environ["SLATEWISE_REDIS_URL"] = "redis://127.0.0.1:1"
     with pytest.raises(SlatewiseError, match="SLATEWISE_HOME"):
         archived_settings(tmp_path / "out")
+
+
+def test_a_new_server_says_that_it_waits_for_the_storage_and_keeps_trying(s3_settings, s3):
+    heartbeat, [store] = Heartbeat(s3_settings, "serve"), s3.child.family()
+    with ThreadPoolExecutor() as pool, pytest.MonkeyPatch.context() as patch:
+        patch.setattr("serving.server.PROBE_SECONDS", 1)
+        store.suspend()
+        try:
+            started = pool.submit(wait_for_storage, s3_settings, heartbeat, threading.Event())
+            [beat] = wait_for(lambda: read_heartbeats(s3_settings))
+            assert beat.problem.startswith("waiting to start: cannot use the storage") and not started.done()
+        finally:
+            store.resume()
+        assert started.result()
+    heartbeat.close()
