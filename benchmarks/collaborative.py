@@ -60,6 +60,11 @@ class Filter(nn.Module):
     def forward(self, users: Tensor, items: Tensor) -> Tensor:
         return (users * items).sum(-1)
 
+    def logits(self, users: Tensor, items: Tensor) -> Tensor:
+        """Of pairs of nodes."""
+        found: Tensor = self(*self.vectors().index_select(0, torch.cat([users, items])).chunk(2))
+        return found
+
 
 class GMF(Filter):
     def __init__(self, graph: Graph) -> None:

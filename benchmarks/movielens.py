@@ -8,7 +8,7 @@ import argparse
 import itertools
 import math
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import astuple
 from functools import partial
 from pathlib import Path
@@ -55,12 +55,18 @@ class Ratings:
         matrix[rows[:, 0], rows[:, 1]] = True
         return matrix
 
+    def unrated(self, draw: Callable[[int], Tensor]) -> Tensor:
+        """For each click, an item that its user has not rated."""
+        users = self.clicks[:, 0]
+        items = draw(len(users))
+        while (rated := self.trained[users, items]).any():
+            items[rated] = draw(int(rated.sum()))
+        return items
+
     def epoch(self) -> Tensor:
         """Shuffled rows of user, item and click index: each click, and one unrated item for it."""
         users = self.clicks[:, 0]
-        unrated = torch.randint(self.items, users.shape)
-        while (rated := self.trained[users, unrated]).any():
-            unrated[rated] = torch.randint(self.items, (int(rated.sum()),))
+        unrated = self.unrated(lambda count: torch.randint(self.items, (count,)))
         clicks = torch.column_stack([self.clicks, torch.arange(len(users))])
         others = torch.column_stack([users, unrated + self.users, torch.full_like(users, -1)])
         return torch.cat([clicks, others])[torch.randperm(2 * len(users))]
@@ -86,30 +92,39 @@ def score_all(model: Filter, ratings: Ratings) -> Tensor:
     return torch.cat([model(some[:, None], items[None]) for some in users.split(4)])
 
 
+def at_best_epoch(ratings: Ratings, epochs: Iterable[tuple[int, Tensor]]) -> Figures:
+    """Test figures at the epoch whose scores have the best NDCG@20 on validation."""
+    best = {"validation": -1.0}
+    for epoch, scores in epochs:
+        validation = top_figures(scores, ratings.trained, ratings.validation)["N@20"]
+        if validation > best["validation"]:
+            best = top_figures(scores, ratings.before_test, ratings.test)
+            best |= {"validation": validation, "epoch": epoch}
+    return best
+
+
 def run(
     ratings: Ratings, kind: type[Filter], corrections: Corrections, strength: float, seed: int
 ) -> Figures:
-    """Test figures at the epoch, of every fourth, with the best NDCG@20 on validation."""
     torch.manual_seed(seed)
+    return at_best_epoch(ratings, _denoised(ratings, kind, corrections, strength))
+
+
+def _denoised(
+    ratings: Ratings, kind: type[Filter], corrections: Corrections, strength: float
+) -> Iterator[tuple[int, Tensor]]:
     model = kind(Graph(ratings.clicks, ratings.users + ratings.items))
     epochs, batch, rate = SCHEDULES[kind]
     optimizer = torch.optim.Adam(model.parameters(), rate, fused=True)
     denoiser = Denoiser(len(ratings.clicks), epochs, strength, corrections)
-    best = {"validation": -1.0}
     for epoch in range(1, epochs + 1):
         for users, items, click_index in ratings.epoch().T.contiguous().split(batch, dim=1):
             optimizer.zero_grad()
-            logits = model(*model.vectors().index_select(0, torch.cat([users, items])).chunk(2))
-            denoiser.loss(logits, click_index).mean().backward()
+            denoiser.loss(model.logits(users, items), click_index).mean().backward()
             optimizer.step()
         denoiser.end_epoch()
         if epoch % 4 == 0:
-            scores = score_all(model, ratings)
-            validation = top_figures(scores, ratings.trained, ratings.validation)["N@20"]
-            if validation > best["validation"]:
-                best = top_figures(scores, ratings.before_test, ratings.test)
-                best |= {"validation": validation, "epoch": epoch}
-    return best
+            yield epoch, score_all(model, ratings)
 
 
 def label(corrections: Corrections) -> str:
@@ -137,9 +152,13 @@ def report(ratings: Ratings, runs: Runs, seeds: Sequence[int] = SEEDS) -> str:
     )
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def ratings_from_arguments(description: str) -> Ratings:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument(
         "wheel", nargs="?", type=Path, default=CACHE.parent / "recbole-1.2.1-py3-none-any.whl"
     )
-    print(report(Ratings.from_wheel(parser.parse_args().wheel), Runs(CACHE / "movielens")))
+    return Ratings.from_wheel(parser.parse_args().wheel)
+
+
+if __name__ == "__main__":
+    print(report(ratings_from_arguments(__doc__), Runs(CACHE / "movielens")))

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 import torch
 
-from benchmarks import movielens
+from benchmarks import dcf_peers, movielens
 from benchmarks.collaborative import Graph, Propagate
 from benchmarks.runs import Runs, table
 from slatewise import clock
@@ -44,15 +44,29 @@ def test_graph_propagation_has_the_right_gradient():
     assert torch.autograd.gradcheck(Propagate.apply, (vectors, graph))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", movielens.SCHEDULES)
-def test_each_filter_finds_two_camps_of_users(kind, monkeypatch):
-    monkeypatch.setitem(movielens.SCHEDULES, kind, (12, 256, 0.02))
+@pytest.fixture
+def ratings():
+    """Of two camps of users. Chance finds 0.15 of a user's hits in five tries."""
     pairs = torch.cartesian_prod(torch.arange(30), torch.arange(60))
     pairs = pairs[pairs.sum(1) % 2 == 0]
     ratings = movielens.Ratings(torch.column_stack([pairs, torch.full([len(pairs)], 5)]))
     assert not (ratings.test & ratings.before_test).any()
-    assert movielens.run(ratings, kind, movielens.Corrections(), 0.02, seed=0)["R@5"] > 0.5  # chance: 0.15
+    return ratings
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", movielens.SCHEDULES)
+def test_each_filter_finds_two_camps_of_users(ratings, kind, monkeypatch):
+    monkeypatch.setitem(movielens.SCHEDULES, kind, (12, 256, 0.02))
+    assert movielens.run(ratings, kind, movielens.Corrections(), 0.02, seed=0)["R@5"] > 0.5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", dcf_peers.PEERS)
+def test_each_peer_of_dcf_finds_two_camps_of_users(ratings, name, monkeypatch):
+    monkeypatch.setitem(movielens.SCHEDULES, dcf_peers.GMF, (12, 256, 0.02))
+    peer, trials = dcf_peers.PEERS[name]
+    assert dcf_peers.run(ratings, peer, trials[1], seed=0)["R@5"] > 0.5
 
 
 @pytest.fixture(scope="module")
