@@ -10,12 +10,10 @@ from pathlib import Path
 
 import msgspec
 
-from feature_repo.offline.migration import migrate
 from infra.command import Commands, Result
 from infra.commands import backups, demo, keys, log, models, ranking, services, stream, traffic, training
-from slatewise.disk import close_home
+from infra.home import prepare_home
 from slatewise.errors import SlatewiseError
-from slatewise.moving import move_home
 from slatewise.settings import load_settings
 
 
@@ -76,9 +74,7 @@ def _run(argv: list[str] | None) -> int:
         logging.getLogger(library).setLevel(logging.CRITICAL)
     settings = load_settings(getattr(arguments, "home", None))
     if arguments.run not in (demo.demo, services.down, services.status, backups.restore):
-        close_home(settings.home)
-        migrate(settings)
-        move_home(settings)
+        prepare_home(settings)
     result: Result | None = arguments.run(settings, arguments)
     if result is None:
         return 0

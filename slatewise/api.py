@@ -1,6 +1,7 @@
 """The ranking API: its request and its response. The server and the client share them."""
 
-from typing import Annotated
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -8,7 +9,7 @@ from msgspec import Meta, Struct, field
 from slatewise import clock
 from slatewise.errors import InvalidEvent, UsageError
 from slatewise.events import MAX_CANDIDATES, Fields
-from slatewise.messages import Id, Slot, name_field, to_ids
+from slatewise.messages import Id, Slot, encode, name_field, to_ids
 from slatewise.objective import Objective
 
 MODEL_NAME = "slatewise"
@@ -37,6 +38,9 @@ class Candidate(Struct, omit_defaults=True, forbid_unknown_fields=True):
     item_id: Id
     fields: Fields | None = None
     bid: Annotated[float, Meta(ge=0, le=1e30)] | None = None
+
+
+Candidates = Iterable[str | int | Candidate | Mapping[str, Any]]
 
 
 class Range(Struct, omit_defaults=True, forbid_unknown_fields=True):
@@ -157,6 +161,18 @@ class Refusal(Struct):
 
 
 _decode = msgspec.json.Decoder(RankRequest).decode
+
+
+def encode_request(user_id: Id | None, items: Candidates | None, keys: Mapping[str, Any]) -> bytes:
+    """A request's JSON, from a Python caller's arguments. Whoever parses it finds what is wrong."""
+    request = {"user_id": user_id, "items": None if items is None else listed(items, "items"), **keys}
+    return encode({key: value for key, value in request.items() if value is not None})
+
+
+def listed(items: Iterable[Any], name: str) -> list[Any]:
+    if isinstance(items, str):
+        raise InvalidRequest(f"{name}: a list of ids, not one string")
+    return list(items)
 
 
 def parse_request(raw: bytes | bytearray) -> RankRequest:

@@ -1,18 +1,20 @@
-"""A client for applications: ranks over HTTP, and logs events to Kafka."""
+"""A client for applications: ranks over HTTP, and logs events over HTTP or straight to Kafka."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from typing import NamedTuple, Self, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import msgspec
-import urllib3
 
 from slatewise import clock
-from slatewise.api import RANK_PATH, Candidate, Filter, InvalidRequest, RankRequest, RankResponse, Refusal
-from slatewise.buffer import Buffer
-from slatewise.errors import SlatewiseError, UsageError
+from slatewise.api import RANK_PATH, Candidates, InvalidRequest, RankResponse, encode_request, listed
+from slatewise.buffer import Buffer, Sink
+from slatewise.errors import UsageError
 from slatewise.events import Fields
+from slatewise.events_api import EVENTS_PATH, TOKEN_SECONDS, sign_user
+from slatewise.http_client import HttpSink, Poster, reason
 from slatewise.messages import (
     ActionMessage,
     ClickMessage,
@@ -20,92 +22,78 @@ from slatewise.messages import (
     Id,
     IdentifyMessage,
     ImpressionMessage,
+    ItemMessage,
     Message,
     Time,
+    UserMessage,
+    encode,
     parse,
 )
-from slatewise.objective import Objective
 from slatewise.settings import Settings, load_settings
 
 FLUSH_SECONDS = 30
 LINGER_SECONDS = 0.005
 PATIENCE_SECONDS = 2
 
-T = TypeVar("T")
-
 
 class _Connections(NamedTuple):
-    http: urllib3.PoolManager
+    ranking: Poster
     buffer: Buffer
 
 
 class Client:
     """Share one among threads and forked processes. Close it, or leave its `with` block, when you are done.
 
-    `url` is the server's address or its full `rank_url`. `settings` say where Kafka is; without them
-    they are loaded as the command line loads them, when the first event is logged. Logging returns at once,
-    and raises InvalidEvent for what the stream would refuse.
+    `url` is the ranking server's address or its full `rank_url`. Events go to `events_url`, or without it to
+    the Kafka that `settings` name, which default to those of the command line. Logging returns at once, and
+    raises InvalidEvent for what the stream would refuse.
     """
 
-    def __init__(self, url: str, key: str, *, timeout: float = 5.0, settings: Settings | None = None) -> None:
+    def __init__(
+        self,
+        url: str,
+        key: str,
+        *,
+        events_url: str | None = None,
+        timeout: float = 5.0,
+        settings: Settings | None = None,
+    ) -> None:
         key = key.strip()
         if not (key.isascii() and key.isprintable()):  # the HTTP library would quote the key in its error
             raise UsageError("the API key holds characters that no key has")
-        self._url = url.rstrip("/").removesuffix(RANK_PATH) + RANK_PATH
-        # Here, and not in the buffer's thread: a fork in the middle of an import leaves the child stuck.
-        from slatewise.kafka import KafkaSink
-
-        self._key, self._timeout, self._settings = key, timeout, settings
-        self._open_sink = lambda: KafkaSink(self._loaded_settings())
+        self._url, self._key, self._timeout = _address(url, RANK_PATH), key, timeout
+        self._settings, self._over_http = settings, events_url is not None
         self._by_process: dict[int, _Connections] = {}
+        self._open_sink: Callable[[], Sink]
+        if events_url is not None:
+            self._open_sink = partial(HttpSink, _address(events_url, EVENTS_PATH), key)
+        else:
+            # Here, and not in the buffer's thread: a fork in the middle of an import leaves the child stuck.
+            from slatewise.kafka import KafkaSink
 
-    def rank(
-        self,
-        user_id: Id | None = None,
-        items: Sequence[str | int | Candidate] | None = None,
-        *,
-        fields: Fields | None = None,
-        surface: str | None = None,
-        k: int | None = None,
-        filter: Filter | None = None,
-        exclude: Sequence[str | int] | None = None,
-        explain: bool = False,
-        explore: float | None = None,
-        objective: Objective | None = None,
-        ordered: bool | None = None,
-    ) -> RankResponse:
-        """Rank `items`, or recommend from the catalogue. Raises InvalidRequest or SlatewiseError."""
-        candidates = None if items is None else _listed(items, "items")
-        excluded = None if exclude is None else _listed(exclude, "exclude")
-        request = RankRequest(
-            user_id=user_id,
-            items=candidates,
-            fields=fields,
-            surface=surface,
-            k=k,
-            filter=filter,
-            exclude=excluded,
-            explain=explain,
-            explore=explore,
-            objective=objective,
-            ordered=ordered,
-        )
-        response = self._post(msgspec.json.encode(request))
-        try:
-            if response.status == 200:
-                return msgspec.json.decode(response.data, type=RankResponse)
-            reason = msgspec.json.decode(response.data, type=Refusal).message
-        except ValueError:
-            reason = "not an answer of Slatewise's"
+            self._open_sink = lambda: KafkaSink(self._loaded_settings())
+
+    def rank(self, user_id: Id | None = None, items: Candidates | None = None, **keys: Any) -> RankResponse:
+        """Rank `items`, or recommend from the catalogue. Raises InvalidRequest or SlatewiseError.
+
+        `keys` are any others of `RankRequest`, such as `k`, `surface` and `filter`.
+        """
+        poster = self._own().ranking
+        response = poster.post(encode_request(user_id, items, keys))
         if response.status in (400, 413, 422):
-            raise InvalidRequest(reason)
-        raise SlatewiseError(f"ranking failed with HTTP {response.status}: {reason}")
+            raise InvalidRequest(reason(response))
+        if response.status != 200:
+            raise poster.failure(response)
+        try:
+            return msgspec.json.decode(response.data, type=RankResponse)
+        except ValueError:
+            raise poster.failure(response) from None
 
     def log_impression(
         self,
         user_id: Id,
         impression_id: Id,
-        items: Sequence[str | int | DisplayedItem],
+        items: Iterable[str | int | DisplayedItem | Mapping[str, Any]],
         *,
         model_version: str | None = None,
         fields: Fields | None = None,
@@ -114,8 +102,8 @@ class Client:
         timestamp: Time | datetime | None = None,
     ) -> None:
         """Queue the list that was displayed, under the `impression_id` and `model_version` of its ranking."""
-        shown = _listed(items, "items")
-        self._log(
+        shown = listed(items, "items")
+        self.log(
             ImpressionMessage(
                 impression_id, user_id, _time(timestamp), shown, fields, surface, model_version, ordered
             )
@@ -131,7 +119,7 @@ class Client:
         timestamp: Time | datetime | None = None,
     ) -> None:
         """Queue a click. With no `impression_id` it joins the user's newest list that holds the item."""
-        self._log(ClickMessage(user_id, item_id, _time(timestamp), impression_id, revenue))
+        self.log(ClickMessage(user_id, item_id, _time(timestamp), impression_id, revenue))
 
     def log_action(
         self,
@@ -145,11 +133,37 @@ class Client:
         timestamp: Time | datetime | None = None,
     ) -> None:
         """Queue anything else that the user did with an item, such as `cart` or `purchase`."""
-        self._log(ActionMessage(action, user_id, item_id, _time(timestamp), impression_id, revenue, event_id))
+        self.log(ActionMessage(action, user_id, item_id, _time(timestamp), impression_id, revenue, event_id))
 
     def identify(self, user_id: Id, anonymous_id: Id, *, timestamp: Time | datetime | None = None) -> None:
         """Queue a login, which makes the events logged under `anonymous_id` the user's."""
-        self._log(IdentifyMessage(user_id, anonymous_id, _time(timestamp)))
+        self.log(IdentifyMessage(user_id, anonymous_id, _time(timestamp)))
+
+    def log_item(
+        self,
+        item_id: Id,
+        fields: Fields | None = None,
+        *,
+        available: bool | None = None,
+        timestamp: Time | datetime | None = None,
+    ) -> None:
+        """Queue new values for some of an item's fields. None deletes one, and the others stay."""
+        self.log(ItemMessage(item_id, fields, available, None if timestamp is None else _time(timestamp)))
+
+    def log_user(self, user_id: Id, fields: Fields, *, timestamp: Time | datetime | None = None) -> None:
+        """Queue new values for some of a user's fields."""
+        self.log(UserMessage(user_id, fields, None if timestamp is None else _time(timestamp)))
+
+    def log(self, event: Message | Mapping[str, Any]) -> None:
+        """Queue any event, such as a dict in the form of its JSON."""
+        # Only the server knows whether its positions count from 0, which takes both kinds.
+        first_position = 0 if self._over_http else self._loaded_settings().first_position
+        parse(raw := encode(event), arrival=clock.now(), first_position=first_position)
+        self._own().buffer.put(raw)
+
+    def token(self, user_id: Id, seconds: int = TOKEN_SECONDS) -> str:
+        """What a page needs to send `identify` for this user, signed with this client's secret key."""
+        return sign_user(self._key, user_id, seconds)
 
     @property
     def dropped(self) -> int:
@@ -165,7 +179,7 @@ class Client:
 
     def close(self, timeout: float = FLUSH_SECONDS) -> None:
         """As `flush`, but what still waits is dropped."""
-        self._own().http.clear()
+        self._own().ranking.close()
         self._own().buffer.close(timeout)
 
     def __enter__(self) -> Self:
@@ -178,39 +192,17 @@ class Client:
         """This process's. A forked child has none of its parent's threads, and must not use its sockets."""
         if own := self._by_process.get(pid := os.getpid()):
             return own
-        http = urllib3.PoolManager(
-            maxsize=64,
-            headers={"Authorization": f"Bearer {self._key}", "Content-Type": "application/json"},
-            timeout=urllib3.Timeout(total=self._timeout),
-            retries=False,
-        )
+        ranking = Poster(self._url, self._key, self._timeout, "ranking")
         buffer = Buffer(self._open_sink, linger=LINGER_SECONDS, patience=PATIENCE_SECONDS)
-        return self._by_process.setdefault(pid, _Connections(http, buffer))
+        return self._by_process.setdefault(pid, _Connections(ranking, buffer))
 
     def _loaded_settings(self) -> Settings:
         self._settings = self._settings or load_settings()
         return self._settings
 
-    def _post(self, body: bytes) -> urllib3.BaseHTTPResponse:
-        http = self._own().http
-        try:
-            try:
-                return http.request("POST", self._url, body=body)
-            except urllib3.exceptions.ProtocolError:  # the server closed a connection as it was being reused
-                return http.request("POST", self._url, body=body)
-        except urllib3.exceptions.HTTPError as error:
-            raise SlatewiseError(f"ranking failed: {error}") from None
 
-    def _log(self, message: Message) -> None:
-        raw = msgspec.json.encode(message)
-        parse(raw, arrival=clock.now(), first_position=self._loaded_settings().first_position)
-        self._own().buffer.put(raw)
-
-
-def _listed(items: Sequence[T], name: str) -> list[T]:
-    if isinstance(items, str):
-        raise InvalidRequest(f"{name}: a list of ids, not one string")
-    return list(items)
+def _address(url: str, path: str) -> str:
+    return url.strip().rstrip("/").removesuffix(path) + path
 
 
 def _time(timestamp: Time | datetime | None) -> Time:

@@ -9,6 +9,7 @@ from slatewise import clock
 EVENTS_PATH = "/events"
 MAX_BATCH_BYTES, MAX_BATCH_EVENTS = 5_000_000, 10_000
 MAX_PUBLISHABLE_BYTES, MAX_PUBLISHABLE_EVENTS = 256_000, 1000
+TOKEN_SECONDS = 86_400
 
 
 class RefusedEvent(Struct):
@@ -34,7 +35,7 @@ class EventsRefusal(Struct):
     refused: list[RefusedEvent]
 
 
-def sign_user(key: str, user_id: str | int, seconds: int = 86_400) -> str:
+def sign_user(key: str, user_id: str | int, seconds: int = TOKEN_SECONDS) -> str:
     """A token with which a browser may identify as this user for so long. `key` is the secret key."""
     return user_token(key, str(user_id), clock.now() // clock.SECOND + seconds)
 

@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from datetime import datetime
 from functools import reduce
 from operator import getitem
 from typing import Annotated, Any
@@ -147,6 +148,22 @@ Message = (
 _decoder = msgspec.json.Decoder(
     Message, strict=False
 )  # which takes 2.0 for a position, and "9.5" for revenue
+
+
+def _plain(value: Any) -> Any:
+    """The scalars, arrays and columns of NumPy, pandas and Polars, and other collections, as Python's own."""
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return list(value)
+    raise TypeError(f"JSON has no form for a {type(value).__name__}")
+
+
+encode = msgspec.json.Encoder(enc_hook=_plain).encode
 
 
 def parse(raw: bytes, *, arrival: int, sequence: int = 0, first_position: int = 1) -> Event:

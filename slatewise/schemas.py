@@ -4,16 +4,22 @@
 """
 
 import sys
+from functools import reduce
 from importlib.metadata import version
+from operator import or_
 from pathlib import Path
 from typing import Any, get_args
 
 import msgspec
 
 from slatewise.api import RANK_PATH, RankRequest, RankResponse, Refusal
-from slatewise.messages import Message
+from slatewise.events_api import EVENTS_PATH, MAX_BATCH_EVENTS, EventsRefusal, Receipt
+from slatewise.messages import AnswerMessage, Message
 
 _EVENTS = {"event": Message} | {kind.__struct_config__.tag: kind for kind in get_args(Message)}
+_JSON = "application/json"
+_REFERENCE = "#/components/schemas/{name}"
+_TOKEN = {"type": "string", "description": "With the publishable key: your server's signature for this user."}
 
 
 def documents() -> dict[str, bytes]:
@@ -27,31 +33,106 @@ def documents() -> dict[str, bytes]:
 
 
 def openapi() -> dict[str, Any]:
-    schemas, components = msgspec.json.schema_components(
-        (RankRequest, RankResponse, Refusal), ref_template="#/components/schemas/{name}"
+    sent = reduce(or_, (kind for kind in get_args(Message) if kind is not AnswerMessage))
+    (event, *_), components = msgspec.json.schema_components(
+        (sent, RankRequest, RankResponse, Refusal, Receipt, EventsRefusal), ref_template=_REFERENCE
     )
-    request, ranking, refusal = ({"content": {"application/json": {"schema": schema}}} for schema in schemas)
-    operation = {
-        "operationId": "rank",
-        "summary": RankRequest.__doc__,
-        "requestBody": request,
-        "responses": {
-            "200": {"description": "The ranking.", **ranking},
-            "401": {"description": "The key is missing or wrong.", **refusal},
-            "4XX": {"description": "The request is refused, and the message names the field.", **refusal},
-            "5XX": {"description": "The server is starting, overloaded or failing.", **refusal},
-        },
-    }
+    for component in components.values():
+        for member in component["properties"].values():
+            member.pop("default", None)  # a generator would take it that the member is always there
+    for name in "Impression", "Click", "Action", "Identify":
+        components[f"{name}Message"]["properties"]["token"] = _TOKEN
+    ranking = _server("http://127.0.0.1:8080", "`serve`: the start of `rank_url` in `slatewise status`")
+    web = _server("http://127.0.0.1:8090", "`web`: the start of `events_url` in `slatewise status`")
     return {
         "openapi": "3.1.0",
         "info": {"title": "Slatewise", "version": version("slatewise")},
-        "paths": {RANK_PATH: {"post": operation}},
-        "security": [{"key": []}],
+        "paths": {
+            RANK_PATH: {"servers": [ranking], "post": _rank()},
+            EVENTS_PATH: {"servers": [web], "post": _send_events()},
+            "/time": {
+                "servers": [web],
+                "get": _public("getTime", "The server's time, in ms since 1970.", _JSON, "integer"),
+            },
+            "/tracker.js": {
+                "servers": [web],
+                "get": _public("getTracker", "The tracker for web pages.", "text/javascript", "string"),
+            },
+        },
         "components": {
-            "schemas": components,
-            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+            "schemas": components | {"Event": event},
+            "securitySchemes": {
+                "key": {"type": "http", "scheme": "bearer", "description": "The secret key."},
+                "publishableKey": {"type": "http", "scheme": "bearer"},
+                "publishableKeyInQuery": {"type": "apiKey", "in": "query", "name": "key"},
+            },
         },
     }
+
+
+def _rank() -> dict[str, Any]:
+    return {
+        "operationId": "rank",
+        "summary": RankRequest.__doc__,
+        "security": [{"key": []}],
+        "requestBody": {"required": True, "content": {_JSON: {"schema": _named("RankRequest")}}},
+        "responses": {
+            "200": _response("The ranking.", "RankResponse"),
+            "401": _response("The key is missing or wrong.", "Refusal"),
+            "413": {"description": "The body is larger than the server reads."},
+            "4XX": _response("The request is refused, and the message names the field.", "Refusal"),
+            "5XX": _response("The server is starting, overloaded or failing.", "Refusal"),
+        },
+    }
+
+
+def _send_events() -> dict[str, Any]:
+    batch = {"type": "array", "items": _named("Event"), "minItems": 1, "maxItems": MAX_BATCH_EVENTS}
+    parameters = {
+        "mapping": "With the secret key: the events are another tool's, and this mapping reads them.",
+        "sent_at": "With the publishable key: the sender's time, by which its timestamps are corrected.",
+    }
+    retry = {"headers": {"Retry-After": {"description": "Seconds.", "schema": {"type": "integer"}}}}
+    return {
+        "operationId": "sendEvents",
+        "summary": "Store one event or an array of them. A repeat counts once.",
+        "security": [{"key": []}, {"publishableKey": []}, {"publishableKeyInQuery": []}],
+        "parameters": [
+            {"name": name, "in": "query", "description": meaning, "schema": {"type": "string"}}
+            for name, meaning in parameters.items()
+        ],
+        "requestBody": {
+            "required": True,
+            "content": {_JSON: {"schema": {"anyOf": [_named("Event"), batch]}}},
+        },
+        "responses": {
+            "200": _response("Kafka has every event but the refused ones.", "Receipt"),
+            "401": _response("The key is missing or wrong.", "EventsRefusal"),
+            "403": _response(
+                "The origin is not allowed, or the key may send none of these.", "EventsRefusal"
+            ),
+            "429": _response("Too many events from this address: send them again.", "EventsRefusal") | retry,
+            "4XX": _response("No event is valid, or the body is too large or too slow.", "EventsRefusal"),
+            "503": _response("Kafka is away: send them again.", "EventsRefusal") | retry,
+        },
+    }
+
+
+def _public(name: str, what: str, media_type: str, kind: str) -> dict[str, Any]:
+    found = {"description": what, "content": {media_type: {"schema": {"type": kind}}}}
+    return {"operationId": name, "summary": what, "security": [], "responses": {"200": found}}
+
+
+def _server(example: str, description: str) -> dict[str, Any]:
+    return {"url": "{address}", "description": description, "variables": {"address": {"default": example}}}
+
+
+def _response(description: str, name: str) -> dict[str, Any]:
+    return {"description": description, "content": {_JSON: {"schema": _named(name)}}}
+
+
+def _named(name: str) -> dict[str, str]:
+    return {"$ref": _REFERENCE.format(name=name)}
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Settings: defaults, then `./slatewise.toml`, then the home's `slatewise.toml`, then `SLATEWISE_*`."""
+"""Settings: defaults, then `./slatewise.toml`, the home's `slatewise.toml`, `SLATEWISE_*` and arguments."""
 
 import difflib
 import logging
@@ -148,13 +148,13 @@ class Settings(Struct, frozen=True, kw_only=True):
         return f"Settings(home={str(self.home)!r}, ...)"  # the rest may hold secrets
 
 
-def load_settings(home: str | Path | None = None) -> Settings:
+def load_settings(home: str | Path | None = None, **given: Any) -> Settings:
     folder = Path(home or os.environ.get(PREFIX + "HOME") or ".slatewise").expanduser().resolve()
     values: dict[str, Any] = {}
     for file in Path("slatewise.toml").resolve(), folder / "slatewise.toml":
         if file.is_file():
             values |= _known(read_file(file), str(file))
-    values |= _known(_variables(), f"the {PREFIX}* variables")
+    values |= _known(_variables(), f"the {PREFIX}* variables") | _known(given, "the arguments")
     for name in "ignore_fields", "allowed_origins", "trusted_proxies":
         if isinstance(text := values.get(name), str):
             values[name] = [one.strip() for one in text.split(",")]

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -14,7 +15,9 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 from itertools import chain, islice
+from multiprocessing.context import SpawnContext, SpawnProcess
 from operator import length_hint
+from types import ModuleType
 from typing import Any, TypeVar
 
 from slatewise import cluster, progress
@@ -94,11 +97,29 @@ def _on_processes(work: Callable[[S], T], shards: Iterable[S], count: int) -> It
         yield from in_order(started, Future.result, AHEAD * count)
 
 
+class _Worker(SpawnProcess):
+    """Starts without running the caller's script again, so a script needs no `__main__` guard."""
+
+    _starting = threading.Lock()
+
+    def start(self) -> None:
+        with self._starting:
+            script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+            try:
+                super().start()
+            finally:
+                sys.modules["__main__"] = script
+
+
+class _Spawning(SpawnContext):
+    Process = _Worker
+
+
 @contextmanager
 def _pool(count: int) -> Iterator[ProcessPoolExecutor]:
     """It starts a process only when it has work for one."""
     # A fork would inherit the locks of library threads.
-    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), start_worker)
+    pool = ProcessPoolExecutor(count, _Spawning(), start_worker)
     try:
         yield pool
     except BrokenProcessPool:

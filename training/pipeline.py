@@ -54,6 +54,8 @@ def train(
     accept_change: bool = False,
 ) -> dict[str, Any] | None:
     """Under `torchrun` the first process does all but the fitting by itself, and the others return None."""
+    if not 0 <= seed < 2**32:
+        raise UsageError("--seed must be from 0 to 4294967295")
     with processes.process_group(settings):
         recipe, search = recipe_for(settings, seed), settings.denoise_strength is None
         if settings.ray_address and processes.count() > 1:

@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 
 from infra.command import Commands, Result, objective, timestamp
-from slatewise.errors import UsageError
 from slatewise.settings import Settings
 
 
@@ -67,8 +66,6 @@ def _figure(value: float, style: str) -> str:
 
 def _train(settings: Settings, arguments: Namespace) -> Result | None:
     """Validate the log, fit a model, and promote it if it passes the gate."""
-    if not 0 <= arguments.seed < 2**32:
-        raise UsageError("--seed must be from 0 to 4294967295")
     from training.pipeline import train
 
     done = train(

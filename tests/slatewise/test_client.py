@@ -5,17 +5,21 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import closing
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
+import polars as pl
 import pytest
 from kafka import KafkaConsumer
 from msgspec.structs import replace
 
 from slatewise import buffer
-from slatewise.api import RANK_PATH, Candidate, InvalidRequest, RankedItem
+from slatewise.api import RANK_PATH, Candidate, InvalidRequest, RankedItem, RankRequest
 from slatewise.client import Client
 from slatewise.errors import InvalidEvent, SlatewiseError
+from slatewise.http_client import HttpSink
 from slatewise.kafka import connection, open_admin, topics
 from tests.servers import Kafka, wait_for
 from tests.slatewise.test_kafka import read
@@ -101,6 +105,46 @@ def test_logged_and_simulated_events_reach_kafka(server, settings, kafka, cli, m
     own = {record.topic: json.loads(record.value) for record in records if record.key == b"u"}
     assert own[names.impressions]["model_version"] == "7"
     assert datetime.fromisoformat(own[names.clicks]["timestamp"]) == datetime(2026, 3, 1, tzinfo=UTC)
+
+
+def test_every_key_of_a_request_is_passed_on_and_arrays_are_lists(server):
+    server.script = [RANKING] * 2
+    keys = {name: name for name in RankRequest.__struct_fields__}
+    with Client(server.url, "secret") as client:
+        client.rank(**keys | {"items": None})
+        client.rank(np.int64(7), pl.Series(["a"]), exclude=np.array(["b"]), k=np.int8(1), explain=False)
+    assert server.seen[0][3].keys() == keys.keys() - {"items"}
+    assert server.seen[1][3] == {"user_id": 7, "items": ["a"], "exclude": ["b"], "k": 1, "explain": False}
+
+
+def test_events_are_given_up_only_when_the_server_finds_fault_with_them(server, monkeypatch):
+    monkeypatch.setattr(buffer, "RETRY_SECONDS", 0)
+    problem = b'{"code": 0, "type": "", "message": "no", "refused": %b}'
+    taken, refused = (200, b'{"accepted": 1, "refused": []}'), b'[{"index": 0, "reason": "late"}]'
+    failures = [
+        (503, problem % b"[]"),
+        (401, problem % b"[]"),
+        (404, b""),
+        (200, b"<html>"),
+        *[(None, b"")] * 2,
+    ]
+    server.script = [*failures, taken, (400, problem % refused)]
+    with Client("http://unused", "secret", events_url=server.url) as client:
+        client.log_click("u", "r", "a")
+        client.flush()
+        client.log_click("u", "r", "b")
+        with pytest.raises(SlatewiseError, match=r"^events dropped: 1 \(late\)"):
+            client.flush()
+    sent = [(path, event["item_id"]) for _, path, _, [event] in server.seen]
+    assert sent == [("/events", "a")] * 7 + [("/events", "b")]
+
+
+def test_a_batch_that_a_proxy_finds_too_large_is_split(server):
+    taken, too_large = (200, b'{"accepted": 1, "refused": []}'), (413, b"<html>")
+    server.script = [too_large, too_large, taken]
+    with closing(HttpSink(server.url, "secret")) as sink:
+        assert len(sink.deliver([b"1", b"2", b"3"])) == 1
+    assert [body for *_, body in server.seen] == [[1, 2, 3], [1], [2, 3]]
 
 
 def test_logging_returns_at_once_with_no_kafka_and_tells_what_was_lost(settings, monkeypatch, caplog):

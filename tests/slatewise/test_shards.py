@@ -82,3 +82,12 @@ list(map_shards(Settings(home=home, processes=2), partial(hang, home), [1, 2]))
     while any(map(is_alive, workers)) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert len(workers) == 2 and not any(map(is_alive, workers))
+
+
+def test_a_script_needs_no_main_guard(tmp_path):
+    (script := tmp_path / "script.py").write_text("""
+from slatewise.settings import load_settings
+from slatewise.shards import map_shards
+print(list(map_shards(load_settings(processes=2), abs, [-1, -2, -3])))
+""")
+    assert subprocess.check_output([sys.executable, script], text=True, timeout=120) == "[1, 2, 3]\n"
