@@ -35,15 +35,16 @@ COLUMNS = {"AUC": "auc", "NDCG@10": "ndcg", "Log loss": "log_loss", "Pred/actual
 class Holdout:
     """Imports into a temporary home when first needed, so that cached runs cost nothing."""
 
-    def __init__(self, messages: Callable[[], Iterable[dict[str, Any]]], cut: int) -> None:
-        self.messages, self.cut = messages, cut
+    def __init__(self, messages: Callable[[], Iterable[dict[str, Any]]], cut: int, **changed: Any) -> None:
+        """`changed` are settings for `prepared` and the examples."""
+        self.messages, self.cut, self._changed = messages, cut, changed
 
     @cached_property
     def settings(self) -> Settings:
         self._folder = TemporaryDirectory(prefix="slatewise-benchmark-")
         home = Path(self._folder.name)
         import_messages(home, self.messages())
-        return Settings(home=home)
+        return Settings(home=home, **self._changed)
 
     def train(self, seed: int) -> Any:
         return slatewise(

@@ -16,7 +16,7 @@ from slatewise.storage import Storage
 
 CARRIED = {
     *("home", "attribution_seconds", "goal_days", "serving_precision", "store_deadline_ms"),
-    *("explore_share", "objective", "surfaces"),
+    *("explore_share", "objective", "surfaces", "ignore_fields"),
     *("kafka_bootstrap", "kafka_security_protocol", "kafka_sasl_mechanism", "kafka_sasl_username"),
     *("kafka_ca_file", "topic_prefix", "answers_topic"),
     *("storage_url", "storage_endpoint", "storage_region"),

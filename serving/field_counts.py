@@ -8,6 +8,7 @@ from prometheus_client import Counter
 from prometheus_client.metrics_core import Metric
 
 from slatewise.events import Answer
+from slatewise.features.encoder import SENTENCE
 from slatewise.features.schema import Schema
 
 MAX_NAMES = 100  # of unknown fields in a process, since a name may hold an id and each is a time series
@@ -23,7 +24,7 @@ _named: set[str] = set()
 
 def count_fields(schema: Schema, version: str, answer: Answer) -> None:
     of_items = frozenset[str]().union(*answer.candidate_fields or ())
-    known = schema.request.names, schema.item.names, tuple(schema.per_display)
+    known = schema.names, schema.item.names, tuple(schema.per_display)
     for counter in _counters(version, *known, frozenset(answer.fields), of_items):
         counter.inc()
 
@@ -45,14 +46,14 @@ def field_counts(metrics: Iterable[Metric], version: str | None) -> dict[str, An
 @lru_cache(256)
 def _counters(
     version: str,
-    request: frozenset[str],
+    names: tuple[str, ...],
     item: frozenset[str],
     per_display: tuple[str, ...],
     sent: frozenset[str],
     sent_of_items: frozenset[str],
 ) -> list[Counter]:
     """A field that no catalogue record has may come on each item, or once for the request."""
-    expected = {name.removeprefix("request.") for name in request if name.startswith("request.")}
+    expected = {name.removeprefix("request.") for name in names if name.startswith("request.")} - {SENTENCE}
     unknown = [f"request.{name}" for name in sent.difference(expected, per_display)]
     unknown += [f"item.{name}" for name in sent_of_items - item]
     missing = [f"request.{name}" for name in expected - sent]

@@ -18,7 +18,7 @@ from serving.filter import Mask
 from serving.rules.boost import Boosts
 from serving.rules.limit import Limits
 from serving.rules.pin import Pins
-from serving.scoreboard import Scoreboard
+from serving.scoreboard import Factors, Scoreboard
 from serving.scoring import Scored
 from serving.selector import best_first
 from serving.source import Candidates, Source, least_shown
@@ -42,6 +42,7 @@ class Ranking:
         answer: Answer,
         score: Callable[[list[str]], Scored],
         random: np.random.Generator,
+        relevance: Factors | None = None,
     ) -> None:
         self._catalog, self._random = source.catalog, random
         k = keys.k or (DEFAULT_K if answer.retrieved else MAX_CANDIDATES + MAX_PINS)
@@ -55,7 +56,7 @@ class Ranking:
         )
         self._boosts = boosts = Boosts(keys.boost, answer.timestamp) if keys.boost else None
         self._board = Scoreboard(
-            score, (lambda ids: boosts.factors(source.fields_of(ids))) if boosts else None
+            score, (lambda ids: boosts.factors(source.fields_of(ids))) if boosts else None, relevance
         )
         self._ranked: list[str] = []
 

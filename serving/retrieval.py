@@ -118,13 +118,13 @@ def _describe(predictor: Predictor, item_ids: list[str], now: int) -> tuple[Floa
     """The items' traits and their tokens."""
     schema, size = predictor.bundle.schema.item, len(item_ids)
     traits = np.empty(
-        (predictor.bundle.sizes.width + predictor.rates.width + schema.number_count + 1, size), "f4"
+        (predictor.bundle.sizes.width + predictor.rates.width + schema.number_width + 1, size), "f4"
     )
     tokens = np.empty((size, schema.bounds[-1]), np.uint32)
     for start in range(0, size, CHUNK):
         ids, part = item_ids[start : start + CHUNK], slice(start, start + CHUNK)
         rows, row_of = predictor.catalog.rows(ids, np.full(len(ids), now), ())
-        network, tensors = predictor.bundle.network, list(map(torch.from_numpy, rows))
+        network, tensors = predictor.bundle.network, list(map(torch.from_numpy, rows[:3]))
         embedded, value = network.embed(*tensors).numpy(), network.value(*tensors).log().numpy()
         rates = predictor.rates.features(rows, row_of)
         traits[:, part] = np.column_stack([embedded[row_of], rates, rows.numbers[row_of], value[row_of]]).T

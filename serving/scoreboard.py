@@ -12,22 +12,24 @@ from slatewise.api import RankedItem
 from slatewise.objective import REVENUE, boosted
 
 Worth = NDArray[np.float64]
+Factors = Callable[[list[str]], Worth]
 
 
 class Scoreboard:
-    """`factors` gives items' boosts. They change the order, and never the score that is returned."""
+    """`factors` gives items' boosts. They and `relevance` change the order, and never the score returned."""
 
     def __init__(
-        self, score: Callable[[list[str]], Scored], factors: Callable[[list[str]], Worth] | None
+        self, score: Callable[[list[str]], Scored], factors: Factors | None, relevance: Factors | None
     ) -> None:
-        self._score, self._factors = score, factors
+        self._score, self._factors, self._relevance = score, factors, relevance
         self._scored: list[Scored] = []
 
     def worth(self, ids: list[str]) -> Worth:
         if not ids:
             return np.empty(0)
         self._scored.append(self._score(ids))
-        return self.boosted(ids, self._scored[-1].scores)
+        scores = self._scored[-1].scores
+        return self.boosted(ids, boosted(scores, self._relevance(ids)) if self._relevance else scores)
 
     def boosted(self, ids: list[str], scores: Worth) -> Worth:
         return boosted(scores, self._factors(ids)) if self._factors else scores

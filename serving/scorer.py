@@ -20,7 +20,7 @@ from serving.source import Candidates, Source, most_clicked, sample
 from serving.user_row import History
 from slatewise import clock
 from slatewise.api import RankRequest, RankResponse, request_ids
-from slatewise.events import Answer
+from slatewise.events import QUERY, Answer
 from slatewise.names import normal_fields, normal_name
 from slatewise.registry import INCOMING
 from slatewise.settings import Settings
@@ -74,8 +74,12 @@ class Scorer:
         left_out.update(request_ids(keys.exclude, "exclude") if keys.exclude else ())
         source = Source(catalog, conditions(keys.filter, now), left_out)
 
+        query, matches = keys.query if keys.query and keys.query.strip() else None, None
         if keys.items is None:
             allowed = source.allowed()
+            if query:
+                matches = snapshot.search(query, model)
+                allowed &= matches.found
             candidates, as_given = Candidates(sample(catalog, allowed)), False
         else:
             candidates = source.given(keys.items)
@@ -87,7 +91,7 @@ class Scorer:
             now,
             candidates.ids,
             candidates.fields,
-            normal_fields(keys.fields),
+            normal_fields({**(keys.fields or {}), QUERY: query} if query else keys.fields),
             normal_name(keys.surface or ""),
             version,
             ordered=options.ordered and keys.items is not None,
@@ -97,10 +101,11 @@ class Scorer:
             count_fields(model.predictor.bundle.schema, model.predictor.version, answer)
 
         visit = Visit(model.predictor, row, answer, options.weights) if model else None
-        ranking = Ranking(
-            source, keys, answer, visit.score if visit else partial(click_rates, catalog), self._random
-        )
-        if answer.retrieved:
+        score = visit.score if visit else partial(click_rates, catalog)
+        ranking = Ranking(source, keys, answer, score, self._random, matches.relevance if matches else None)
+        if matches:
+            selection = ranking.retrieved(allowed, matches.shortlist, share)
+        elif answer.retrieved:
             shortlist = partial(model.shortlist, visit) if model and visit else partial(most_clicked, catalog)
             selection = ranking.retrieved(allowed, shortlist, share)
         else:

@@ -21,6 +21,7 @@ from serving.catalog import Catalog, Records
 from serving.filter import Mask
 from serving.live_catalog import LiveCatalog
 from serving.scoring import Visit
+from serving.search import Matches, Meanings, WordIndex
 from slatewise import clock
 from slatewise.errors import SlatewiseError
 from slatewise.features.rates import Period, Timeline
@@ -46,6 +47,12 @@ class Model:
 
         return Retriever(self.predictor, self._catalog, self._now)
 
+    @cached_property
+    def meanings(self) -> Meanings | None:
+        return (
+            Meanings(self.predictor.catalog, self._catalog) if self.predictor.bundle.schema.encoder else None
+        )
+
     def shortlist(self, visit: Visit, allowed: Mask, k: int) -> Ints:
         """`allowed` may be of a later catalogue."""
         return self.retriever.shortlist(visit, allowed[: len(self._catalog.ids)], k)
@@ -55,6 +62,8 @@ class Model:
         other = Model(predictor, catalog, now)
         if "retriever" in vars(self):
             other.retriever = self.retriever.updated(predictor, catalog, other._now)
+        if "meanings" in vars(self):
+            _ = other.meanings
         return other
 
 
@@ -67,7 +76,8 @@ class Revision(NamedTuple):
 @dataclass(frozen=True)
 class Snapshot:
     revision: Revision
-    catalog: Catalog  # the models may be a moment behind it
+    catalog: Catalog  # the words and the models may be a moment behind it
+    words: WordIndex
     deployment: Deployment
     models: dict[str, Model]
     minute: int
@@ -76,6 +86,10 @@ class Snapshot:
         """The user's arm of an experiment. A request without a user takes no part in one."""
         version = self.deployment.serving if user_id is None else self.deployment.model_for(user_id)
         return None if version is None else self.models[version]
+
+    def search(self, query: str, model: Model | None) -> Matches:
+        learned = bool(model and model.predictor.bundle.schema.queries)
+        return Matches(query, self.catalog, self.words, model.meanings if model else None, learned)
 
 
 class Replay:
@@ -96,7 +110,9 @@ class Replay:
             for model in old.models.values():
                 model.predictor.rates.move_to(now)
             models = {version: Model(model.predictor, catalog, now) for version, model in old.models.items()}
-            self.snapshot = replace(old, catalog=catalog, models=models, minute=minute)
+            self.snapshot = replace(
+                old, catalog=catalog, words=old.words.anew(catalog), models=models, minute=minute
+            )
         return self.snapshot
 
 
@@ -121,7 +137,7 @@ class Snapshots:
         periods = _listed(self._counts.periods(now))
         catalog = Catalog(Records.of_tables(*self._rows.at(now)), _counted(periods, now), now)
         self._catalog = LiveCatalog(catalog, self._online, warm)
-        self._snapshot = self._take(now, self._catalog.current, revision, periods, {})
+        self._snapshot = self._take(now, self._catalog.current, revision, periods, None)
         self.follow_stream = self._catalog.follow_stream
 
     @property
@@ -143,7 +159,9 @@ class Snapshots:
         if not (replay and replay.snapshot.revision == revision and replay.reaches(now)):
             versions, periods = Versions(self._settings), _listed(Counts(self._settings).periods(now))
             catalog = Catalog(_records(versions, now), _counted(periods, now), now)
-            replay = self._replay = Replay(self._take(now, catalog, revision, periods, {}), versions, periods)
+            replay = self._replay = Replay(
+                self._take(now, catalog, revision, periods, None), versions, periods
+            )
         return replay.move_to(now)
 
     def _follow(self, taken_in: int) -> None:
@@ -155,7 +173,7 @@ class Snapshots:
         if not (same and revision == old.revision and loaded is self._loaded):
             periods = _listed(self._counts.periods(now))
             self._catalog.recount(_counted(periods, now), now)
-            self._snapshot = self._take(now, self._catalog.current, revision, periods, old.models)
+            self._snapshot = self._take(now, self._catalog.current, revision, periods, old)
             self._loaded, self._replay = loaded, None
         elif (catalog := self._catalog.current) is not old.catalog:
             models = old.models
@@ -164,7 +182,7 @@ class Snapshots:
                     version: model.updated(_edited(model.predictor, catalog.records, changed), catalog, now)
                     for version, model in models.items()
                 }
-            self._snapshot = replace(old, catalog=catalog, models=models)
+            self._snapshot = replace(old, catalog=catalog, words=old.words.updated(catalog), models=models)
 
     def _revision(self, counts: str = "") -> Revision:
         manifest = Sources(self._settings).manifest()
@@ -175,19 +193,24 @@ class Snapshots:
         )
 
     def _take(
-        self, now: int, catalog: Catalog, revision: Revision, periods: list[Period], old: dict[str, Model]
+        self, now: int, catalog: Catalog, revision: Revision, periods: list[Period], old: Snapshot | None
     ) -> Snapshot:
         """Read `revision` before the others, so that a change in between is noticed later."""
         deployment, predictors = self._live.current
-        models = {}
+        models, earlier = {}, old.models if old else {}
         for version, live in predictors.items():
             predictor = _edited(live, catalog.records, catalog.records.edits)
             predictor.count(Timeline(now, lambda _: periods))  # no request reads the storage
             predictor.rates.move_to(now)
-            models[version] = (old[version].updated if version in old else Model)(predictor, catalog, now)
+            models[version] = (earlier[version].updated if version in earlier else Model)(
+                predictor, catalog, now
+            )
             if self._warm:
-                _ = models[version].retriever
-        return Snapshot(revision, catalog, deployment, models, now // clock.MINUTE)
+                _ = models[version].retriever, models[version].meanings
+        words = old.words.updated(catalog) if old else WordIndex(catalog, self._settings.ignore_fields)
+        if self._warm:
+            _ = words.built
+        return Snapshot(revision, catalog, words, deployment, models, now // clock.MINUTE)
 
 
 def _edited(predictor: "Predictor", records: Records, item_ids: Iterable[str]) -> "Predictor":

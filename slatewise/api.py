@@ -17,6 +17,7 @@ RANK_PATH = f"/predictions/{MODEL_NAME}"
 PROBE_HEADER = "x-slatewise-probe"  # marks a health check, which is neither counted nor recorded
 MAX_EXCLUDED = 50_000
 MAX_FILTERS = 50
+MAX_QUERY = 2000
 MAX_RULES = 20  # of each kind but pins
 MAX_PINS = 100
 MAX_REQUEST_BYTES = 5_000_000
@@ -74,6 +75,7 @@ class RankKeys(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
     """The keys of a request that its surface may give defaults for."""
 
     fields: Fields | None = None
+    query: Annotated[str, Meta(max_length=MAX_QUERY)] | None = None
     k: Slot | None = None
     filter: Annotated[Filter, Meta(max_length=MAX_FILTERS)] | None = None
     exclude: Annotated[list[str | int], Meta(max_length=MAX_EXCLUDED)] | None = None
@@ -97,7 +99,7 @@ class RankKeys(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
 
 
 class RankRequest(RankKeys, frozen=True):
-    """Rank `items` for a user or, without them, recommend `k` from the catalogue."""
+    """Rank `items` for a user or, without them, find `k` in the catalogue."""
 
     user_id: Id | None = None
     items: Annotated[list[str | int | Candidate], Meta(max_length=MAX_CANDIDATES)] | None = None

@@ -8,6 +8,7 @@ Fields = dict[str, Value]
 MAX_ITEMS = 1000
 MAX_CANDIDATES = 5000
 CLICK = "click"
+QUERY = "query"  # the request's field that holds what the user searched for
 DISPLAY = ""  # stands among the names of actions where displays are counted too
 UNNAMED_CLICK = "click naming no list"  # and this for those clicks; no action's own name has a space
 

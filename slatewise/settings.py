@@ -74,6 +74,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     preset: Literal["default", "paper"] = "default"
     ignore_fields: tuple[str, ...] = ()
+    text_encoder: str | None = None
     training_days: Count = 30
     max_training_rows: Count = 20_000_000
     epochs: Count | None = None

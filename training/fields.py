@@ -8,17 +8,19 @@ import numpy as np
 
 from slatewise.events import Fields, Value
 from slatewise.features.schema import Columns, Field, as_labels, as_number
+from slatewise.features.terms import Texts
+from slatewise.features.vectors import Vector, find_vector
 from training.privacy import MIN_USERS, Holders
+from training.texts import choose_texts, is_prose, word_field
 
 MAX_FIELDS = 40
 MAX_VALUES = 50_000
 MAX_SLOTS = 10
 MAX_CODES = 2000
 KNOTS = 32
-FREE_TEXT_WORDS = 6
+MAX_VECTORS = 4
 
 _LEAK = "it gives the click away"
-_RARE = f"fewer than {MIN_USERS} users have"
 
 
 def choose_columns(
@@ -27,10 +29,14 @@ def choose_columns(
     ignored: Collection[str],
     leaks: Collection[str],
     more: Iterable[tuple[str, Value]] = (),
+    *,
+    texts: bool = True,
+    searched: bool = False,
 ) -> tuple[Columns, dict[str, str]]:
     """The columns for the fields of `rows`, and the reason for each field that is left out.
 
-    `more` has further values of those fields.
+    `more` has further values of those fields. `texts` keeps the words of prose for matching, and where
+    the rows are `searched`, those of labels too.
     """
     rows, more = list(rows), list(more)
     varying = {name for name, _ in more}
@@ -38,25 +44,34 @@ def choose_columns(
     for name, value in chain(chain.from_iterable(row.items() for row in rows), more):
         if value not in (None, "", []):
             values[name].append(value)
-    fields: list[Field] = []
+    fields, vectors, prose = list[Field](), list[Vector](), list[str]()
     named = list(filter(holders.allows, values))
-    left_out = {"(not named)": f"{_RARE} them"} if len(named) < len(values) else {}
+    left_out = {"(not named)": f"fewer than {MIN_USERS} users have them"} if len(named) < len(values) else {}
     for name in sorted(named, key=lambda name: (-len(values[name]), name)):
-        found: list[Field] | str
+        own = values[name]
         if name in ignored:
-            found = "it is in ignore_fields"
+            left_out[name] = "it is in ignore_fields"
         elif name in leaks:
-            found = _LEAK
+            left_out[name] = _LEAK
+        elif len(own) == len(rows) and name not in varying and all(value == own[0] for value in own):
+            left_out[name] = "it never varies"
+        elif vector := find_vector(name, own):
+            vectors.append(vector)
+            left_out[name] = f"only the {MAX_VECTORS} most often filled vectors are used"
         elif len(fields) >= MAX_FIELDS:
-            found = f"only the {MAX_FIELDS} most often filled fields are used"
+            left_out[name] = f"only the {MAX_FIELDS} most often filled fields are used"
         else:
-            always_filled = len(values[name]) == len(rows) and name not in varying
-            found = _describe(name, values[name], always_filled, holders)
-        if isinstance(found, str):
-            left_out[name] = found
-        else:
+            found = _describe(name, own, holders)
+            if is_prose(own, recurs=bool(found)):
+                prose.append(name)
+                found += word_field(name, own, holders)
             fields += found
-    return Columns(fields), left_out
+            left_out[name] = "its values hardly ever recur among items or users, as with an id"
+    labels = [field.name for field in fields if field.values and searched]
+    columns = Columns(
+        fields, vectors[:MAX_VECTORS], choose_texts(rows, prose, labels, holders) if texts else Texts()
+    )
+    return columns, {name: reason for name, reason in left_out.items() if name not in columns.names}
 
 
 def find_leaks(
@@ -92,15 +107,13 @@ def _give_aways(values: list[Value], labels: np.ndarray, purity: float) -> int:
     return max(found + [int(labels[s].sum()) for s in subsets if s.any() and labels[s].mean() >= purity])
 
 
-def _describe(name: str, values: list[Value], always_filled: bool, holders: Holders) -> list[Field] | str:
-    if always_filled and all(value == values[0] for value in values):
-        return "it never varies"
+def _describe(name: str, values: list[Value], holders: Holders) -> list[Field]:
+    """As a number, as labels, as both or as neither."""
     numbers = np.array([as_number(value) for value in values])
     numbers = numbers[~np.isnan(numbers)]
     if 2 * len(numbers) > len(values):
         quantiles = np.quantile(numbers, np.linspace(0, 1, KNOTS + 1), method="nearest").tolist()
-        if not len(knots := np.unique(holders.blurred(name, quantiles))):
-            return f"{_RARE} a number in it"
+        knots = np.unique(holders.blurred(name, quantiles))
         numbers.sort()
         ranks = (numbers.searchsorted(knots) + numbers.searchsorted(knots, "right")) / (2 * len(numbers))
         fields = [Field(name, knots=knots.tolist(), ranks=ranks.tolist())]
@@ -108,14 +121,9 @@ def _describe(name: str, values: list[Value], always_filled: bool, holders: Hold
         if (numbers % 1 == 0).all() and 2 < len(np.unique(numbers)) <= min(MAX_CODES, len(numbers) / 5):
             fields.append(_category(name, values, holders))
         return [field for field in fields if field.knots or field.values]
-    texts = [value for value in values[:5000] if isinstance(value, str)]
-    if 2 * len(texts) > len(values[:5000]) and np.mean([len(t.split()) for t in texts]) > FREE_TEXT_WORDS:
-        return "it is free text"
     field = _category(name, values, holders)
     known = set(field.values)
-    if sum(not known.isdisjoint(as_labels(value)) for value in values) < 0.1 * len(values):
-        return "its values hardly ever recur among items or users, as with an id"
-    return [field]
+    return [field] * (sum(not known.isdisjoint(as_labels(value)) for value in values) >= 0.1 * len(values))
 
 
 def _category(name: str, values: list[Value], holders: Holders) -> Field:

@@ -34,6 +34,7 @@ from training.verdict import judge_candidate
 REPORTS_KEPT = 60
 _SHAPING = (
     "ignore_fields",
+    "text_encoder",
     "training_days",
     "max_training_rows",
     "denoise_strength",

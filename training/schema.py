@@ -11,15 +11,18 @@ from feature_repo.items.counts import Counts
 from feature_repo.items.versions import Versions
 from feature_repo.offline.log import Log
 from slatewise import records
-from slatewise.events import CLICK, DISPLAY, UNNAMED_CLICK, Fields, UserRecord, Value
+from slatewise.events import CLICK, DISPLAY, QUERY, UNNAMED_CLICK, Fields, UserRecord, Value
+from slatewise.features.examples import query_of
 from slatewise.features.kernel import with_blocks
-from slatewise.features.schema import Schema, request_fields
+from slatewise.features.schema import QUERY_FIELD, Schema, request_fields
+from slatewise.features.text import words
 from slatewise.settings import Settings
 from slatewise.state import UserState
 from training.fields import choose_columns, find_leaks
 from training.privacy import Holders
 from training.sampling import dislikes
 from training.survey import Part, Split, Survey
+from training.vectors import with_vectors
 
 SAMPLED_ITEMS = 100_000
 SAMPLED_USERS = 5000
@@ -28,6 +31,8 @@ MIN_DISPLAYS = 10
 MAX_SURFACES = 50
 MAX_ACTIONS = 8
 MIN_ACTIONS = 10
+MIN_QUERIES = 30
+SAMPLED_BYTES = 100_000_000
 
 _Displays = list[tuple[str, Fields, bool]]  # the item, its own fields, and whether it was clicked
 
@@ -51,7 +56,11 @@ def infer_schema(
     # A table with a row per item has the request's fields among the item's.
     held = [(one, own) for one, slate in zip(people, slates, strict=True) for own in slate.item_fields or ()]
     holders, rows = Holders(held, list(listed.values())), _item_rows(listed, displays)
-    item, left_out = choose_columns(rows, holders, settings.ignore_fields, leaks, _other_values(displays))
+    searches = sum(bool(words(query_of(slate))) for slate in slates)
+    searched = searches >= MIN_QUERIES and {QUERY, QUERY_FIELD}.isdisjoint(settings.ignore_fields)
+    item, left_out = choose_columns(
+        rows, holders, settings.ignore_fields, leaks, _other_values(displays), searched=searched
+    )
 
     users = _user_attributes(settings, split, list(dict.fromkeys(user for user, _ in sample))[:SAMPLED_USERS])
     requests = [request_fields({}, slate.fields, slate.surface) for slate in slates]
@@ -59,7 +68,7 @@ def infer_schema(
     ignored = {scope + name for name in settings.ignore_fields for scope in ("", "user.", "request.")}
     held = [*zip(people, requests, strict=True), *((found.accounts.get(one, one), own) for one, own in users)]
     holders = Holders(held)
-    request, more = choose_columns((own for _, own in held), holders, ignored, leaks)
+    request, more = choose_columns((own for _, own in held), holders, ignored, leaks, texts=False)
     more.pop("surface", None)
 
     shared = holders.labels("surface")
@@ -85,8 +94,10 @@ def infer_schema(
         sampled=sampled,
         calibrated=not split.sampler or split.sampler.calibrated,
         dislikes=dislikes(settings),
+        queries=searched and bool(item.texts.fields),
     )
-    return with_blocks(schema), left_out | more
+    schema = with_blocks(with_vectors(settings, schema, list(listed.values())))
+    return schema, {name: why for name, why in (left_out | more).items() if name not in schema.names}
 
 
 def _actions(counted: pl.DataFrame, wanted: Collection[str], sampled: bool) -> list[str]:
@@ -100,7 +111,8 @@ def _actions(counted: pl.DataFrame, wanted: Collection[str], sampled: bool) -> l
 def _catalogue(settings: Settings, split: Split) -> dict[str, Fields]:
     """The newest attributes of a sample of the items."""
     newest = Versions(settings).at(split.until - 1)
-    sample = newest.gather_every(1 + len(newest) // SAMPLED_ITEMS)["item_id", "fields"]
+    step = 1 + max(len(newest) // SAMPLED_ITEMS, int(newest.estimated_size()) // SAMPLED_BYTES)
+    sample = newest.gather_every(step)["item_id", "fields"]
     return {item: msgspec.json.decode(text) for item, text in sample.iter_rows()}
 
 

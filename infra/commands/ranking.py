@@ -20,6 +20,7 @@ def declare(commands: Commands) -> None:
     parser.add_argument("items", metavar="ITEM", nargs="*", help="candidates (default: the catalogue)")
     parser.add_argument("-k", "--k", type=int, metavar="N", help="how many to return")
     parser.add_argument("--surface", metavar="NAME", help="where the list will be shown")
+    parser.add_argument("--query", metavar="TEXT", help="without items, search the catalogue for it")
     repeated: dict[str, Any] = {"action": "append", "default": [], "type": _pair}
     parser.add_argument("--field", metavar="NAME=VALUE", help="a field of the request", **repeated)
     parser.add_argument(

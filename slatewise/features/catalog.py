@@ -24,6 +24,7 @@ class Rows(NamedTuple):
     item: Ints  # the item's number in the catalogue; one that it has never met gets a number past its end
     tokens: Ints
     numbers: Floats
+    terms: Ints
 
 
 class Catalog:
@@ -56,11 +57,15 @@ class Catalog:
         return self.updated([rows.filter(self.versions.is_newest(items, rows["valid_from"].to_numpy()))])
 
     def _add(self, history: Iterable[pl.DataFrame]) -> None:
+        columns, encoder = self.schema.item, self.schema.encoder
         for frame in history:
-            for part in frame.iter_slices(20_000):
-                encoded = self.schema.item.encode([_decode(fields) for fields in part["fields"].to_list()])
+            for part in frame.iter_slices(2000 if columns.vectors else 20_000):
+                rows = [_decode(fields) for fields in part["fields"].to_list()]
+                rows = encoder.with_vectors(rows) if encoder else rows
                 items = self.admit(part["item_id"].to_list())
-                self.versions.add(items, part["valid_from"].to_numpy(), *encoded)
+                self.versions.add(
+                    items, part["valid_from"].to_numpy(), *columns.encode(rows), columns.texts.encode(rows)
+                )
 
     def admit(self, item_ids: Iterable[str]) -> Ints:
         """The items' numbers, given for good to those that have none."""
@@ -93,4 +98,5 @@ class Catalog:
             changed, every = np.flatnonzero(keys & 2**31), list(own.values())
             own_fields = [every[place][1] for place in (keys[changed] & 2**31 - 1).tolist()]
             self.schema.item.overwrite(rows.tokens, rows.numbers, changed, own_fields)
+            self.schema.item.texts.overwrite(rows.terms, changed, own_fields)
         return rows, row_of.astype(np.int32)

@@ -8,10 +8,11 @@ import numpy as np
 
 from slatewise import records
 from slatewise.clock import MINUTE
-from slatewise.events import CLICK, Fields
-from slatewise.features import kernel
+from slatewise.events import CLICK, QUERY, Fields, Value
+from slatewise.features import kernel, matches
 from slatewise.features.arrays import History, Items, Lists
 from slatewise.features.catalog import Catalog, Rows
+from slatewise.features.encoder import SENTENCE
 from slatewise.features.incoming import Incoming, incoming
 from slatewise.features.rates import Rates
 from slatewise.features.schema import Floats, Ints, Schema, request_fields
@@ -137,8 +138,13 @@ class Collector:
             everyones = np.hstack(
                 [everyones, related.features(slates, items.item, lists, history, described)]
             )
+        queries = list(map(query_of, slates)) if schema.queries else []
+        request_tokens, request_numbers = _encode_requests(schema, self._requests, queries)
+        matched = matches.features(schema, items, queries, request_numbers, lists, history, described)
         return Examples(
-            *items,
+            items.item,
+            items.tokens,
+            items.numbers,
             click_rows,
             click_positions,
             starts,
@@ -146,13 +152,19 @@ class Collector:
             overall[:, 0],
             (history.earlier_lists >= 0).sum(1),
             lists.surfaces,
-            *schema.request.encode(self._requests),
+            request_tokens,
+            request_numbers,
             history.earlier_clicks,
             rows,
             _flat(slate.positions for slate in slates),
             lists.ranks * ("order" in schema.blocks),
-            kernel.compute(schema, everyones, lists, history, described),
+            kernel.compute(schema, everyones, lists, history, described, matched),
         )
+
+
+def query_of(slate: Slate) -> Value:
+    """A table with a row per item has it among the item's fields."""
+    return slate.fields.get(QUERY) or (slate.item_fields[0].get(QUERY) if slate.item_fields else None)
 
 
 def clicked(slates: Sequence[Slate], starts: Ints, window: int) -> Ints:
@@ -201,6 +213,13 @@ class _Distinct(Generic[T]):
         return table
 
 
+def _encode_requests(schema: Schema, requests: list[Fields], queries: list[Value]) -> tuple[Ints, Floats]:
+    if schema.encoder and queries:
+        pairs = zip(requests, schema.encoder.of_queries(queries), strict=True)
+        requests = [request | {f"request.{SENTENCE}": vector} for request, vector in pairs]
+    return schema.request.encode(requests)
+
+
 def _shown(schema: Schema, slate: Slate, items: list[str], fields: list[Fields] | None) -> _Shown:
     """A table with a row per item repeats the request's fields on each row. A live list has them once."""
     shared = slate.fields and {
@@ -233,7 +252,8 @@ def _with_ids(schema: Schema, rows: Rows) -> Items:
     columns = schema.item
     ids = (columns.token_count - 1 + np.cumsum(np.diff(rows.item, prepend=-1) > 0)).astype(np.int32)
     tokens, bounds = np.column_stack([ids, rows.tokens]), np.append(0, columns.bounds + 1)
-    return Items(tokens, bounds, columns.token_count + len(ids), rows.numbers, columns.number_slots + 1)
+    numbers = np.ascontiguousarray(rows.numbers[:, : columns.number_count])
+    return Items(tokens, bounds, columns.token_count + len(ids), numbers, columns.number_slots + 1)
 
 
 def _click_lists(clicks: Sequence[ClickContext], contexts: bool) -> list[_Shown]:

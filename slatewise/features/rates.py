@@ -127,7 +127,7 @@ class Rates:
                 self._record(self._steps, frame)
         items = np.arange(len(catalog.index))
         versions = catalog.versions.before(items, np.full(len(items), since * MINUTE))
-        self._first_tokens, _ = catalog.versions.read(items, versions)
+        self._first_tokens, *_ = catalog.versions.read(items, versions)
         self._changes = Tape(("item", "i4"), ("tokens", "i4", self._first_tokens.shape[1:]))
         for timestamps, changed, tokens in catalog.versions.changes(since * MINUTE):
             self._changes.append(timestamps // MINUTE, changed, tokens)

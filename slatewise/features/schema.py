@@ -1,6 +1,6 @@
 """The fields that a model reads, and how their values become tokens and numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -10,18 +10,22 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from slatewise.clock import SECOND
-from slatewise.events import Fields, Value
-from slatewise.features.vectors import MAX_LABELS, as_vector
+from slatewise.events import QUERY, Fields, Value
+from slatewise.features.encoder import Encoder
+from slatewise.features.terms import Text, Texts
+from slatewise.features.text import words
+from slatewise.features.vectors import MAX_LABELS, Vector, as_vector
 
 Ints = NDArray[np.integer[Any]]
 Floats = NDArray[np.float32]
 
+QUERY_FIELD = f"request.{QUERY}"
 BUCKETS = 8
 NUMBER_SCALE = 12**0.5  # gives ranks from 0 to 1 a spread of 1
 
 
 class Field(Struct, frozen=True, omit_defaults=True):
-    """A category field has `values` and fills up to `slots` tokens.
+    """A category field has `values` and fills up to `slots` tokens. With `words`, they are a text's words.
 
     A number field has `knots`, which map a value to its rank among the training values, from 0 to 1. It
     gives that rank as a number and the rank's bucket as a token, so that it is counted like a category.
@@ -32,12 +36,21 @@ class Field(Struct, frozen=True, omit_defaults=True):
     slots: int = 1
     knots: list[float] = []
     ranks: list[float] = []
+    words: bool = False
+
+    def labels(self, value: Value) -> Iterable[str]:
+        return dict.fromkeys(words(value)) if self.words else as_labels(value)
 
 
 class Columns(Struct, frozen=True, dict=True):
-    """Fields laid side by side. Token 0 stands for a missing or unknown value."""
+    """Fields laid side by side. Token 0 stands for a missing or unknown value.
+
+    A row's numbers are those of the number fields, then its vectors. Its `texts` are encoded apart.
+    """
 
     fields: list[Field]
+    vectors: list[Vector] = []
+    texts: Texts = Texts()
 
     @cached_property
     def bounds(self) -> Ints:
@@ -45,8 +58,24 @@ class Columns(Struct, frozen=True, dict=True):
         return np.array([0, *accumulate(field.slots for field in self.fields)], np.int32)
 
     @cached_property
+    def in_order(self) -> list[str]:
+        """The names, each once."""
+        named: tuple[Field | Text | Vector, ...] = (*self.fields, *self.texts.fields, *self.vectors)
+        return list(dict.fromkeys(one.name for one in named))
+
+    @cached_property
     def names(self) -> frozenset[str]:
-        return frozenset(field.name for field in self.fields)
+        return frozenset(self.in_order)
+
+    @cached_property
+    def spans(self) -> dict[str, slice]:
+        """Where each vector is among the numbers."""
+        starts = accumulate((vector.width for vector in self.vectors), initial=self.number_count)
+        return {one.name: slice(at, at + one.width) for one, at in zip(self.vectors, starts, strict=False)}
+
+    @cached_property
+    def number_width(self) -> int:
+        return self.number_count + sum(vector.width for vector in self.vectors)
 
     @cached_property
     def number_names(self) -> list[str]:
@@ -66,12 +95,17 @@ class Columns(Struct, frozen=True, dict=True):
 
     def encode(self, rows: Sequence[Fields]) -> tuple[Ints, Floats]:
         tokens = np.zeros((len(rows), self.bounds[-1]), np.int32)
-        numbers = np.zeros((len(rows), self.number_count), np.float32)
+        numbers = np.zeros((len(rows), self.number_width), np.float32)
         self.overwrite(tokens, numbers, np.arange(len(rows)), rows)
         return tokens, numbers
 
     def overwrite(self, tokens: Ints, numbers: Floats, at: Ints, rows: Sequence[Fields]) -> None:
         """Encode each of `rows` into its place `at`, leaving alone the fields that it does not name."""
+        for vector in self.vectors:
+            if named := [i for i, row in enumerate(rows) if vector.name in row]:
+                numbers[at[named], self.spans[vector.name]] = vector.encode(
+                    [rows[i][vector.name] for i in named]
+                )
         column = -1
         for f, field in enumerate(self.fields):
             column += bool(field.knots)
@@ -87,7 +121,8 @@ class Columns(Struct, frozen=True, dict=True):
             else:
                 known, blank = self._tokens[f].get, [0] * field.slots
                 tokens[at[named], slots] = [
-                    [*filter(None, map(known, as_labels(value))), *blank][: field.slots] for value in values
+                    [*filter(None, map(known, field.labels(value))), *blank][: field.slots]
+                    for value in values
                 ]
 
     @cached_property
@@ -142,11 +177,20 @@ class Schema(Struct, frozen=True, dict=True):
     calibrated: bool = True  # on displayed lists; otherwise its scores only order items
     related_ids: list[str] = []  # the rows of its tables of related items
     dislikes: list[str] = []  # the actions that are no choice of their item
+    queries: bool = False  # whether it has learned how a query's match with an item matters
+    encoder: Encoder | None = None
 
     @cached_property
     def item_keys(self) -> list[str]:
         """What is counted: the item, and each of its fields."""
         return ["item_id", *(field.name for field in self.item.fields)]
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """Of all the fields that it reads."""
+        return tuple(
+            dict.fromkeys([*self.item.in_order, *self.request.in_order, *[QUERY_FIELD] * self.queries])
+        )
 
     def surface(self, name: str) -> int:
         return self.surfaces.index(name) if name in self.surfaces else 0

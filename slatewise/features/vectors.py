@@ -46,7 +46,7 @@ class Vector(Struct, frozen=True, dict=True):
 def find_vector(name: str, values: Sequence[Value]) -> Vector | None:
     """None unless most values are lists of one length, whose numbers are not a few recurring labels."""
     vectors = list(map(as_vector, values[:: 1 + len(values) // SAMPLED]))
-    [(length, count)] = Counter(map(len, vectors)).most_common(1)
+    [(length, count)] = Counter(map(len, vectors)).most_common(1) or [(0, 0)]
     if not 1 < length <= MAX_LENGTH or 2 * count <= len(vectors):
         return None
     rows = np.unique([vector for vector in vectors if len(vector) == length], axis=0)
@@ -60,7 +60,7 @@ def find_vector(name: str, values: Sequence[Value]) -> Vector | None:
 
 def as_vector(value: Value) -> NDArray[np.float32]:
     """Empty where the value is not a list of numbers. Those of a table's cell are text."""
-    if isinstance(value, list):
+    if isinstance(value, list | np.ndarray):
         with suppress(ValueError, OverflowError):
             if (abs(vector := np.array(value, float)) < 1e15).all():
                 return vector.astype(np.float32)

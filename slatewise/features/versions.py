@@ -22,7 +22,11 @@ SEARCHES = 1024  # in a larger one, before the pages that they read are given ba
 class EncodedVersions:
     def __init__(self, columns: Columns) -> None:
         links = [(name, "i4") for name in ("number", "depth", "previous", "jump")]
-        values = [("tokens", "i4", (int(columns.bounds[-1]),)), ("numbers", "f4", (columns.number_count,))]
+        values = [
+            ("tokens", "i4", (int(columns.bounds[-1]),)),
+            ("numbers", "f4", (columns.number_width,)),
+            ("terms", "i4", (columns.texts.bounds[-1],)),
+        ]
         self._newest: Table = np.zeros(1, np.dtype([("valid_from", "i8"), *links, *values], align=True))
         self._file, self._searches = ScratchFile(), 0
         self._days: set[int] = set()
@@ -31,18 +35,29 @@ class EncodedVersions:
     def __len__(self) -> int:
         return int(self._newest["depth"].sum())
 
+    @property
+    def newest_numbers(self) -> Floats:
+        """A row for each item that has a version, and a blank one last."""
+        numbers: Floats = self._newest["numbers"]
+        return numbers
+
     def copy(self) -> "EncodedVersions":
         """What is added to the copy changes nothing here."""
         other = copy.copy(self)
         other._newest, other._days = self._newest.copy(), self._days.copy()
         return other
 
-    def add(self, items: Ints, valid_from: Ints, tokens: Ints, numbers: Floats) -> None:
+    def add(self, items: Ints, valid_from: Ints, tokens: Ints, numbers: Floats, terms: Ints) -> None:
         """Each version replaces those that its item has from that time on."""
         if (missing := items.max() + 2 - len(self._newest)) > 0:  # the last row stays blank
             self._newest = np.append(self._newest, np.zeros(missing, self._newest.dtype))
         rows = np.zeros(len(items), self._newest.dtype)
-        rows["valid_from"], rows["tokens"], rows["numbers"] = valid_from, tokens, numbers
+        rows["valid_from"], rows["tokens"], rows["numbers"], rows["terms"] = (
+            valid_from,
+            tokens,
+            numbers,
+            terms,
+        )
         rows["number"] = self._file.size // rows.itemsize + np.arange(len(rows))
         self._write(rows)
         newest = self._newest["number"]
@@ -67,12 +82,12 @@ class EncodedVersions:
             found[some] = _search(found[some], timestamps[some], *self._links)
         return found
 
-    def read(self, items: Ints, numbers: Ints) -> tuple[Ints, Floats]:
-        """The tokens and numbers of some versions of the items."""
+    def read(self, items: Ints, numbers: Ints) -> tuple[Ints, Floats, Ints]:
+        """The tokens, numbers and terms of some versions of the items."""
         rows = self._newest.take(items, mode="clip")
         for some in self._in_turns(np.flatnonzero(rows["number"] != numbers)):
             rows[some] = self._all[numbers[some]]
-        return np.ascontiguousarray(rows["tokens"]), np.ascontiguousarray(rows["numbers"])
+        return rows["tokens"].copy(), rows["numbers"].copy(), rows["terms"].copy()
 
     def changes(self, since: int) -> Iterator[tuple[Ints, Ints, Ints]]:
         """The time, item and tokens of each version that changes a token, in order, a day at a time."""

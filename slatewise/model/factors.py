@@ -18,7 +18,7 @@ class Blinds:
 
     def __init__(self, schema: Schema) -> None:
         self._schema, self._of_features = schema, [feature.factor for feature in kernel.features(schema)]
-        fields = [Factor("field", field.name) for field in (*schema.item.fields, *schema.request.fields)]
+        fields = [Factor("field", name) for name in schema.names]
         self.factors = list(dict.fromkeys([*fields, *self._of_features]))
 
     def columns(self, factor: Factor) -> Tensor:
@@ -52,4 +52,5 @@ def _others(columns: Columns, name: str) -> tuple[Tensor, Tensor]:
     """Which token slots and which numbers belong to other fields."""
     slots = [field.name != name for field in columns.fields for _ in range(field.slots)]
     numbers = [other != name for other in columns.number_names]
+    numbers += [vector.name != name for vector in columns.vectors for _ in range(vector.width)]
     return torch.tensor(slots, dtype=torch.bool), torch.tensor(numbers, dtype=torch.bool)

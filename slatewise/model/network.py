@@ -34,12 +34,12 @@ class Sizes(Struct, frozen=True):
 
 
 class FieldEmbedding(nn.Module):
-    """The sum of the tokens' embeddings and a linear map of the numbers."""
+    """The sum of the tokens' embeddings and a linear map of the numbers and vectors."""
 
     def __init__(self, columns: Columns, width: int) -> None:
         super().__init__()
         self.tokens = nn.Parameter(torch.randn(columns.token_count, width) * 0.01)
-        self.numbers = nn.Parameter(torch.randn(columns.number_count, width) * 0.05)
+        self.numbers = nn.Parameter(torch.randn(columns.number_width, width) * 0.05)
 
     def forward(self, tokens: Tensor, numbers: Tensor) -> Tensor:
         # `embedding_bag` would sort the tokens in each backward pass.
@@ -121,7 +121,8 @@ class Network(nn.Module):
         return add_to_click(logits, click)
 
     def dense(self, batch: Batch) -> Tensor:
-        return torch.cat([batch.features, pick(batch.numbers, batch.rows)], -1).clamp(*self.limits)
+        numbers = batch.numbers[:, : len(self.center) - batch.features.shape[1]]  # without the vectors
+        return torch.cat([batch.features, pick(numbers, batch.rows)], -1).clamp(*self.limits)
 
     def placed(self, batch: Batch, logits: Tensor) -> tuple[Tensor, Tensor]:
         """The logits [N, H] in the slots shown, and the chance [N] that each slot was seen."""

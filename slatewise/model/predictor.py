@@ -54,7 +54,7 @@ class Predictor:
         parts = []
         for start in range(0, len(clicks) or 1, _CLICKS_AT_ONCE):
             items, rows, positions = click_table(self.catalog, clicks[start : start + _CLICKS_AT_ONCE])
-            embedded = network.embed(*map(torch.from_numpy, items))
+            embedded = network.embed(*map(torch.from_numpy, (items.item, items.tokens, items.numbers)))
             parts.append(network.encode(embedded, torch.from_numpy(rows), torch.from_numpy(positions)))
         return torch.cat(parts).numpy()
 

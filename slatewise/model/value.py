@@ -40,7 +40,7 @@ class Value(nn.Module):
 
     def logarithms(self, numbers: Tensor) -> Tensor:
         """[R, K]. The network reads a number as its rank, but revenue goes with the price itself."""
-        rank = (numbers / NUMBER_SCALE + 0.5).T.contiguous()
+        rank = (numbers[:, : len(self.ranks)] / NUMBER_SCALE + 0.5).T.contiguous()
         upper = torch.searchsorted(self.ranks, rank).clamp(1, self.ranks.shape[1] - 1)
         (low, high), (least, most) = (
             (table.gather(1, upper - 1), table.gather(1, upper)) for table in (self.ranks, self.knots)

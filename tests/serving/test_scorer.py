@@ -181,7 +181,7 @@ def test_explain_names_the_clicks_that_imm_weighted_most(home):
     predictor = scorer._snapshots.current.models["1"].predictor
     [row] = open_online(home).read(["u0"])
     target, _ = predictor.catalog.rows(["i9"], torch.tensor([LATER]).numpy(), ())
-    e_t = predictor.bundle.network.embed(*map(torch.from_numpy, target))[0]
+    e_t = predictor.bundle.network.embed(*map(torch.from_numpy, target[:3]))[0]
     weights, places = (torch.from_numpy(row.vectors) @ e_t).softmax(0).topk(3)
     reasons = ask(scorer, user_id="u0", items=["i8", "i9"], exclude=["i8"], explain=True).items[0].explanation
     assert [reason.item_id for reason in reasons] == [row.state.clicks[at].item_id for at in places]

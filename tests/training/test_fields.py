@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from slatewise.features.terms import Text
 from training.fields import choose_columns, find_leaks
 from training.privacy import Holders
 
@@ -14,7 +15,8 @@ def test_fields_are_used_or_left_out_with_a_reason():
             "price": n * 1.5,
             "shop_id": n % 7,
             "on_sale": n % 2 == 0,
-            "story": f"a long tale about the thing numbered {n % 4}",
+            "story": f"a long tale about the {'abcde'[n % 5]}ish thing numbered {n}",
+            "image": [n / 7, 1.0, -n / 3],
             "sku": f"s{n}",
             "currency": "EUR",
             "age": n,
@@ -29,10 +31,11 @@ def test_fields_are_used_or_left_out_with_a_reason():
         ("price", True, 1),
         ("shop_id", True, 1),
         ("shop_id", False, 1),
+        ("story", False, 1),
         ("tags", False, 2),
     ]
-    assert left_out.keys() == {"story", "sku", "currency", "age"}
-    assert "free text" in left_out["story"]
+    assert left_out.keys() == {"sku", "currency", "age"}
+    assert columns.texts.fields == [Text("story", 9, prose=True)] and columns.spans == {"image": slice(2, 5)}
     assert "ignore_fields" in left_out["age"]
 
 

@@ -50,9 +50,7 @@ def compile_report(
     report.curves = {
         schema.surfaces[at]: schema.curves[schema.surfaces[at]] for at in rows["surface"].unique().sort()
     }
-    report.fields_used = list(
-        dict.fromkeys(field.name for field in (*schema.item.fields, *schema.request.fields))
-    )
+    report.fields_used = list(schema.names)
     report.fields_left_out = prepared.fields_left_out
     if rows["ctr"].is_finite().all():
         predictor, since = Predictor(bundle, "", Versions(settings).history()), prepared.split.gate_from[0]

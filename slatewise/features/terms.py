@@ -1,0 +1,69 @@
+"""A text as a sparse vector of length 1, so that words which training never met still match.
+
+A term is 23 bits of a word's hash, then 8 of its weight. Terms are heaviest first, and 0 is padding.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from slatewise.events import Fields, Value
+from slatewise.features.text import word_hash, words
+
+WEIGHT_BITS, FULL_WEIGHT = 8, 255
+
+Terms = NDArray[np.integer[Any]]
+
+
+class Text(Struct, frozen=True):
+    """A field that a query may match. `prose` is compared with the user's history too, unlike a brand."""
+
+    name: str
+    slots: int
+    prose: bool
+
+
+class Texts(Struct, frozen=True, dict=True):
+    """Fields laid side by side, and the rarity of the words that recur in them."""
+
+    fields: list[Text] = []
+    rarity: dict[str, float] = {}
+
+    @cached_property
+    def bounds(self) -> list[int]:
+        return [0, *accumulate(field.slots for field in self.fields)]
+
+    def encode(self, rows: Sequence[Fields]) -> Terms:
+        terms = np.zeros((len(rows), self.bounds[-1]), np.int32)
+        self.overwrite(terms, np.arange(len(rows)), rows)
+        return terms
+
+    def overwrite(self, terms: Terms, at: NDArray[Any], rows: Sequence[Fields]) -> None:
+        """Encode each of `rows` into its place `at`, leaving alone the fields that it does not name."""
+        for field, start in zip(self.fields, self.bounds, strict=False):
+            if named := [i for i, row in enumerate(rows) if field.name in row]:
+                values = [rows[i][field.name] for i in named]
+                terms[at[named], start : start + field.slots] = self.terms(values, field.slots)
+
+    def terms(self, values: Sequence[Value], slots: int) -> Terms:
+        keys = list(map(str, values))
+        distinct = {
+            key: self._terms(value, slots) for key, value in dict(zip(keys, values, strict=True)).items()
+        }
+        return np.array([distinct[key] for key in keys], np.int32)
+
+    def _terms(self, value: Value, slots: int) -> list[int]:
+        rarity, counts = self.rarity.get, Counter(words(value))
+        kept = sorted(((rarity(word, 1) * count**0.5, word) for word, count in counts.items()), reverse=True)
+        size = math.hypot(*(weight for weight, _ in kept[:slots])) or 1
+        return [
+            word_hash(word) >> 9 << WEIGHT_BITS | (round(FULL_WEIGHT * weight / size) or 1)
+            for weight, word in kept[:slots]
+        ] + [0] * (slots - len(kept))
