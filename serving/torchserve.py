@@ -82,6 +82,7 @@ def _stop(jvm: subprocess.Popen[bytes]) -> None:
 
 def _configuration(settings: Settings) -> str:
     values = {
+        "allowed_urls": "none",  # no port can load a model, but it would warn of its default
         # Its own tokens expire in an hour. The handler checks a key instead.
         "disable_token_authorization": "true",
         "enable_metrics_api": "false",

@@ -8,7 +8,7 @@ import hashlib
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import Any
+from typing import Any, cast
 
 from slatewise.disk import make_home
 from slatewise.errors import SlatewiseError
@@ -91,8 +91,8 @@ class _Transaction(Lock):
         self._name = name
         with self._errors():
             engine = open_engine(settings, poolclass=NullPool, pool_reset_on_return=None)
-            self._opened: Any = engine.raw_connection()
-            self._connection = self._opened.driver_connection
+            self._opened = engine.raw_connection()
+            self._connection = cast(Any, self._opened.driver_connection)
             self._connection.autocommit = True
         super().__init__(self._connection.fileno())
 

@@ -93,6 +93,7 @@ def test_answers_and_refusals_follow_the_openapi_file_and_are_counted(server):
     assert counts["slatewise_predicted_clicks_total", "1"] == pytest.approx(answer["items"][0]["score"])
     assert counts["slatewise_serving_model", "1"] == 1
     assert server.key not in server.child.log.read_text()
+    assert "allowed_urls" not in server.child.log.read_text()
 
 
 def test_fields_that_only_requests_or_only_the_model_have_are_counted_and_shown(server, home):
