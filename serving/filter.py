@@ -1,15 +1,20 @@
 """Filter: a request's conditions, and the items whose fields meet them."""
 
 from collections.abc import Callable, Iterable
+from functools import reduce
 from math import inf
+from operator import or_
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from slatewise import clock
 from slatewise.api import Filter, Range, Scalar
 from slatewise.names import normal_name, normal_value
+
+FEW_KEYS = 16
 
 Mask = NDArray[np.bool_]
 Kind = Literal["keys", "numbers", "times", "days"]  # the ways in which a value can be compared
@@ -49,7 +54,7 @@ def meeting(column_of: Callable[[str, Kind], Column], size: int, condition: Cond
     met = np.zeros(size, bool)
     if condition.keys:
         rows, keys = column_of(condition.field, "keys")
-        met[rows.compress(np.isin(keys, list(condition.keys)))] = True
+        met[rows.compress(_is_in(keys, list(condition.keys)))] = True
     for kind, low, high in condition.ranges:
         rows, values = column_of(condition.field, kind)
         met[rows.compress((values >= low) & (values <= high))] = True
@@ -73,6 +78,14 @@ def key(value: Scalar) -> int:
     if type(value) is float and value.is_integer():
         value = int(value)
     return hash(str(value).lower())
+
+
+def _is_in(keys: NDArray[np.int64], wanted: list[int]) -> Mask:
+    """numpy would sort a large column for many keys, and Polars takes longer to start than a few take."""
+    if len(wanted) > FEW_KEYS:
+        return pl.Series(keys).is_in(wanted).to_numpy()
+    found: Mask = reduce(or_, (keys == one for one in wanted))
+    return found
 
 
 def _keys(values: Scalar | list[Scalar]) -> frozenset[int]:

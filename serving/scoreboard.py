@@ -1,7 +1,7 @@
 """The items that one request has scored: their worth in the order, and what the response says of them."""
 
 from collections.abc import Callable
-from itertools import chain, repeat
+from itertools import chain, count, repeat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,11 +43,11 @@ class Scoreboard:
         ids, marked, scored = selection.ids, selection.marked(), self._scored
         if not ids:
             return []
-        place = {item: at for at, item in enumerate(chain.from_iterable(part.ids for part in scored))}
-        if missing := [item for item in ids if item not in place]:
-            self.worth(missing)
+        place = dict(zip(chain.from_iterable(part.ids for part in scored), count(), strict=False))
+        chosen = np.fromiter(map(place.get, ids, repeat(-1)), np.int64, len(ids))
+        if chosen.min() < 0:
+            self.worth([item for item in ids if item not in place])
             return self.items(selection)
-        chosen = np.array([place[item] for item in ids])
         scores = np.concatenate([part.scores for part in scored])[chosen].tolist()
         columns = {
             goal: np.concatenate([part.expected[goal] for part in scored])[chosen].tolist()

@@ -1,7 +1,7 @@
 """Source: the candidates of a request, as its caller gave them or from the catalogue."""
 
 from collections.abc import Collection, Sequence
-from itertools import compress
+from itertools import compress, filterfalse
 from typing import NamedTuple
 
 import numpy as np
@@ -70,7 +70,7 @@ class Source:
         return ItemFields(self.catalog.index, self.catalog.rows(ids), own)
 
     def _qualified(self, ids: list[str]) -> list[str]:
-        ids = [item for item in dict.fromkeys(ids) if item not in self._left_out]
+        ids = list(filterfalse(self._left_out.__contains__, dict.fromkeys(ids)))
         kept = self.catalog.available[self.catalog.rows(ids)]
         if self._conditions:
             kept &= self.fields_of(ids).matching(self._conditions)

@@ -100,6 +100,7 @@ def among_best(response):
         ({"brand": {"not": ["Acme"]}}, "cde"),
         ({"brand": {"not": "Bolt"}, "tags": {"not": ["red", "blue"]}}, "adf"),
         ({"brand": {"not": []}}, "abcdef"),
+        ({"seller": {"not": ["x", *range(99)]}}, "def"),
         ({"unitPrice": {"max": 5, "not": [4]}}, "a"),
         ({"ends": {"min": "now"}}, "ad"),
         ({"ends": {"max": "now"}}, "abce"),
@@ -371,6 +372,7 @@ def test_the_manuals_examples_run(settings, cli, tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_with_a_model_the_rules_hold_and_served_scores_equal_the_backtests(trained, tmp_path):
     from feature_repo.offline.log import Log
+    from training.evaluate import evaluate
 
     home = shutil.copytree(trained.home, tmp_path / "copy")
     home, now = replace(trained, home=home, explore_share=0, store_deadline_ms=10_000), SCENARIO.end + DAY
@@ -397,6 +399,13 @@ def test_with_a_model_the_rules_hold_and_served_scores_equal_the_backtests(train
         for _, slate in Log(home).slates(since=now)
         if len(slate.items) == 8 and not slate.answer.retrieved
     ] == records[:1]
+
+    # The model would reverse this list, were its items not pinned.
+    worst_first = ids(ask(scorer, now + HOUR, user_id="u3", items=["i1", "i2"], ordered=False))[::-1]
+    slots = {one: slot for slot, one in enumerate(worst_first, 1)}
+    response = ask(scorer, now + HOUR, user_id="u3", items=worst_first, ordered=False, pin=slots)
+    feed(home, records[-1], *visit("u3", response.impression_id, now + HOUR, worst_first, worst_first[1:]))
+    assert evaluate(home, since=now + HOUR)["lift"]["click"]["estimate"] == 0
 
     experiment = Registry(home).start_experiment("incoming", 0.5)
     user = next(f"u{n}" for n in range(20) if experiment.version_for(f"u{n}") == "incoming")

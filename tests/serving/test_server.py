@@ -36,7 +36,16 @@ from slatewise.heartbeat import Heartbeat, read_heartbeats
 from slatewise.key import api_key
 from slatewise.registry import Registry
 from tests.servers import Kafka, program, wait_for
-from tests.serving.homes import ask, backtest_scores, ids, scores, search_results, with_two_models
+from tests.serving.homes import (
+    ask,
+    backtest_scores,
+    ids,
+    item,
+    scores,
+    search_results,
+    stream,
+    with_two_models,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -116,6 +125,13 @@ def test_the_client_gets_the_scorers_answer(server, home):
         assert len(client.rank("u0", list(range(5000)), explain=True).items) == 5000
         with pytest.raises(InvalidRequest, match="items"):
             client.rank("u0", [""])
+
+
+def test_a_sold_out_item_goes_and_comes_back_with_no_materialization(server, home):
+    with Client(server.facts["rank_url"], server.key, timeout=120) as client:
+        for available in False, True:
+            stream(home, item("i7", available))
+            wait_for(lambda: bool(client.rank(items=["i7"]).items) == available)  # noqa: B023
 
 
 def test_only_the_ranking_and_metrics_ports_are_open_and_neither_manages_models(server):

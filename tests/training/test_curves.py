@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from slatewise.events import Answer
 from slatewise.slate import Slate
@@ -38,6 +39,14 @@ def test_swaps_part_the_curve_from_the_orders_merit(exponent):
     assert curve.exponent == pytest.approx(exponent, abs=0.1)
     assert curve.decline > exponent + 0.35
     assert curve.swaps == pytest.approx(1500, rel=0.1)
+
+
+def test_pinned_items_do_not_bend_the_curve():
+    """Nobody clicks these, and their pin is in a slot that other answers swap."""
+    duds = (replace(one, clicks={}) for one in slates(5000, 0.6, pinned=["a"]))
+    duds = (replace(one, answer=replace(one.answer, swap_chance=0.3)) for one in duds)
+    curve = curves(slates(5000, 0.6, swap_chance=0.3), duds)[""]
+    assert curve.low <= 0.6 <= curve.high < curve.low + 0.25
 
 
 @pytest.mark.parametrize("how", [{}, {"swap_chance": 0.005}, {"swap_chance": 0.5, "explored": {"f": 0.1}}])
