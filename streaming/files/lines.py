@@ -30,7 +30,8 @@ def read_lines(path: Path, options: FileOptions) -> Generator[Row, None, None]:
             if not started and _NOT_LINES.match(text.strip()):
                 yield from _values(name, line, file)
                 return
-            started, origin, raw = True, f"{name}:{number}", text.encode(errors="surrogateescape")
+            started = started or text.lstrip().startswith("{")
+            origin, raw = f"{name}:{number}", text.encode(errors="surrogateescape")
             if len(line) == MAX_LINE and line[-1] != "\n":
                 while line and line[-1] != "\n":
                     line = file.readline(MAX_LINE)

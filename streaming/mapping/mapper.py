@@ -144,7 +144,7 @@ class Mapper:
             item: Document = {key: read_position(_of(entry, self.at[key])) for key in ("position", "rank")}
             values = {name: _of(entry, lookup) for name, lookup in self.item_fields.items()}
             item |= {"item_id": entry["item_id"], "fields": flatten(values) or None}
-            by_surface.setdefault(str(own or surface or ""), []).append(item)
+            by_surface.setdefault(normal_name(str(own or surface or "")), []).append(item)
         shared = shared | {"type": IMPRESSION, "model_version": self.at["model_version"](event)}
         for name, items in by_surface.items():
             list_id = shared["impression_id"] or made_up_id(shared["user_id"], shared["timestamp"], name)

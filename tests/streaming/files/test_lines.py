@@ -180,6 +180,7 @@ def test_an_array_or_indented_objects_read_like_lines(read, monkeypatch, indent)
     assert len(expected) == 15
     assert read(json.dumps(events, indent=indent), "a.json") == expected
     assert read("".join(json.dumps(event, indent=1) for event in events), "a.json") == expected
+    assert read("// March\n" + json.dumps(events, indent=indent), "a.json")[1:] == expected
     assert read("[]", "a.json") == []
 
 

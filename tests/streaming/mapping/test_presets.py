@@ -80,6 +80,12 @@ def test_ga4s_indexes_are_text(read, indexes, positions, first_position):
     assert places(shown) == {item: at + shifted for item, at in zip("cab", positions, strict=True)}
 
 
+def test_a_list_name_in_two_spellings_is_one_list(read):
+    items = {"item_id": "a", "item_list_name": "New in"}, {"item_id": "b", "item_list_name": "NEW IN "}
+    [shown] = read(lines(ga4("view_item_list", *items)), "a.ndjson")
+    assert (places(shown), shown.surface) == ({"a": 1, "b": 2}, "new_in")
+
+
 def test_a_day_of_ga4(read):
     named = [{"key": "item_list_name", "value": {"string_value": "Related"}}]
     bought = {"item_id": "a", "item_revenue": 5}, {"item_id": "a", "item_revenue": "2.5"}
@@ -129,6 +135,7 @@ def test_segments_orders_logins_batches_and_warehouse_tables(read):
     assert (added, login) == (Action("d", "product_added", TIME, "7"), Identify("u", "d", TIME))
     assert order == Action("d", "order_completed", TIME, "7", "", 5, "o")
     assert read(lines({"batch": calls, "sentAt": T}), "a.json") == [login, added, order]
+    assert read(lines(*calls, call | {"properties": product}), "a.json")[-1].startswith("5 event: nothing at")
     table = "anonymous_id,event_text,timestamp,list_id,products\n"
     [shown] = read(table + f'd,Product List Viewed,{T},top,"[{{""product_id"": ""a""}}]"\n')
     assert (shown.items, shown.surface) == (["a"], "top")
@@ -209,6 +216,7 @@ def test_personalizes_rows_without_a_list_and_its_requests(read):
     header = "USER_ID,ITEM_ID,TIMESTAMP,EVENT_TYPE,IMPRESSION,RECOMMENDATION_ID\n"
     click, shown, watch = read(f"{header}u,a,{T},click,,lost\nu,b,{T},Watch,a|b,\n")
     assert click == Action("u", "click", TIME, "a")
+    assert read((TRACKERS / "personalize.csv").read_text().lower()) == load(TRACKERS / "personalize.csv")
     assert watch == Action("u", "watch", TIME, "b", shown.impression_id)
     event = {"eventType": "click", "itemId": "b", "sentAt": T, "impression": ["b"], "recommendationId": "r"}
     assert read(lines({"userId": "u", "sessionId": "s", "eventList": [event]}), "a.json") == [
