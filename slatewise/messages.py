@@ -34,6 +34,7 @@ MAX_EVENT_BYTES = 1_000_000
 MAX_ID_BYTES = 256
 MAX_ACTION_LENGTH = 64
 MAX_AHEAD = 10 * clock.MINUTE
+MAX_DIGITS = 308  # a longer integer is more than a float holds
 
 Id = Annotated[str | int, Meta(description='Up to 256 bytes. 7 and "7" are one id, "007" another.')]
 Time = Annotated[str | int | float, Meta(description="ISO 8601, or an epoch in s, ms, µs or ns.")]
@@ -164,6 +165,7 @@ def _plain(value: Any) -> Any:
 
 
 encode = msgspec.json.Encoder(enc_hook=_plain).encode
+_AS_ZEROS, _LONG_NUMBER = bytes.maketrans(b"123456789", b"0" * 9), b"0" * (MAX_DIGITS + 1)
 
 
 def parse(raw: bytes, *, arrival: int, sequence: int = 0, first_position: int = 1) -> Event:
@@ -174,6 +176,8 @@ def parse(raw: bytes, *, arrival: int, sequence: int = 0, first_position: int = 
     """
     if len(raw) > MAX_EVENT_BYTES:
         raise InvalidEvent(f"event: larger than {MAX_EVENT_BYTES:,} bytes")
+    if _LONG_NUMBER in raw.translate(_AS_ZEROS) and _has_long_integer(raw):
+        raise InvalidEvent(f"event: a number has more than {MAX_DIGITS} digits")
     try:
         message: Message = decode_json(raw, _decoder.decode)
     except msgspec.ValidationError as error:
@@ -199,6 +203,14 @@ def parse(raw: bytes, *, arrival: int, sequence: int = 0, first_position: int = 
         )
     item_id = to_id(message.item_id, "item_id")
     return ItemRecord(item_id, message.available, timestamp=timestamp, fields=fields, sequence=order)
+
+
+def _has_long_integer(raw: bytes) -> bool:
+    """Outside of text, where any number of digits may stand."""
+    digits = [0]
+    with suppress(ValueError, RecursionError):  # decoding gives the reason
+        json.loads(raw, parse_int=lambda text: digits.append(len(text.lstrip("-"))))
+    return max(digits) > MAX_DIGITS
 
 
 def decode_json(raw: bytes, decode: Callable[[Any], Any]) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import mmh3
 import msgspec
 import polars as pl
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from feature_repo.offline import sql
 from feature_repo.offline.buckets import bucket
@@ -100,9 +100,15 @@ def batches(sized: Iterable[tuple[Event, int]]) -> Iterator[list[Event]]:
         yield batch
 
 
+def _typed_part(event: Event) -> Event:
+    """Without its free-form values: Polars fails on an integer of over 128 bits, even in a key it skips."""
+    own = {name: None for name in _JSON if getattr(event, name, None)}
+    return replace(event, **own) if own else event
+
+
 def to_part(events: Sequence[Event], source: str, arrival: int) -> pl.DataFrame:
     """Records arrive a microsecond apart, which keeps their order."""
-    encoded = list(map(_encode, events))
+    encoded = [_encode(_typed_part(event)) for event in events]
     free_form = [
         pl.Series(
             name,

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -202,6 +203,7 @@ class Mapper:
         return value
 
 
+@lru_cache(64)  # a list's items may come one by one
 def made_up_id(user_id: str, time: Any, surface: str) -> str:
     """For a list that has no id. It is the same whenever and however the list comes."""
     named = msgspec.json.encode([user_id, read_time(time, clock.now()), normal_name(surface)])

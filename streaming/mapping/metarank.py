@@ -114,7 +114,7 @@ class Metarank:
             event = _decode(raw)
         except msgspec.ValidationError as error:
             raise InvalidEvent(name_field(error, "event")) from None
-        except UnicodeDecodeError:
+        except ValueError:
             raise InvalidEvent("event: not UTF-8; --encoding names the file's encoding") from None
         message = msgspec.json.encode(_message(event, self._click_types))
         if isinstance(event, _Visit) and (

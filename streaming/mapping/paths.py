@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from operator import methodcaller
 from typing import Any
 
@@ -14,6 +15,8 @@ from slatewise.mapping import Paths
 from slatewise.messages import MAX_EVENT_BYTES, decode_json
 
 MAX_PREFIX = 200  # characters, which every member of an object repeats
+
+Search = Callable[[dict[str, Any]], Any]
 
 _BLANK: tuple[Any, ...] = (None, "", [], "(not set)")  # the last is GA4's
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -86,6 +89,19 @@ def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _compile(path: str) -> Callable[[dict[str, Any]], Any]:
-    # Most paths are one name, and the library takes fifty times as long to follow it.
-    return methodcaller("get", path) if _NAME.fullmatch(path) else jmespath.compile(path).search
+def _compile(path: str) -> Search:
+    """Most paths are plain names, or start at a key that the event lacks. The library is slow at both."""
+    search: Search = jmespath.compile(path).search
+    if _NAME.fullmatch(path):
+        return methodcaller("get", path)
+    if all(map(_NAME.fullmatch, names := path.split("."))):
+        return partial(_follow, names)
+    if first := re.fullmatch(rf"({_NAME.pattern})(?:[.[]| *&&)[^|=<>()]*", path):
+        return lambda document: search(document) if first[1] in document else None
+    return search
+
+
+def _follow(names: list[str], value: Any) -> Any:
+    for name in names:
+        value = value.get(name) if type(value) is dict else None
+    return value

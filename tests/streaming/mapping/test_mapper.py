@@ -2,8 +2,11 @@
 
 import json
 
+import jmespath
 import pytest
 from aiokafka import ConsumerRecord
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec.json import encode
 from msgspec.structs import replace
 
@@ -16,6 +19,7 @@ from slatewise.messages import parse
 from slatewise.settings import load_settings
 from streaming.importing.rejects import erase_rejects
 from streaming.mapping import open_mapping
+from streaming.mapping.paths import Lookup
 from streaming.worker import intake
 from tests.streaming.importing.test_importer import clicks, counts
 from tests.streaming.mapping.manual import EVENTS, LINES, SHOP, TOML
@@ -135,3 +139,18 @@ def test_a_batch_that_is_stored_again_brings_its_login_again(settings, monkeypat
         with pytest.raises(OSError):
             worker.store([record, record])
     assert written == [[Identify, Action, Action]] * 2
+
+
+PATHS = "a", "a.b", "a.b.a", "a[0].b", "a && b", "a[*].b", "a.b || b", "a.b != `1`", "a && !b", "a[?b] | [0]"
+_values = st.recursive(
+    st.sampled_from([None, 0, 1, "x"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from("ab"), inner),
+    max_leaves=5,
+)
+
+
+@given(st.dictionaries(st.sampled_from("ab"), _values))
+def test_the_short_cuts_find_what_jmespath_does(document):
+    for path in PATHS:
+        expected = jmespath.search(path, document)
+        assert Lookup("shop", "key", path)(document) == (None if expected == [] else expected)
