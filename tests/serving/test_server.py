@@ -35,6 +35,7 @@ from slatewise.errors import SlatewiseError
 from slatewise.heartbeat import Heartbeat, read_heartbeats
 from slatewise.key import api_key
 from slatewise.registry import Registry
+from tests.infra.web.console.visitor import marked_items, visiting, words
 from tests.servers import Kafka, program, wait_for
 from tests.serving.homes import (
     ask,
@@ -132,6 +133,26 @@ def test_a_sold_out_item_goes_and_comes_back_with_no_materialization(server, hom
         for available in False, True:
             stream(home, item("i7", available))
             wait_for(lambda: bool(client.rank(items=["i7"]).items) == available)  # noqa: B023
+
+
+def test_the_console_shows_the_servers_answer_with_its_reasons_and_is_not_counted(server, home):
+    def counted():
+        return {key: value for key, value in measured(server).items() if key[0].endswith("_total")}
+
+    rules = {"objective": {"click": 2}, "pin": {"i7": 2}, "limit_per": {"category": 1}, "k": 5}
+    expected, before = ask(Scorer(home), user_id="u0", items=ITEMS, explain=True, **rules), counted()
+    form = {key: json.dumps(value) for key, value in rules.items()}
+    with visiting(home) as console:
+        page = console.get("/rank", user_id="u0", items=", ".join(ITEMS), surface="", **form)
+        assert marked_items(page) == ids(expected)
+        first, text = expected.items[0], words(page)
+        assert f"came in at {ITEMS.index(first.item_id) + 1} {first.score:.4f} score" in text
+        assert f"{first.factors[0].effect:+.4f}" in text and "pinned to slot 2" in text
+        assert f"{first.explanation[0].item_id}, chosen over {first.explanation[0].chosen_over[0]}" in text
+        assert "'price'" in console.read("/rank", filter='{"prise": 1}')  # the server's own refusal
+        assert "pin: JSON is malformed" in console.read("/rank", pin="i7")
+        assert "at most 100 items" in console.read("/rank", k=101)
+    assert counted() == before
 
 
 def test_only_the_ranking_and_metrics_ports_are_open_and_neither_manages_models(server):

@@ -74,11 +74,11 @@ class Latest(Generic[T]):
 
 
 def in_process(work: Callable[[Settings], T], settings: Settings) -> T:
-    """In a new process at the lowest priority, which holds up no page and gives its memory back."""
+    """In a new process at low priority, which holds up no page and gives its memory back."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start) as pool:
         return pool.submit(work, settings).result()
 
 
 def _start() -> None:
-    os.nice(19)
+    os.nice(10)
     start_worker()

@@ -95,9 +95,7 @@ def test_a_long_history_is_paged_and_keeps_old_and_far_clicks(console, settings)
 
 
 def test_items_are_found_and_have_their_figures(console, shop):
-    assert "Wool rug (2×3) b unavailable 2 1 50.0% d 1 1 100.0%" in console.read("/items").replace(
-        " Oak stool a 2 0 0.0% c 2 0 0.0%", ""
-    )
+    assert "Click rate Wool rug (2×3) b unavailable 2 1 50.0%" in console.read("/items")
     found = console.read("/items", q="RUG (2")
     assert "Wool rug" in found and "Oak stool" not in found
     assert "d 1 1 100.0%" in console.read("/items", q="d")  # it has no record
@@ -113,6 +111,15 @@ def test_a_forgotten_user_is_on_no_page(console, settings, shop):
     assert "ann" not in console.get("/users") + console.get("/rank")
     assert "Nothing to show" in console.read("/user", id="ann")
     assert count_traffic(settings).users == 1
+
+
+@pytest.mark.slow
+def test_a_replica_shows_what_another_has_stored(s3_settings, tmp_path):
+    feed(s3_settings, item("a", title="Oak stool"), *visit("ann", "l1", NOON, ["a", "b"], ["a"]))
+    with visiting(replace(s3_settings, home=tmp_path / "replica")) as console:
+        assert "ann" in console.read("/users") and "Oak stool 1 · clicked" in console.read("/user", id="ann")
+        assert "Oak stool a 1 1 100.0%" in console.read("/items")
+        console.read_until("/", "Click rate 50.00%")
 
 
 def test_a_store_that_is_away_is_named(settings):
