@@ -12,7 +12,7 @@ router = APIRouter()
 
 @router.get("/events")
 def events(request: Request, home: ThisHome) -> Response:
-    read = home.arrivals.get(wait=0.15)
+    read = home.arrivals.get()
     urls = (beat.facts.get("events_url") for beat in read_heartbeats(home.settings) if beat.running)
     arrivals = read.value
     if arrivals and arrivals.forgotten_until != Tombstones(home.settings).last_written():

@@ -39,15 +39,14 @@ class Latest(Generic[T]):
         A result is dropped after `keep` seconds.
         """
         self._work, self._rest, self._busy, self._keep = work, rest, busy, keep
-        self._result, self._due, self._changed = Result[T](), 0.0, threading.Condition()
+        self._result, self._due, self._lock = Result[T](), 0.0, threading.Lock()
 
-    def get(self, wait: float = 0) -> Result[T]:
-        """Start a run if one is due, and give it `wait` seconds."""
-        with self._changed:
+    def get(self) -> Result[T]:
+        """Returns at once, and starts a run if one is due."""
+        with self._lock:
             if not self._result.pending and time.monotonic() >= self._due:
                 self._result = replace(self._result, pending=True)
                 threading.Thread(target=self._run, daemon=True).start()
-            self._changed.wait_for(lambda: not self._result.pending, wait)
             return self._result
 
     def _run(self) -> None:
@@ -59,16 +58,15 @@ class Latest(Generic[T]):
         except Exception as error:  # what a library says may quote its configuration
             logger.exception("the console's background work failed")
             result = Result(error=f"{type(error).__name__}: see the log of `web`", time=began)
-        with self._changed:
+        with self._lock:
             ended = time.monotonic()
             self._result, self._due = (
                 result,
                 max(ended + self._rest, started + (ended - started) / self._busy),
             )
-            self._changed.notify_all()
         if self._keep is not None:
             time.sleep(self._keep)
-            with self._changed:
+            with self._lock:
                 if self._result.time == began:
                     self._result = Result(pending=self._result.pending)
 

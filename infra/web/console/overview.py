@@ -45,7 +45,7 @@ class Goal(NamedTuple):
 
 @router.get("/")
 def overview(request: Request, home: ThisHome) -> Response:
-    counted, health = home.traffic.get(), home.health.get(wait=0.1)
+    counted, health = home.traffic.get(), home.health.get()
     traffic, found = counted.value, health.value
     serving = found and found.model_version  # which also shows that the registry answers
     return page(

@@ -12,4 +12,4 @@ async function follow() {
   } catch {} // the console is restarting
   setTimeout(follow, 1000);
 }
-setTimeout(follow, 500);
+setTimeout(follow, 300);
