@@ -1,11 +1,16 @@
 import io.netty.bootstrap.ServerBootstrap;
+import io.netty.buffer.Unpooled;
 import io.netty.channel.Channel;
 import io.netty.channel.ChannelFuture;
 import io.netty.channel.ChannelHandlerContext;
 import io.netty.channel.ChannelInboundHandlerAdapter;
 import io.netty.channel.ChannelOption;
 import io.netty.channel.EventLoopGroup;
+import io.netty.handler.codec.http.DefaultFullHttpResponse;
+import io.netty.handler.codec.http.FullHttpRequest;
 import io.netty.handler.codec.http.HttpContent;
+import io.netty.handler.codec.http.HttpMethod;
+import io.netty.handler.codec.http.HttpResponseStatus;
 import io.netty.handler.codec.http.LastHttpContent;
 import java.util.LinkedHashMap;
 import java.util.Map;
@@ -57,6 +62,7 @@ public class Front extends ModelServer {
             public void initChannel(Channel channel) {
                 super.initChannel(channel);
                 channel.pipeline().addBefore("aggregator", "uploads", new Uploads());
+                channel.pipeline().addAfter("aggregator", "methods", new OnlyPost());
             }
         };
         return new ServerBootstrap()
@@ -69,6 +75,30 @@ public class Front extends ModelServer {
                 .sync()
                 .channel()
                 .closeFuture();
+    }
+
+    /** TorchServe would rank for any method, and its handlers are not told which it was. */
+    static class OnlyPost extends ChannelInboundHandlerAdapter {
+        private static final byte[] REFUSAL =
+                "{\"code\":405,\"type\":\"InvalidRequest\",\"message\":\"method: send POST\"}".getBytes();
+
+        @Override
+        public void channelRead(ChannelHandlerContext context, Object message) {
+            if (message instanceof FullHttpRequest request
+                    && !request.method().equals(HttpMethod.POST)
+                    && request.uri().startsWith("/predictions/")) {
+                var response = new DefaultFullHttpResponse(
+                        request.protocolVersion(),
+                        HttpResponseStatus.METHOD_NOT_ALLOWED,
+                        Unpooled.wrappedBuffer(REFUSAL));
+                response.headers().set("allow", "POST").set("content-type", "application/json");
+                response.headers().set("content-length", REFUSAL.length);
+                request.release();
+                context.writeAndFlush(response);
+            } else {
+                context.fireChannelRead(message);
+            }
+        }
     }
 
     /**

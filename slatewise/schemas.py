@@ -75,7 +75,7 @@ def _rank() -> dict[str, Any]:
         "operationId": "rank",
         "summary": RankRequest.__doc__,
         "security": [{"key": []}],
-        "requestBody": {"required": True, "content": {_JSON: {"schema": _named("RankRequest")}}},
+        "requestBody": {"content": {_JSON: {"schema": _named("RankRequest")}}},
         "responses": {
             "200": _response("The ranking.", "RankResponse"),
             "401": _response("The key is missing or wrong.", "Refusal"),
@@ -88,19 +88,22 @@ def _rank() -> dict[str, Any]:
 
 def _send_events() -> dict[str, Any]:
     batch = {"type": "array", "items": _named("Event"), "minItems": 1, "maxItems": MAX_BATCH_EVENTS}
-    parameters = {
-        "mapping": "With the secret key: the events are another tool's, and this mapping reads them.",
-        "sent_at": "With the publishable key: the sender's time, by which its timestamps are corrected.",
-    }
+    mapping = _query(
+        "mapping",
+        "With the secret key: the events are another tool's, and this preset or mapping reads them.",
+        {"type": "string", "minLength": 1},
+    )
+    sent_at = _query(
+        "sent_at",
+        "With the publishable key: the sender's time in ms since 1970, which corrects its timestamps.",
+        {"type": "integer", "minimum": 0},
+    )
     retry = {"headers": {"Retry-After": {"description": "Seconds.", "schema": {"type": "integer"}}}}
     return {
         "operationId": "sendEvents",
         "summary": "Store one event or an array of them. A repeat counts once.",
         "security": [{"key": []}, {"publishableKey": []}, {"publishableKeyInQuery": []}],
-        "parameters": [
-            {"name": name, "in": "query", "description": meaning, "schema": {"type": "string"}}
-            for name, meaning in parameters.items()
-        ],
+        "parameters": [mapping, sent_at],
         "requestBody": {
             "required": True,
             "content": {_JSON: {"schema": {"anyOf": [_named("Event"), batch]}}},
@@ -121,6 +124,10 @@ def _send_events() -> dict[str, Any]:
 def _public(name: str, what: str, media_type: str, kind: str) -> dict[str, Any]:
     found = {"description": what, "content": {media_type: {"schema": {"type": kind}}}}
     return {"operationId": name, "summary": what, "security": [], "responses": {"200": found}}
+
+
+def _query(name: str, description: str, schema: dict[str, Any]) -> dict[str, Any]:
+    return {"name": name, "in": "query", "description": description, "schema": schema}
 
 
 def _server(example: str, description: str) -> dict[str, Any]:

@@ -24,6 +24,8 @@ PREFIX = "SLATEWISE_"
 _SERVICE_LINK = re.compile(
     r"\w*_(SERVICE_(HOST|PORT\w*)=|PORT_\d+_(TCP|UDP|SCTP)\w*=|PORT=(tcp|udp|sctp)://)"
 )
+# What `status` and `key` print. An application may keep these in variables, though they look like settings.
+_PRINTED = ("events_url", "console_url", "publishable_key")
 
 Count = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0)]
@@ -195,7 +197,7 @@ def _variables() -> dict[str, str]:
         if not (variable.startswith(PREFIX) and value) or _SERVICE_LINK.match(f"{variable}={value}"):
             continue
         name = variable.removeprefix(PREFIX).lower()
-        if name in Settings.__struct_fields__ or _nearest(name, cutoff=0.75):
+        if name in Settings.__struct_fields__ or (_nearest(name, cutoff=0.75) and name not in _PRINTED):
             values[name] = value
         else:
             logging.getLogger(__name__).warning(

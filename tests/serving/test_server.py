@@ -96,6 +96,9 @@ def test_answers_and_refusals_follow_the_openapi_file_and_are_counted(server):
         status, refusal = post(url, key, body)
         assert (status, refusal["message"].partition(":")[0]) == (400, field)
     assert post(url, key, {}, "application/x-www-form-urlencoded")[0] == 415
+    for method in "GET", "TRACE":
+        refusal = urllib3.request(method, url, headers={"authorization": key}, timeout=120)
+        assert (refusal.status, refusal.json()["code"], refusal.headers["allow"]) == (405, 405, "POST")
 
     counts = measured(server)
     assert [counts["slatewise_requests_total", status] for status in ("200", "400", "401")] == [2, 3, 4]

@@ -50,7 +50,10 @@ def test_the_variables_of_a_kubernetes_service_are_passed_over(tmp_path, monkeyp
     assert load_settings(tmp_path) == expected and not caplog.text
 
 
-@pytest.mark.parametrize("name", ["URL", "KEY", "RANK_URL", "EVENTS_URL", "VERSION"])
+@pytest.mark.parametrize(
+    "name",
+    ["URL", "KEY", "RANK_URL", "EVENTS_URL", "CONSOLE_URL", "SECRET_KEY", "PUBLISHABLE_KEY", "VERSION"],
+)
 def test_an_applications_own_variable_gets_a_warning(tmp_path, monkeypatch, caplog, name):
     expected = load_settings(tmp_path)
     monkeypatch.setenv(f"SLATEWISE_{name}", "hunter2")
