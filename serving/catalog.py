@@ -158,6 +158,8 @@ class Catalog:
         self.chosen, clicks = every - self.shown, clicks * (self.shown > 0)
         overall = smoothed_rate(clicks.sum(), self.shown.sum(), FIRST_GUESS)
         self.click_rate = smoothed_rate(clicks, self.shown, overall).astype(np.float32)
+        if self.chosen.any() and not self.shown.any():  # with no lists, an item's share of the actions
+            self.click_rate = ((self.chosen + 1) / (self.chosen + 1).sum()).astype(np.float32)
         self.actions, self._seed = counts["action"].unique().to_list(), now // clock.SECOND
         self._mark()
 

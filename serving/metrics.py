@@ -23,4 +23,5 @@ def count_answer(response: RankResponse) -> None:
         DEGRADED.inc()
     if response.items:
         LISTS.labels(response.model_version or "").inc()
+    if response.items and response.calibrated:
         PREDICTED.labels(response.model_version or "").inc(response.items[0].goals[CLICK])

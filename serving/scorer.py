@@ -10,12 +10,13 @@ from feature_repo.online import UserRow
 from serving.field_counts import count_fields
 from serving.filter import conditions
 from serving.options import resolve
-from serving.ranking import Ranking
+from serving.ranking import Ranking, Shortlist
 from serving.record import completed
 from serving.rules import spelling
 from serving.rules.hide import hidden
-from serving.scoring import Visit, click_rates
-from serving.snapshot import Snapshots
+from serving.scoring import Scored, Visit, click_rates
+from serving.similar import Similar, seeds_of
+from serving.snapshot import Model, Snapshot, Snapshots
 from serving.source import Candidates, Source, most_clicked, sample
 from serving.user_row import History
 from slatewise import clock
@@ -72,6 +73,7 @@ class Scorer:
         if forgotten and request.hide:  # a surface's default is not refused
             raise forgotten
         left_out.update(request_ids(keys.exclude, "exclude") if keys.exclude else ())
+        left_out.update(seeds := [] if keys.similar_to is None else seeds_of(keys.similar_to))
         source = Source(catalog, conditions(keys.filter, now), left_out)
 
         query, matches = keys.query if keys.query and keys.query.strip() else None, None
@@ -83,7 +85,8 @@ class Scorer:
             candidates, as_given = Candidates(sample(catalog, allowed)), False
         else:
             candidates = source.given(keys.items)
-            as_given = incoming_arm or (deployment.refused and options.ordered and candidates.bids is None)
+            untried = deployment.refused and options.ordered and candidates.bids is None and not seeds
+            as_given = incoming_arm or untried
         version = None if model is None else INCOMING if as_given else model.predictor.version
         answer = Answer(
             user_id or "",
@@ -101,13 +104,10 @@ class Scorer:
             count_fields(model.predictor.bundle.schema, model.predictor.version, answer)
 
         visit = Visit(model.predictor, row, answer, options.weights) if model else None
-        score = visit.score if visit else partial(click_rates, catalog)
+        score, shortlist = _ranker(snapshot, model, visit, seeds)
         ranking = Ranking(source, keys, answer, score, self._random, matches.relevance if matches else None)
-        if matches:
-            selection = ranking.retrieved(allowed, matches.shortlist, share)
-        elif answer.retrieved:
-            shortlist = partial(model.shortlist, visit) if model and visit else partial(most_clicked, catalog)
-            selection = ranking.retrieved(allowed, shortlist, share)
+        if answer.retrieved:
+            selection = ranking.retrieved(allowed, matches.shortlist if matches else shortlist, share)
         else:
             selection = (
                 ranking.incoming(candidates.ids, share) if as_given else ranking.given(candidates, share)
@@ -124,4 +124,19 @@ class Scorer:
                 visit.explain(items)
         if record and self._record and user_id:
             self._record(completed(answer, selection))
-        return RankResponse(answer.impression_id, version, items, degraded=degraded or forgotten is not None)
+        calibrated = model is None or model.predictor.bundle.schema.calibrated
+        return RankResponse(
+            answer.impression_id, version, items, degraded or forgotten is not None, calibrated
+        )
+
+
+def _ranker(
+    snapshot: Snapshot, model: Model | None, visit: Visit | None, seeds: list[str]
+) -> tuple[Callable[[list[str]], Scored], Shortlist]:
+    """How items are scored, and how the catalogue is searched for those that would score best."""
+    catalog, near = snapshot.catalog, snapshot.near
+    score = visit.score if visit else partial(click_rates, catalog)
+    if seeds:
+        similar = Similar(seeds, catalog, near.index, model.retriever.related if model else None, score)
+        return similar.score, similar.shortlist
+    return score, partial(model.shortlist, near, visit) if model and visit else partial(most_clicked, catalog)

@@ -1,5 +1,6 @@
 """Scorer: one user's request bound to their model, or to the click rates, ready to score any items."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from slatewise.objective import worth
 from slatewise.slate import Slate
 
 if TYPE_CHECKING:
+    from serving.retrieval.estimate import Line
     from slatewise.model.predictor import Predictor
 
 
@@ -31,10 +33,21 @@ class Visit:
         self, predictor: "Predictor", row: UserRow, answer: Answer, weights: dict[str, float]
     ) -> None:
         self._predictor, self._answer, self.state, self.weights = predictor, answer, row.state, weights
+        self.line: Line | None = None  # the retriever's estimate of these scores, once it has made one
         self._fields = dict(zip(answer.candidates, answer.candidate_fields or (), strict=False))
         # Vectors belong to the model that encoded them. After a promotion they are soon encoded again.
         stored = row.vectors if row.model_version == predictor.version else None
         self._vectors = predictor.encode(row.state.clicks) if stored is None else stored
+
+    @cached_property
+    def liked(self) -> list[str]:
+        """The items of the user's clicks and actions, oldest first, without their dislikes."""
+        dislikes, actions = self._predictor.bundle.schema.dislikes, self.state.actions
+        touches = [(click.timestamp, click.item_id) for click in self.state.clicks]
+        touches += [
+            (one.timestamp, one.item_id) for name in actions.keys() - dislikes for one in actions[name]
+        ]
+        return [item_id for _, item_id in sorted(set(touches))]
 
     def score(self, item_ids: list[str]) -> Scored:
         expected = self._predictor.score(self.state, self._vectors, self._slate(item_ids)).expected

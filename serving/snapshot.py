@@ -20,6 +20,7 @@ from feature_repo.users.live import LiveModels
 from serving.catalog import Catalog, Records
 from serving.filter import Mask
 from serving.live_catalog import LiveCatalog
+from serving.retrieval.near import Near
 from serving.scoring import Visit
 from serving.search import Matches, Meanings, WordIndex
 from slatewise import clock
@@ -30,7 +31,7 @@ from slatewise.registry import Deployment
 from slatewise.settings import Settings
 
 if TYPE_CHECKING:  # ranking by click rate does without torch
-    from serving.retrieval import Retriever
+    from serving.retrieval.retriever import Retriever
     from slatewise.model.predictor import Predictor
 
 
@@ -43,7 +44,7 @@ class Model:
 
     @cached_property
     def retriever(self) -> "Retriever":
-        from serving.retrieval import Retriever
+        from serving.retrieval.retriever import Retriever
 
         return Retriever(self.predictor, self._catalog, self._now)
 
@@ -53,9 +54,9 @@ class Model:
             Meanings(self.predictor.catalog, self._catalog) if self.predictor.bundle.schema.encoder else None
         )
 
-    def shortlist(self, visit: Visit, allowed: Mask, k: int) -> Ints:
+    def shortlist(self, near: Near, visit: Visit, allowed: Mask, k: int) -> Ints:
         """`allowed` may be of a later catalogue."""
-        return self.retriever.shortlist(visit, allowed[: len(self._catalog.ids)], k)
+        return self.retriever.shortlist(near, visit, allowed[: len(self._catalog.ids)], k)
 
     def updated(self, predictor: "Predictor", catalog: Catalog, now: int) -> "Model":
         """Requests may be using the predictor's rates, if they are this model's too. Those must not move."""
@@ -78,6 +79,7 @@ class Snapshot:
     revision: Revision
     catalog: Catalog  # the words and the models may be a moment behind it
     words: WordIndex
+    near: Near
     deployment: Deployment
     models: dict[str, Model]
     minute: int
@@ -105,13 +107,18 @@ class Replay:
         old, minute = self.snapshot, now // clock.MINUTE
         expired = now >= old.catalog.records.expires
         if expired or minute != old.minute:
-            records = _records(self._versions, now) if expired else old.catalog.records
-            catalog = Catalog(records, _counted(self._periods, now), now)
-            for model in old.models.values():
+            counts, models = _counted(self._periods, now), {}
+            if expired:
+                catalog = Catalog(_records(self._versions, now), counts, now)
+                words, near = old.words.anew(catalog), Near(catalog, old.near.ignored)
+            else:
+                catalog = old.catalog.recounted(counts, now)
+                words, near = old.words.updated(catalog), old.near.updated(catalog)
+            for version, model in old.models.items():
                 model.predictor.rates.move_to(now)
-            models = {version: Model(model.predictor, catalog, now) for version, model in old.models.items()}
+                models[version] = (Model if expired else model.updated)(model.predictor, catalog, now)
             self.snapshot = replace(
-                old, catalog=catalog, words=old.words.anew(catalog), models=models, minute=minute
+                old, catalog=catalog, words=words, near=near, models=models, minute=minute
             )
         return self.snapshot
 
@@ -182,7 +189,8 @@ class Snapshots:
                     version: model.updated(_edited(model.predictor, catalog.records, changed), catalog, now)
                     for version, model in models.items()
                 }
-            self._snapshot = replace(old, catalog=catalog, words=old.words.updated(catalog), models=models)
+            words, near = old.words.updated(catalog), old.near.updated(catalog)
+            self._snapshot = replace(old, catalog=catalog, words=words, near=near, models=models)
 
     def _revision(self, counts: str = "") -> Revision:
         manifest = Sources(self._settings).manifest()
@@ -208,9 +216,10 @@ class Snapshots:
             if self._warm:
                 _ = models[version].retriever, models[version].meanings
         words = old.words.updated(catalog) if old else WordIndex(catalog, self._settings.ignore_fields)
+        near = old.near.updated(catalog) if old else Near(catalog, self._settings.ignore_fields)
         if self._warm:
-            _ = words.built
-        return Snapshot(revision, catalog, words, deployment, models, now // clock.MINUTE)
+            _ = words.built, near.index
+        return Snapshot(revision, catalog, words, near, deployment, models, now // clock.MINUTE)
 
 
 def _edited(predictor: "Predictor", records: Records, item_ids: Iterable[str]) -> "Predictor":

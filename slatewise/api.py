@@ -21,6 +21,7 @@ MAX_QUERY = 2000
 MAX_RULES = 20  # of each kind but pins
 MAX_PINS = 100
 MAX_REQUEST_BYTES = 5_000_000
+MAX_SEEDS = 100
 DEFAULT_K = 10
 
 Scalar = str | bool | int | float
@@ -87,6 +88,7 @@ class RankKeys(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unk
     limit_per: Annotated[LimitPer, Meta(max_length=MAX_RULES)] | None = None
     pin: Annotated[Pin, Meta(max_length=MAX_PINS)] | None = None
     boost: Annotated[list[Boost], Meta(max_length=MAX_RULES)] | None = None
+    similar_to: Annotated[list[str | int], Meta(max_length=MAX_SEEDS)] | str | int | None = None
 
     def __post_init__(self) -> None:
         for name, period in self.hide.items() if self.hide else ():
@@ -152,6 +154,7 @@ class RankResponse(Struct, omit_defaults=True):
     model_version: str | None
     items: list[RankedItem]
     degraded: bool = False
+    calibrated: bool = True  # False if the model learned from actions, so that `goals` are no probabilities
 
 
 class Refusal(Struct):

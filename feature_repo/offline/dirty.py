@@ -92,8 +92,7 @@ def _dirty_minutes(window: int) -> str:
             UNION ALL SELECT timestamp FROM (SELECT owner, timestamp, {periods} FROM messages) list
             SEMI JOIN moving ON list.owner = moving.owner AND list.period = moving.period
                 AND moving.timestamp - list.timestamp BETWEEN 0 AND {window}
-            UNION ALL SELECT timestamp FROM related
-                WHERE changed AND kind = 'action' AND NOT ({IS_UNNAMED_CLICK})
+            UNION ALL SELECT timestamp FROM related WHERE changed AND kind = 'action'
             UNION ALL SELECT timestamp FROM unchanged later SEMI JOIN weighed one ON later.id = one.id
                 AND later.item = one.item AND later.day = one.day AND later.timestamp >= one.timestamp
         )"""

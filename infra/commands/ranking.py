@@ -16,7 +16,7 @@ from slatewise.settings import Settings
 def declare(commands: Commands) -> None:
     commands.add("serve", serve)
     parser = commands.add("rank", rank)
-    parser.add_argument("user", metavar="USER")
+    parser.add_argument("user", metavar="USER", nargs="?", help="(default: a stranger)")
     parser.add_argument("items", metavar="ITEM", nargs="*", help="candidates (default: the catalogue)")
     parser.add_argument("-k", "--k", type=int, metavar="N", help="how many to return")
     parser.add_argument("--surface", metavar="NAME", help="where the list will be shown")
@@ -28,6 +28,7 @@ def declare(commands: Commands) -> None:
     )
     parser.add_argument("--bid", metavar="ITEM=AMOUNT", help="rank by score × bid", **repeated)
     parser.add_argument("--exclude", metavar="ITEM", nargs="+", action="extend", help="leave these out")
+    parser.add_argument("--similar-to", metavar="ITEM", nargs="+", action="extend", help="items like these")
     rule: dict[str, Any] = {"action": "extend", "type": _entries}
     parser.add_argument("--hide", metavar="ACTION=PERIOD", help="such as purchase=30d or shown=10m", **rule)
     parser.add_argument("--limit-per", metavar="FIELD=N", help="at most N for each value", **rule)
@@ -157,6 +158,8 @@ def _value(text: str) -> Any:
 def _table(response: RankResponse) -> str:
     untrained = "none yet: ranked by click rate, or left as given if the gate has refused a model"
     lines = [f"model {response.model_version or untrained}"]
+    if not response.calibrated:
+        lines[0] += ": it learned from actions, so its scores order items and are not click probabilities"
     if response.degraded:
         lines.append("degraded: the online store did not answer, or lacks some of the user's history")
     for place, item in enumerate(response.items, 1):

@@ -1,0 +1,1 @@
+"""Finds the items of the catalogue that are worth scoring. Start at `retriever.py`."""
