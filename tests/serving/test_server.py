@@ -152,6 +152,8 @@ def test_the_console_shows_the_servers_answer_with_its_reasons_and_is_not_counte
         assert f"came in at {ITEMS.index(first.item_id) + 1} {first.score:.4f} score" in text
         assert f"{first.factors[0].effect:+.4f}" in text and "pinned to slot 2" in text
         assert f"{first.explanation[0].item_id}, chosen over {first.explanation[0].chosen_over[0]}" in text
+        found = marked_items(console.get("/rank", query="brand-1"))
+        assert found and found == ids(ask(Scorer(home), query="brand-1"))
         assert "'price'" in console.read("/rank", filter='{"prise": 1}')  # the server's own refusal
         assert "pin: JSON is malformed" in console.read("/rank", pin="i7")
         assert "at most 100 items" in console.read("/rank", k=101)

@@ -30,10 +30,8 @@ def create_app(settings: Settings) -> FastAPI:
     for pages in overview, ranking, users, items, models, events:
         app.include_router(pages.router, dependencies=[Depends(sign_in.require)])
 
-    own = files(__name__) / "static"
-    style = (files("training.report") / "templates/report.css").read_bytes() + (
-        own / "console.css"
-    ).read_bytes()
+    own, report = files(__name__) / "static", files("training.report") / "templates"
+    style = (report / "report.css").read_bytes() + (own / "console.css").read_bytes()
     script = (own / "console.js").read_bytes()
     app.get("/console.css")(lambda: Response(style, media_type="text/css"))
     app.get("/console.js")(lambda: Response(script, media_type="text/javascript"))

@@ -1,5 +1,7 @@
 """Finding an item, and its page: its record, its figures and similar items."""
 
+from itertools import islice
+
 import polars as pl
 from fastapi import APIRouter, Request, Response
 
@@ -15,7 +17,8 @@ from slatewise.errors import SlatewiseError
 from slatewise.events import CLICK, DISPLAY
 from slatewise.settings import Settings
 
-LISTED, SIMILAR, MAX_SEARCH = 30, 12, 256
+LISTED, SIMILAR, CHARTS, MAX_SEARCH = 30, 12, 3, 256
+_LABELS = {DISPLAY: "Displayed", CLICK: "Clicks in lists"}
 
 router = APIRouter()
 
@@ -42,32 +45,34 @@ def items(request: Request, home: ThisHome, q: str = "") -> Response:
 
 @router.get("/item")
 def item(request: Request, home: ThisHome, id: str = "") -> Response:
-    settings = home.settings
-    own = _counts(settings, DAYS).filter(pl.col("item_id") == id)
-    counts = collect(settings, own.group_by("action", day=pl.col("origin") // DAY).agg(pl.sum("count")))
-    days: dict[str, dict[int, int]] = {}
-    for action, day, count in counts.sort("action").iter_rows():
-        days.setdefault(action, {})[day] = count
-    totals = {action: sum(counted.values()) for action, counted in days.items()}
-    period = range(min(counts["day"], default=0), max(counts["day"], default=0) + 1)
-    charts = [
-        (name, daily_chart({"each day": {day: days[action].get(day, 0) for day in period}}))
-        for action in sorted(days, key=lambda action: (action != DISPLAY, action != CLICK, -totals[action]))[
-            :3
-        ]
-        for name in [{DISPLAY: "Displayed", CLICK: "Clicks"}.get(action, action.capitalize())]
-    ]
-    similar, problem = [], ""
+    days, similar, problem = _by_day(home.settings, id), [], ""
     try:
         similar = [one.item_id for one in ask(home, {"similar_to": [id], "k": SIMILAR, "explore": 0}).items]
     except SlatewiseError as error:
         problem = str(error)
-    cards = read_cards(settings, [id, *similar])
-    shown, clicks = totals.pop(DISPLAY, 0), totals.pop(CLICK, 0)
-    figures = {"shown": shown, "clicks": clicks, "actions": totals, "charts": charts}
+    cards = read_cards(home.settings, [id, *similar])
     return page(
-        request, "item.html", card=cards[id], cards=cards, similar=similar, problem=problem, **figures
+        request,
+        "item.html",
+        card=cards[id],
+        cards=cards,
+        similar=similar,
+        problem=problem,
+        totals={name: sum(counts.values()) for name, counts in days.items()},
+        charts=[(name, daily_chart({"each day": counts})) for name, counts in islice(days.items(), CHARTS)],
     )
+
+
+def _by_day(settings: Settings, item_id: str) -> dict[str, dict[int, int]]:
+    """Its displays, its clicks and then its commonest actions, each under its label. Empty if it has none."""
+    own = _counts(settings, DAYS).filter(pl.col("item_id") == item_id)
+    counts = collect(settings, own.group_by("action", day=pl.col("origin") // DAY).agg(pl.sum("count")))
+    period = range(min(counts["day"], default=0), max(counts["day"], default=0) + 1)
+    first = [pl.col("action") != action for action in _LABELS]
+    days: dict[str, dict[int, int]] = {}
+    for action, day, count in counts.sort(*first, -pl.sum("count").over("action"), "action").iter_rows():
+        days.setdefault(_LABELS.get(action, action.capitalize()), dict.fromkeys(period, 0))[day] = count
+    return days
 
 
 def _counts(settings: Settings, days: int) -> pl.LazyFrame:

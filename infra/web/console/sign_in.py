@@ -19,14 +19,8 @@ router = APIRouter()
 
 async def require(request: Request, home: ThisHome) -> None:
     """A script may send the key itself, as it does to the other servers."""
-    cookie = request.cookies.get(_cookie_name(request), "")
-    expires = cookie.partition(".")[0]
-    signed = any(
-        hmac.compare_digest(cookie.encode(), _token(key, expires).encode()) for key in home.keys.secret
-    )
-    if not (signed and int(expires) > clock.now()) and not home.keys.is_secret(
-        bearer(request.headers.get("authorization", ""))
-    ):
+    cookie, key = request.cookies.get(_cookie_name(request), ""), bearer(request.headers.get("authorization"))
+    if not (_is_valid(cookie, home.keys.secret) or home.keys.is_secret(key)):
         wanted = f"{request.url.path}?{request.url.query}".removesuffix("?")
         raise HTTPException(303, "Sign in first", {"Location": f"/sign-in?{urlencode({'to': wanted})}"})
 
@@ -61,6 +55,12 @@ def sign_out(request: Request) -> Response:
 def _cookie_name(request: Request) -> str:
     """A browser shares cookies among a host's ports, and each may be the console of another home."""
     return f"slatewise-{request.url.port or ''}"
+
+
+def _is_valid(token: str, keys: list[str]) -> bool:
+    expires = token.partition(".")[0]
+    signed = any(hmac.compare_digest(token.encode(), _token(key, expires).encode()) for key in keys)
+    return signed and int(expires) > clock.now()
 
 
 def _token(key: str, expires: str) -> str:

@@ -101,7 +101,7 @@ def test_items_are_found_and_have_their_figures(console, shop):
     assert "d 1 1 100.0%" in console.read("/items", q="d")  # it has no record
     page = console.get("/item", id="a")
     assert '<img src="https://shop.test/a.png"' in page
-    assert "price 40" in words(page) and "Displayed 3 Clicks 1 Click rate 33.3%" in words(page)
+    assert "price 40" in words(page) and "rate 33.3% Displayed 3 Clicks in lists 1" in words(page)
 
 
 def test_a_forgotten_user_is_on_no_page(console, settings, shop):
