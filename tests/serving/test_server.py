@@ -143,7 +143,8 @@ def test_the_console_shows_the_servers_answer_with_its_reasons_and_is_not_counte
         return {key: value for key, value in measured(server).items() if key[0].endswith("_total")}
 
     rules = {"objective": {"click": 2}, "pin": {"i7": 2}, "limit_per": {"category": 1}, "k": 5}
-    expected, before = ask(Scorer(home), user_id="u0", items=ITEMS, explain=True, **rules), counted()
+    scorer, before = Scorer(home), counted()
+    expected = ask(scorer, user_id="u0", items=ITEMS, explain=True, **rules)
     form = {key: json.dumps(value) for key, value in rules.items()}
     with visiting(home) as console:
         page = console.get("/rank", user_id="u0", items=", ".join(ITEMS), surface="", **form)
@@ -153,7 +154,10 @@ def test_the_console_shows_the_servers_answer_with_its_reasons_and_is_not_counte
         assert f"{first.factors[0].effect:+.4f}" in text and "pinned to slot 2" in text
         assert f"{first.explanation[0].item_id}, chosen over {first.explanation[0].chosen_over[0]}" in text
         found = marked_items(console.get("/rank", query="brand-1"))
-        assert found and found == ids(ask(Scorer(home), query="brand-1"))
+        assert found and found == ids(ask(scorer, query="brand-1"))
+        similar = ids(ask(scorer, similar_to=["i3"], k=12))
+        assert len(similar) == 12 and marked_items(console.get("/item", id="i3")) == similar
+        assert marked_items(console.get("/rank", similar_to='["i3"]', k=12)) == similar
         assert "'price'" in console.read("/rank", filter='{"prise": 1}')  # the server's own refusal
         assert "pin: JSON is malformed" in console.read("/rank", pin="i7")
         assert "at most 100 items" in console.read("/rank", k=101)

@@ -12,7 +12,6 @@ from jinja2 import ChoiceLoader, PackageLoader
 from markupsafe import Markup, escape
 
 from slatewise import clock
-from slatewise.api import RankRequest
 from training.report.chart import Chart, chart
 from training.report.page import environment
 
@@ -70,7 +69,7 @@ _templates = environment()
 assert _templates.loader
 _templates.trim_blocks = False  # a line break may be all that parts two words
 _templates.loader = ChoiceLoader([PackageLoader("infra.web.console"), _templates.loader])
-_templates.globals |= {"link": _link, "DAYS": DAYS, "KEYS": RankRequest.__struct_fields__}
+_templates.globals |= {"link": _link, "DAYS": DAYS}
 _templates.filters |= {
     "ago": lambda timestamp: f"{_span(clock.now() - timestamp)} ago",
     "date": _date,
