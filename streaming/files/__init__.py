@@ -24,6 +24,7 @@ _FILES_OF = {
     "delimiter": ("CSV files", lambda source: source.format == "csv"),
     "decimal": ("tables of text", lambda source: _CELLS[1](source) and source.format != "parquet"),
     "encoding": ("CSV and JSON files", lambda source: source.format != "parquet"),
+    "mapping": ("events", lambda source: not source.is_table),
     "click_types": ("Metarank's events", lambda source: not source.is_table and not source.mapping),
 }
 

@@ -20,7 +20,6 @@ ROLES = tuple(dict.fromkeys(role for needed, optional in PARTS.values() for role
 ACTION_COLUMNS = ("action", "feedbacktype", "event", "eventtype", "eventname", "type")  # the likeliest first
 _ALSO_CALLED = {
     "items": ("itemids",),
-    "clicked": ("clickedid", "clickedids", "clickeditem", "clickeditems", "clickeditemid", "clickeditemids"),
     "clicked_at": ("clicktimestamp", "clicktime"),
     "action": ACTION_COLUMNS,
 }
@@ -85,4 +84,8 @@ def find_roles(header: Sequence[str], options: FileOptions) -> dict[str, int]:
         for name in (*_ALSO_CALLED.get(role, ()), key(role))
         if name in free
     }
-    return usual | mapped
+    roles = usual | mapped
+    chosen = [at for name, at in free.items() if re.fullmatch("clicked(item)?(id)?s?", name)]
+    if chosen and "items" in roles and "item_id" not in roles:
+        roles.setdefault("clicked", chosen[0])
+    return roles

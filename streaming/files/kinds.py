@@ -31,7 +31,7 @@ class Classifier:
         self._mapped = mapped_roles([column.name for column in columns], options)
         self.roles = {role: at for role, at in roles.items() if role != "action"}
         self._ids = roles.keys() & IDS
-        self.has_lists = "items" in roles and ("item_id" not in roles or self._is_chosen_from_items())
+        self.has_lists = "items" in roles and ("item_id" not in roles or self._is_chosen_from_items(roles))
         self._placed = self.has_lists or "position" in roles
         if column := self._action_column():
             self.roles["action"] = column.at
@@ -49,11 +49,13 @@ class Classifier:
             return "impressions", frozenset()
         return self._table or self._kind_by_name() or self._kind_by_ids(), frozenset()
 
-    def _is_chosen_from_items(self) -> bool:
+    def _is_chosen_from_items(self, roles: dict[str, int]) -> bool:
         """Whether `item_id` is what the user chose among `items`, and not one displayed item of them."""
-        if self.roles.keys() & {"position", "clicked"} or self._table not in (None, "impressions"):
+        if roles.keys() & {"position", "clicked"} or self._table not in (None, "impressions"):
             return False
-        items = self._columns[self.roles["items"]]
+        if "impression_id" in roles and "action" not in roles and not self._lists_are_single_rows():
+            return False
+        items = self._columns[roles["items"]]
         return items.dtype == pl.List or (items.dtype == pl.String and items.has(like(r".*[|;,].*|\[.*")))
 
     def _action_column(self) -> Column | None:

@@ -1,6 +1,7 @@
 """Makes our messages of any tool's events, as a mapping says."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -216,9 +217,18 @@ def _of(entry: Document, lookup: Lookup, *, shared: bool = True) -> Any:
     if "at" not in entry:
         return value
     at, count = entry["at"]
-    if isinstance(value, list) and len(value) == count:
-        return value[at]
+    each = _split(value) if isinstance(value, str) and "|" in value else value
+    if isinstance(each, list) and len(each) == count:
+        return each[at]
     return value if shared else None
+
+
+@lru_cache(16)
+def _split(text: str) -> list[Any]:
+    parts = [part.strip() or None for part in text.split("|", MAX_ITEMS)]
+    if all(re.fullmatch(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?", part or "0") for part in parts):
+        return [part and float(part) for part in parts]
+    return parts
 
 
 def _id(value: Any, key: str) -> str | None:

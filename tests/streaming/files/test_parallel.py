@@ -39,6 +39,13 @@ def test_lists_need_no_id_and_may_stand_among_actions(read):
     assert shown.impression_id != other.impression_id
 
 
+def test_rows_of_displayed_items_that_repeat_their_list_are_no_clicks(read):
+    for column, cell in ("items", "1|2"), ("clicked_id", "2"):
+        rows = "".join(f"r,u,{T},{item},{cell}\n" for item in (1, 2))
+        [shown] = read(f"impression_id,user_id,timestamp,item_id,{column}\n{rows}", "impressions.csv")
+        assert (shown.items, shown.item_fields) == (["1", "2"], [{column: cell}] * 2)
+
+
 def test_a_count_of_items_is_no_list(read):
     assert read(f"user_id,timestamp,action,item_id,items\nu,{T},buy,a,3\n") == [Action("u", "buy", TIME, "a")]
 

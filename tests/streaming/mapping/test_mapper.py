@@ -62,6 +62,8 @@ def test_a_table_goes_through_the_same_mapping(read):
 def test_values_beside_a_list_of_ids_are_each_items_or_shared():
     [shown] = translate(SHOWN | {"tiles": ["a", None, 7], "price": [1, 2, None]})
     assert (shown.items, shown.positions, shown.item_fields) == (["a", "7"], [1, 3], [{"price": 1}, {}])
+    [shown] = translate(SHOWN | {"tiles": "a|b|c", "price": "12.50||80"})
+    assert shown.item_fields == [{"price": 12.5}, {}, {"price": 80}]
     for price, revenues in ([3, 4], [3, 4]), (7, [7, 0]):
         assert [one.revenue for one in translate(PAID | {"tiles": "a|b", "price": price})[1:]] == revenues
 
