@@ -22,7 +22,8 @@ def database() -> Iterator[Database]:
         limits = {"memory_limit": "600MB", "threads": "2", "preserve_insertion_order": "false"}
         try:
             with duckdb.connect(config={**limits, "temp_directory": spill}) as db:
-                db.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+                # In Jupyter, `SET enable_progress_bar` fails without the package ipywidgets.
+                db.execute("PRAGMA disable_progress_bar; SET TimeZone = 'UTC'")
                 # Joins run as written, with the right side in memory: the left often has the bulky events.
                 db.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
                 yield db

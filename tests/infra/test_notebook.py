@@ -1,5 +1,7 @@
 import asyncio
 import re
+import subprocess
+import sys
 from datetime import date
 from pathlib import Path
 
@@ -85,6 +87,19 @@ def test_the_types_of_both_libraries_mean_the_same_events(settings, cli):
         pl.from_pandas(frame.dropna(subset="impression_id").astype({"item_id": str})).lazy(), check=True
     )
     assert (again.impressions, again.clicks, again.duplicates) == (0, 0, 3)
+
+
+def test_queries_run_in_a_jupyter_that_has_no_widgets():
+    script = """
+import sys
+from types import SimpleNamespace
+sys.modules["IPython"] = SimpleNamespace(get_ipython=lambda: SimpleNamespace(config={"IPKernelApp": {}}))
+sys.modules["ipywidgets"] = None
+from feature_repo.offline.sql import database
+with database() as db:
+    assert db.sql("SELECT current_setting('enable_progress_bar')").fetchone() == (False,)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
 
 
 def test_mistakes_are_named(settings):
