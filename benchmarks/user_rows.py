@@ -38,9 +38,11 @@ def main() -> None:
     row, from_json = UserRow(full_state()), msgspec.json.Decoder(UserState).decode
     value, text = encode(row), msgspec.json.encode(row.state)
     assert decode(value).state == from_json(text) == row.state
+    packed = decode(value, packed=True)
     figures = {
         "JSON": (len(text), lambda: from_json(text), lambda: msgspec.json.encode(row.state)),
         "stored": (len(value), lambda: decode(value), lambda: encode(row)),
+        "left packed": (len(value), lambda: decode(value, packed=True), lambda: encode(packed)),
     }
     for name, (size, read, write) in figures.items():
         print(

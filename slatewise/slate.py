@@ -23,6 +23,9 @@ class ClickContext(Struct, frozen=True, omit_defaults=True, gc=False):
     context_positions: list[int]
     item_fields: list[Fields] | None = None  # the clicked item's, then its context's
 
+    def unpacked(self) -> "ClickContext":
+        return self
+
 
 class Slate(Struct, frozen=True, omit_defaults=True, gc=False):
     """All that is known of one impression. Until its list arrives it has clicks and no items."""
@@ -42,6 +45,10 @@ class Slate(Struct, frozen=True, omit_defaults=True, gc=False):
     # Only a list that is read from the log has these two. One in a user's state does not.
     answer: Answer | None = None
     actions: list[Action] = []  # those credited to its items, and each click's revenue as `click`; no user_id
+
+    def unpacked(self) -> "Slate":
+        """Itself. In a state from the online store, a packed stand-in may take its place until this call."""
+        return self
 
     @property
     def requested_at(self) -> int:

@@ -72,6 +72,7 @@ class UserState(Struct, omit_defaults=True, gc=False):
             elif isinstance(event, Action):
                 self.act(event)
         known = self._known()
+        known |= {key: known[key].unpacked() for key in by_list if key in known}
         merged = {key: merge(known.get(key), activity) for key, activity in by_list.items()}
         if unnamed or self.actions:
             displayed = [
@@ -158,7 +159,7 @@ class UserState(Struct, omit_defaults=True, gc=False):
             self._let_go(CLICK, slate.clicks[item][0], [item])
 
     def _drop_oldest(self, window: int) -> None:
-        slate = self.lists.pop(0)
+        slate = self.lists.pop(0).unpacked()
         if slate.clicks:
             self._drop_unjoined(slate, window)
         for timestamp, item_ids in _displays(slate).items():
@@ -224,6 +225,7 @@ class UserState(Struct, omit_defaults=True, gc=False):
             clicks += [click for click in new if _unnamed_order(click) not in repeats]
         if not clicks:
             return exact
+        known |= {key: slate.unpacked() for key, slate in known.items()}
         lists = sorted((slate for slate in (known | merged).values() if slate.items), key=_list_order)
         oldest = _list_order(self.lists[0]) if len(self.lists) == MAX_LISTS else (-1, "")
         for click in clicks:

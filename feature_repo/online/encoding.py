@@ -1,17 +1,19 @@
-"""A user's row, and the one value that holds it: MessagePack arrays, with no field names.
+"""A user's row, and the one value that holds it: MessagePack arrays with no field names, compressed.
 
+An event changes one list and a click or two, so the others can stay packed from the read to the write.
 A struct's fields are stored in their order, so a change to `Slate`, `ClickContext` or `UserState` is a change
 of the store's format.
 """
 
 from dataclasses import dataclass, field
-from itertools import starmap
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct, json, msgpack
-from msgspec.structs import astuple, fields
+from cramjam import lz4
+from msgspec import Raw, Struct, json, msgpack
+from msgspec.structs import astuple, fields, replace
 
+from slatewise.events import Fields
 from slatewise.logins import Login
 from slatewise.slate import ClickContext, Slate
 from slatewise.state import UserState
@@ -42,17 +44,59 @@ class _Value(Struct, array_like=True, gc=False):
     is_account: bool
     model_version: str | None
     vectors: memoryview  # little-endian float32
-    state: memoryview
+    state: memoryview  # an LZ4 block
 
 
-def _array_of(struct: type[Struct], **other_types: Any) -> Any:
-    return GenericAlias(tuple, tuple(other_types.get(one.name, one.type) for one in fields(struct)))
+class _PackedList(Struct, array_like=True, frozen=True, gc=False):
+    """Stands for a Slate, most of whose cost is in making its items' ids."""
+
+    impression_id: str
+    timestamp: int
+    rest: Raw
+
+    def unpacked(self) -> Slate:
+        return Slate(self.impression_id, self.timestamp, *_unpack_rest(self.rest))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.unpacked(), name)
 
 
-_SLATES, _CLICKS = (GenericAlias(list, _array_of(struct)) for struct in (Slate, ClickContext))
-_STATE = _array_of(UserState, lists=_SLATES, clicks=_CLICKS, waiting=_SLATES)
-_pack = msgpack.Encoder().encode
+class _PackedClick(Struct, array_like=True, frozen=True, gc=False):
+    """Stands for a ClickContext. Only encoding and explaining read its neighbours."""
+
+    timestamp: int
+    impression_id: str
+    item_id: str
+    position: int
+    shown_at: int
+    neighbours: Raw
+    positions: Raw
+    fields: Raw
+
+    @property
+    def context(self) -> list[str]:
+        return _unpack(self.neighbours)  # type: ignore[no-any-return]
+
+    @property
+    def context_positions(self) -> list[int]:
+        return _unpack(self.positions)  # type: ignore[no-any-return]
+
+    @property
+    def item_fields(self) -> list[Fields] | None:
+        return _unpack(self.fields)  # type: ignore[no-any-return]
+
+    def unpacked(self) -> ClickContext:
+        return ClickContext(*_unpack(_pack(self)))
+
+
+def _array_of(struct: type[Struct], start: int = 0, **other_types: Any) -> Any:
+    return GenericAlias(tuple, tuple(other_types.get(one.name, one.type) for one in fields(struct)[start:]))
+
+
+_STATE = _array_of(UserState, lists=list[_PackedList], clicks=list[_PackedClick], waiting=list[_PackedList])
+_pack, _unpack = msgpack.Encoder().encode, msgpack.Decoder().decode
 _unpack_value, _unpack_state = msgpack.Decoder(_Value).decode, msgpack.Decoder(_STATE).decode
+_unpack_rest = msgpack.Decoder(_array_of(Slate, 2)).decode
 
 
 def encode(row: UserRow) -> bytes:
@@ -60,34 +104,46 @@ def encode(row: UserRow) -> bytes:
     if row.state == UserState() and not (row.logins or row.is_account):
         return b""
     lists, clicks, waiting, *rest = astuple(row.state)
-    arrays = *(list(map(astuple, structs)) for structs in (lists, clicks, waiting)), *rest
+    clicks = [astuple(click) if type(click) is ClickContext else click for click in clicks]
     try:
-        state = _pack(arrays)
+        state = _pack((_as_arrays(lists), clicks, _as_arrays(waiting), *rest))
     except OverflowError:  # a field holds an integer of more than 64 bits
-        state = json.encode(arrays)
+        state = json.encode(_unpacked(replace(row.state)))
     vectors = b"" if row.vectors is None else row.vectors.astype("<f4", copy=False).tobytes()
-    return _pack(
-        _Value(row.logins, row.is_account, row.model_version, memoryview(vectors), memoryview(state))
-    )
+    block = memoryview(lz4.compress_block(state))
+    return _pack(_Value(row.logins, row.is_account, row.model_version, memoryview(vectors), block))
 
 
-def decode(value: bytes) -> UserRow:
+def decode(value: bytes, *, packed: bool = False) -> UserRow:
+    """With `packed`, lists and clicks are stand-ins that read alike, but equal only themselves."""
     if not value:
         return UserRow()
     parts = _unpack_value(value)
-    is_json = parts.state[0] == ord("[")
-    lists, clicks, waiting, *rest = (
-        json.decode(parts.state, type=_STATE) if is_json else _unpack_state(parts.state)
+    content = bytes(lz4.decompress_block(parts.state))
+    if content.startswith(b"{"):
+        state = json.decode(content, type=UserState)
+    else:
+        state = UserState(*_unpack_state(content))
+    row = UserRow(
+        state if packed else _unpacked(state), None, parts.model_version, parts.logins, parts.is_account
     )
-    state = UserState(
-        list(starmap(Slate, lists)), list(starmap(ClickContext, clicks)), list(starmap(Slate, waiting)), *rest
-    )
-    row = UserRow(state, None, parts.model_version, parts.logins, parts.is_account)
     if parts.vectors:
         from numpy import frombuffer  # `status` needs no vectors, and has no time to spare
 
-        row.vectors = frombuffer(bytearray(parts.vectors), "<f4").reshape(len(clicks), -1)
+        row.vectors = frombuffer(bytearray(parts.vectors), "<f4").reshape(len(state.clicks), -1)
     return row
+
+
+def _as_arrays(slates: list[Slate]) -> list[object]:
+    return [
+        (one.impression_id, one.timestamp, astuple(one)[2:]) if type(one) is Slate else one for one in slates
+    ]
+
+
+def _unpacked(state: UserState) -> UserState:
+    state.lists, state.waiting = ([one.unpacked() for one in some] for some in (state.lists, state.waiting))
+    state.clicks = [click.unpacked() for click in state.clicks]
+    return state
 
 
 def logins_in(value: bytes) -> list[Login]:

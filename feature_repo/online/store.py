@@ -43,8 +43,8 @@ class Snapshot:
     def epoch(self) -> str:
         return self.header.get("epoch", "")
 
-    def row(self, user_id: str) -> UserRow:
-        return decode(self.stored[user_id].value)
+    def row(self, user_id: str, *, packed: bool = False) -> UserRow:
+        return decode(self.stored[user_id].value, packed=packed)
 
     def logins(self, user_id: str) -> list[Login]:
         return logins_in(self.stored[user_id].value)
@@ -68,14 +68,22 @@ class OnlineStore:
         return [snapshot.row(user_id) for user_id in user_ids]
 
     def read_owner(self, user_id: str) -> UserRow:
-        """The row of the account that is logged in on a device, or else the id's own in one round trip."""
-        return self.read_for_request(user_id)[0]
+        """The row of the account that is logged in on a device, or else the id's own."""
+        return decode(self._owners_value(user_id)[0])
 
     def read_for_request(self, user_id: str) -> tuple[UserRow, bool]:
-        """As `read_owner`, and whether the store is lost, by what `lost` last read from the storage."""
+        """As `read_owner` with the clicks packed, and whether the store is lost, as `lost` last learned."""
+        value, header = self._owners_value(user_id)
+        row = decode(value, packed=True)
+        row.state.lists = [slate.unpacked() for slate in row.state.lists]
+        return row, self._is_lost(header)
+
+    def _owners_value(self, user_id: str) -> tuple[bytes, Header]:
+        """One round trip, or two for a device that someone is logged in on."""
         snapshot = self.snapshot([user_id])
-        row = snapshot.row(user_id)
-        return self.read([row.account])[0] if row.account else row, self._is_lost(snapshot.header)
+        if (logins := snapshot.logins(user_id)) and logins[-1][1]:
+            snapshot = self.snapshot([user_id := logins[-1][1]])
+        return snapshot.stored[user_id].value, snapshot.header
 
     def changes(self, view: str, schema: "pl.Schema", cursor: int = 0) -> tuple["pl.DataFrame", int]:
         """The rows of a view that Feast has changed since the cursor, and the cursor for the next call."""

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import filterfalse
+from operator import attrgetter
 from typing import TypeVar
 
 from feature_repo.items import recent
@@ -33,6 +34,7 @@ from slatewise.slate import ClickContext
 E = TypeVar("E", bound=UserEvent)
 SHARD_USERS = 10_000
 SHARDS_AT_ONCE = 100  # their ids are in memory
+_CLICK_KEY = attrgetter("impression_id", "item_id")
 logger = logging.getLogger(__name__)
 
 
@@ -177,7 +179,7 @@ class Ingest:
             snapshot, owned = self._by_owner(users, events)
             rows, before, dirty = {}, {}, {}
             for owner, new in owned.items():
-                row = rows[owner] = snapshot.row(owner)
+                row = rows[owner] = snapshot.row(owner, packed=True)
                 before[owner] = row.state.clicks.copy()
                 if not row.state.fold(new, self._window):
                     dirty[owner] = True
@@ -253,7 +255,7 @@ class _Encoder:
 
 
 def _newly_joined(before: list[ClickContext], after: list[ClickContext]) -> list[ClickContext]:
-    if after[: len(before)] == before:
-        return after[len(before) :]
-    known = {(click.impression_id, click.item_id) for click in before}
-    return [click for click in after if (click.impression_id, click.item_id) not in known]
+    if after == before:
+        return []
+    known = set(map(_CLICK_KEY, before))
+    return [click for click in after if _CLICK_KEY(click) not in known]

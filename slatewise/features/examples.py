@@ -262,8 +262,7 @@ def _click_lists(clicks: Sequence[ClickContext], contexts: bool) -> list[_Shown]
             _Shown([click.item_id, *click.context], click.shown_at, click.item_fields) for click in clicks
         ]
     return [
-        _Shown([click.item_id], click.shown_at, click.item_fields and click.item_fields[:1])
-        for click in clicks
+        _Shown([click.item_id], click.shown_at, (own := click.item_fields) and own[:1]) for click in clicks
     ]
 
 
