@@ -79,6 +79,14 @@ groups:
         labels: { severity: page }
         annotations: { summary: "Over 1% of requests fail" }
 
+      - alert: PostsRefused
+        expr: >
+          sum(increase(slatewise_web_requests_total{status!="200"}[15m]))
+          / (sum(increase(slatewise_web_requests_total[15m])) > 100) > 0.05
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: "Over 5% of posts of events are refused; the console's Events page says why" }
+
       - alert: RankingDegraded
         expr: >
           sum(increase(slatewise_degraded_answers_total[5m]))

@@ -82,10 +82,11 @@ class Endpoint:
             if "mapping" in request.query_params:  # another tool's events imply logins, with no token
                 raise Refused(HTTPStatus.FORBIDDEN, "mapping: it needs the secret key")
             size, skew = _size(request, events_api.MAX_PUBLISHABLE_BYTES), _skew(request, now)
+            # Paid before the body comes, so that one address cannot hold the memory with stalled uploads.
             self._rate.spend(address, paid := max(1, size / BYTES_PER_EVENT))
             with self._browsers_memory.holding(size):
-                elements = _elements(await _read(request, size), events_api.MAX_PUBLISHABLE_EVENTS)
-                self._rate.spend(address, max(0, len(elements) - paid))
+                elements = _elements(body := await _read(request, size), events_api.MAX_PUBLISHABLE_EVENTS)
+                self._rate.spend(address, max(len(elements), len(body) / BYTES_PER_EVENT) - paid)
                 admit = partial(
                     publishable.admit, settings=self._settings, keys=self._keys, now=now, skew=skew
                 )

@@ -38,7 +38,7 @@ class Producer:
         if not (kafka := self._kafka):
             raise KafkaAway(self.problem)
         try:
-            async with asyncio.timeout(SEND_SECONDS):
+            async with asyncio.timeout(2 * SEND_SECONDS):
                 sent = []
                 for message in messages:
                     to = route(self._topics, message)

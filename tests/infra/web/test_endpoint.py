@@ -126,6 +126,12 @@ def test_one_address_is_slowed_down_and_no_other_caller(web):
     assert post("2001:db8:1::1").status == post("2001:db8::1", web.secret).status == 200
 
 
+def test_a_body_of_unstated_length_costs_only_what_it_holds(web):
+    for _ in range(20):
+        body = iter([json.dumps(click()).encode()])
+        assert web.post(body, web.publishable, X_Forwarded_For="192.0.2.10").status == 200
+
+
 def test_keys_rotate_while_it_runs(web, capsys):
     def key(*arguments):
         assert main(["key", *arguments, "--home", str(web.settings.home)]) == 0
@@ -142,7 +148,8 @@ def test_keys_rotate_while_it_runs(web, capsys):
 def test_the_role_is_light_and_a_console_that_hangs_stalls_no_event(web):
     [role] = web.child.family()
     assert not [one.path for one in role.memory_maps() if re.search("torch|polars|pandas|duckdb", one.path)]
-    assert urllib3.request("GET", web.facts["console_url"], timeout=120).status < 500
+    assert urllib3.request("GET", web.facts["console_url"], timeout=120).status == 200
+    assert urllib3.request("GET", web.facts["console_url"] + "shop/").status == 404  # only the demo has one
     [console] = role.children()
     console.suspend()
     assert web.post(click()).status == 200
@@ -150,6 +157,7 @@ def test_the_role_is_light_and_a_console_that_hangs_stalls_no_event(web):
     role.terminate()
     wait_for(lambda: web.child.exit_status is not None and not web.child.family())
     assert web.child.exit_status == 0
+    web.start()
 
 
 def test_a_mapping_translates_events_that_come_with_the_secret_key(web):

@@ -117,13 +117,14 @@ def test_the_manual_s_page_reports_its_list_click_and_action(site, page):
 
 def test_only_what_stays_in_view_is_reported_and_only_once(site, page):
     veiled = '<p data-sw-list="menu" style="position: fixed; opacity: 0"><b data-sw-item="veiled">v</b></p>'
+    page.clock.install()
     site.open(veiled + shelf("abcdefghij", 'data-sw-impression="r"'))
     assert site.lists("b") == {"r": [(1, "a"), (2, "b")]}
-    page.clock.install()  # so that no time passes while `e` and `f` go by
     page.clock.pause_at(page.evaluate("Date.now() / 1000 + 60"))
     for top in 1200, 0, 2400:
         page.evaluate(f"scrollTo(0, {top})")
         page.screenshot(clip={"x": 0, "y": 0, "width": 1, "height": 1})  # waits for a frame
+        page.clock.run_for(249)  # under half the time that counts
     page.clock.resume()
     assert site.lists("j") == {"r": [(1, "a"), (2, "b"), (9, "i"), (10, "j")]}
 
@@ -163,8 +164,17 @@ def test_single_page_navigation_begins_new_lists_in_reused_elements(site, page):
 
 def test_a_click_that_unloads_the_page_arrives_with_its_list(site, page):
     site.open(shelf("ab", inside='<a href="/away" onclick="event.stopPropagation()">go</a>'))
-    page.evaluate("document.querySelector('#b a').click()")
-    page.wait_for_url("**/away")
+    # With its six connections to `web` taken, the browser still holds the click when the page goes.
+    [role] = site.web.child.family()
+    role.suspend()
+    try:
+        hold = "url => { for (const n of '123456') fetch(url + n, {keepalive: true, credentials: 'omit'}) }"
+        page.evaluate(hold, site.web.url.replace("/events", "/time?"))
+        page.evaluate("document.querySelector('#b a').click()")
+        page.wait_for_url("**/away", wait_until="commit")
+        page.wait_for_timeout(200)
+    finally:
+        role.resume()
     [click] = site.events("click")
     assert click["item_id"] == "b" and (2, "b") in site.lists("b")[click["impression_id"]]
 
