@@ -31,7 +31,7 @@ def demo(settings: Settings, arguments: Namespace) -> Result:
     settings = fresh_settings(settings, home, arguments.files)
     mode: Embedded | Live = Embedded(settings)
     if not arguments.embedded:
-        say("Starting Kafka, the stream, the scheduler and TorchServe.")
+        say("Starting Kafka, the stream, the scheduler, TorchServe and the web role.")
         try:
             mode = Live(settings)
         except (BrokerUnavailable, JavaMissing) as error:

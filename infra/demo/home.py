@@ -11,15 +11,19 @@ from slatewise.errors import UsageError
 from slatewise.settings import Settings
 
 DEFAULT_HOME = ".slatewise-demo"
+SHOP_PATH = "/shop"  # on the console's port
 MARK = "demo"
 MARK_TEXT = "`slatewise demo` empties this folder each time that it runs.\n"
 
 
+def is_demo(home: Path) -> bool:
+    return (home / MARK).is_file() and (home / MARK).read_bytes() == MARK_TEXT.encode()
+
+
 def fresh_settings(user: Settings, home: Path, files: Sequence[Path]) -> Settings:
     """Empty an earlier demo's home. Of the user's settings, keep the mirror and how to read their log."""
-    mark = home / MARK
     if home.exists() and any(home.iterdir()):
-        if not (mark.is_file() and mark.read_bytes() == MARK_TEXT.encode()):
+        if not is_demo(home):
             raise UsageError(f"{home} holds other data: give the demo an empty --home, or none")
         if any(file.resolve().is_relative_to(home) for file in files):
             raise UsageError(f"the demo empties {home}: move your files out of it")
@@ -27,7 +31,7 @@ def fresh_settings(user: Settings, home: Path, files: Sequence[Path]) -> Setting
         shutil.rmtree(home)
     make_home(home)
     close_home(home)
-    mark.write_text(MARK_TEXT)
+    (home / MARK).write_text(MARK_TEXT)
     kept = ["kafka_mirror", *(("first_position", "attribution_seconds", "ignore_fields") if files else ())]
     # No nightly run may fall in the middle of the demo's own training.
     return Settings(home=home, schedule=daily_from_tomorrow(), **{name: getattr(user, name) for name in kept})

@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import urllib3
 from tqdm import tqdm
 
 from infra import launcher
+from infra.demo.home import SHOP_PATH
 from infra.status import status
 from slatewise.api import RankRequest, RankResponse
 from slatewise.errors import SlatewiseError
@@ -42,6 +44,9 @@ class Embedded:
 
     def next_steps(self, user_id: str) -> dict[str, str]:
         return {"rank": _command(self._settings, "rank", "--", user_id)}
+
+    def open_shop(self) -> str | None:
+        return None
 
     def abandon(self) -> None:
         """Nothing runs."""
@@ -76,16 +81,28 @@ class Live:
         raise SlatewiseError("the online store does not answer TorchServe")
 
     def next_steps(self, user_id: str) -> dict[str, str]:
-        key = f'-H "Authorization: Bearer $({_command(self._settings, "key")})"'
+        commands = {name: _command(self._settings, name) for name in ("key", "down")}
+        key = f'-H "Authorization: Bearer $({commands["key"]})"'
         body = msgspec.json.encode({"user_id": user_id, "k": 5}).decode()
         rest = shlex.join(["-H", "Content-Type: application/json", "-d", body, self._server()["rank_url"]])
-        return {"rank": f"curl -sS {key} {rest}", "down": _command(self._settings, "down")}
+        return {"rank": f"curl -sS {key} {rest}"} | commands
+
+    def open_shop(self) -> str | None:
+        """Returns its address. The first request starts its process, which the user is spared."""
+        url = f"{self._server('web')['console_url'].rstrip('/')}{SHOP_PATH}/"
+        try:
+            urllib3.request("GET", url, timeout=PATIENCE_SECONDS, retries=False)
+        except urllib3.exceptions.HTTPError:
+            raise SlatewiseError(
+                f"the shop does not answer: see {self._settings.home}/logs/web.log"
+            ) from None
+        return url
 
     def abandon(self) -> None:
         launcher.down(self._settings.home)
 
-    def _server(self) -> dict[str, Any]:
-        return next((beat.facts for beat in read_heartbeats(self._settings) if beat.role == "serve"), {})
+    def _server(self, role: str = "serve") -> dict[str, Any]:
+        return next((beat.facts for beat in read_heartbeats(self._settings) if beat.role == role), {})
 
     def _wait(self, read: Callable[[], Any], wanted: object, failure: str) -> None:
         """For as long as what is read keeps changing."""

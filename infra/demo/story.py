@@ -12,6 +12,7 @@ from feature_repo.online import open_online
 from infra.command import Result
 from infra.commands.training import figures_table
 from infra.demo.modes import Embedded, Live
+from infra.demo.products import named
 from slatewise import clock
 from slatewise.api import RankRequest, RankResponse
 from slatewise.errors import SlatewiseError
@@ -26,7 +27,7 @@ CLICKED_POSITION = 7
 
 def history(files: Sequence[Path], options: FileOptions) -> Iterator[Row]:
     """The first row is read at once, so that a wrong file is refused before anything starts."""
-    rows = read_rows(files, options) if files else _rows(simulate(Scenario()))
+    rows = read_rows(files, options) if files else _rows(map(named, simulate(Scenario())))
     if (first := next(rows, None)) is None:
         raise SlatewiseError("the files hold no events")
     return chain([first], rows)
@@ -49,10 +50,15 @@ class Story:
         ]
         if "down" in commands:
             lines.append(f"The services are still running. To stop them:\n  {commands['down']}")
+        if shop_url := self._mode.open_shop():
+            lines.append(f"The key that signs you in to the console:\n  {commands['key']}")
+            lines.append(f"\nOpen the shop, click a product and watch the shelf change:\n  {shop_url}")
         about = {"home": str(self._settings.home), "embedded": isinstance(self._mode, Embedded)}
         model = {key: trained[key] for key in ("model_version", "promoted", "report")}
         backtest = figures | {"since": clock.to_iso(cut)}
-        data = about | stored | model | live | {"backtest": backtest, "commands": commands}
+        data = (
+            about | stored | model | live | {"backtest": backtest, "commands": commands, "shop_url": shop_url}
+        )
         return Result(data, "\n".join(lines))
 
     def _store(self, rows: Iterable[Row]) -> tuple[dict[str, int], int, str]:

@@ -8,6 +8,8 @@ import sys
 import threading
 from typing import NoReturn
 
+from fastapi import FastAPI
+
 from infra.web.http_server import http_server
 from slatewise.settings import Settings, load_settings
 
@@ -35,10 +37,14 @@ def _end_with_parent() -> None:
 
 
 def _main(descriptor: int) -> None:
-    from infra.web.console import create_app
+    from infra.demo import home, shop
+    from infra.web import console
 
-    settings = load_settings()
-    http_server(settings, create_app(settings)).run([socket.socket(fileno=descriptor)])
+    settings, app = load_settings(), FastAPI(openapi_url=None)
+    if home.is_demo(settings.home):
+        app.mount(home.SHOP_PATH, shop.create_app(settings))
+    app.mount("/", console.create_app(settings))
+    http_server(settings, app).run([socket.socket(fileno=descriptor)])
 
 
 if __name__ == "__main__":
