@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -56,6 +56,24 @@ class Records:
         return [self.edits[item][-1] if item in self.edits else stored for item, stored in pairs]
 
 
+class Totals(NamedTuple):
+    """Of the items that have counts."""
+
+    item_ids: pl.Series
+    sums: NDArray[np.float64]  # a row each for displays, clicks and all events
+    actions: list[str]
+
+    @classmethod
+    def of(cls, counts: pl.DataFrame) -> "Totals":
+        by_item = counts.group_by("item_id").agg(
+            shown=total(DISPLAY), clicks=total(CLICK), all=pl.sum("count")
+        )
+        by_item = by_item.filter(pl.col("all") > 0).sort("item_id")
+        return cls(
+            by_item["item_id"], by_item.drop("item_id").to_numpy().T, counts["action"].unique().to_list()
+        )
+
+
 class Catalog:
     """A row per item. Arrays end with one more row, -1, for any unknown item.
 
@@ -79,7 +97,7 @@ class Catalog:
         self._status = np.append(records.frame["available"].to_numpy(), _NO_RECORD).astype(np.int8)
         self._digests = pl.concat([records.frame["fields"], pl.Series([_NO_FIELDS])]).hash().to_numpy()
         self.shown = self.chosen = self.click_rate = np.zeros(len(self._status), np.float32)
-        self._count(counts, now)
+        self._count(Totals.of(counts), now)
 
     def rows(self, item_ids: Sequence[str]) -> Ints:
         rows = np.fromiter(map(self._rows.get, item_ids, repeat(-1)), np.int64, len(item_ids))
@@ -139,28 +157,24 @@ class Catalog:
         other._mark()
         return other
 
-    def recounted(self, counts: pl.DataFrame, now: int) -> "Catalog":
+    def recounted(self, totals: Totals, now: int) -> "Catalog":
         other = copy.copy(self)
         vars(other).pop("least_shown", None)
-        other._count(counts, now)
+        other._count(totals, now)
         return other
 
-    def _count(self, counts: pl.DataFrame, now: int) -> None:
-        sums = {"shown": total(DISPLAY), "clicks": total(CLICK), "all": pl.sum("count")}
-        totals = counts.group_by("item_id").agg(**sums).filter(pl.col("all") > 0).sort("item_id")
-        rows = np.concatenate([np.empty(0, int), *map(self.rows, _in_slices(totals["item_id"]))])
-        new = [item for ids in _in_slices(totals["item_id"].filter(rows < 0)) for item in ids]
+    def _count(self, totals: Totals, now: int) -> None:
+        rows = np.concatenate([np.empty(0, int), *map(self.rows, _in_slices(totals.item_ids))])
+        new = [item for ids in _in_slices(totals.item_ids.filter(rows < 0)) for item in ids]
         rows[rows < 0] = len(self.ids) + np.arange(len(new))
         self._admit(new)
-        self.shown, clicks, every = (
-            _with(np.zeros(len(self._status)), rows, totals[name].to_numpy()) for name in sums
-        )
+        self.shown, clicks, every = (_with(np.zeros(len(self._status)), rows, one) for one in totals.sums)
         self.chosen, clicks = every - self.shown, clicks * (self.shown > 0)
         overall = smoothed_rate(clicks.sum(), self.shown.sum(), FIRST_GUESS)
         self.click_rate = smoothed_rate(clicks, self.shown, overall).astype(np.float32)
         if self.chosen.any() and not self.shown.any():  # with no lists, an item's share of the actions
             self.click_rate = ((self.chosen + 1) / (self.chosen + 1).sum()).astype(np.float32)
-        self.actions, self._seed = counts["action"].unique().to_list(), now // clock.SECOND
+        self.actions, self._seed = totals.actions, now // clock.SECOND
         self._mark()
 
     def _admit(self, item_ids: list[str]) -> None:

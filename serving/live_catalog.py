@@ -11,7 +11,7 @@ from feature_repo.items.recent import RecentRecords
 from feature_repo.items.versions import versions_after
 from feature_repo.online import OnlineStore
 from feature_repo.online.store import batches
-from serving.catalog import Catalog, Records
+from serving.catalog import Catalog, Records, Totals
 from slatewise import clock
 
 STEP = 2000  # items in one patch, which a sell-out may have to wait for
@@ -50,8 +50,9 @@ class LiveCatalog:
         self._patch(edited)
 
     def recount(self, counts: pl.DataFrame, now: int) -> None:
+        totals = Totals.of(counts)
         with self._changing:
-            catalog = self.current.recounted(counts, now)
+            catalog = self.current.recounted(totals, now)
             if self._warm:
                 _ = catalog.least_shown
             self.current = catalog

@@ -17,7 +17,7 @@ from feature_repo.items.versions import Version, Versions
 from feature_repo.offline.sources import Sources
 from feature_repo.online import open_online
 from feature_repo.users.live import LiveModels
-from serving.catalog import Catalog, Records
+from serving.catalog import Catalog, Records, Totals
 from serving.filter import Mask
 from serving.live_catalog import LiveCatalog
 from serving.retrieval.near import Near
@@ -112,7 +112,7 @@ class Replay:
                 catalog = Catalog(_records(self._versions, now), counts, now)
                 words, near = old.words.anew(catalog), Near(catalog, old.near.ignored)
             else:
-                catalog = old.catalog.recounted(counts, now)
+                catalog = old.catalog.recounted(Totals.of(counts), now)
                 words, near = old.words.updated(catalog), old.near.updated(catalog)
             for version, model in old.models.items():
                 model.predictor.rates.move_to(now)
