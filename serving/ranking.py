@@ -44,7 +44,7 @@ class Ranking:
         random: np.random.Generator,
         relevance: Factors | None = None,
     ) -> None:
-        self._catalog, self._random = source.catalog, random
+        self._catalog, self._random, self._relevance = source.catalog, random, relevance
         k = keys.k or (DEFAULT_K if answer.retrieved else MAX_CANDIDATES + MAX_PINS)
         self._pinned = (
             source.pinned(keys.pin, () if answer.retrieved else answer.candidates) if keys.pin else {}
@@ -114,6 +114,9 @@ class Ranking:
                 item.rules.append(AppliedRule("pin", f"pinned to slot {slot}"))
             if by := selection.boosted.get(item.item_id):
                 item.rules.append(AppliedRule("boost", f"its score counts {round(by, 9):g} times"))
+            if self._relevance and not slot:
+                by = self._relevance([item.item_id])[0]
+                item.rules.append(AppliedRule("query", f"by its match, its score counts {by:.2g} times"))
             if item.item_id in limited and not item.explored:
                 item.rules.append(AppliedRule("limit_per", limited[item.item_id]))
 

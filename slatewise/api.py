@@ -128,7 +128,7 @@ class Factor(Struct):
 
 
 class AppliedRule(Struct):
-    """What `pin`, `boost` or `limit_per` did to an item's place."""
+    """What `pin`, `boost`, `limit_per` or a search's `query` did to an item's place."""
 
     rule: str
     reason: str
