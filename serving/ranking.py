@@ -116,7 +116,7 @@ class Ranking:
                 item.rules.append(AppliedRule("boost", f"its score counts {round(by, 9):g} times"))
             if self._relevance and not slot:
                 by = self._relevance([item.item_id])[0]
-                item.rules.append(AppliedRule("query", f"by its match, its score counts {by:.2g} times"))
+                item.rules.append(AppliedRule("query", f"its match multiplies its score by {by:.2g}"))
             if item.item_id in limited and not item.explored:
                 item.rules.append(AppliedRule("limit_per", limited[item.item_id]))
 
