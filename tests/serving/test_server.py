@@ -155,7 +155,7 @@ def test_the_console_shows_the_servers_answer_with_its_reasons_and_is_not_counte
         assert f"{first.explanation[0].item_id}, chosen over {first.explanation[0].chosen_over[0]}" in text
         page = console.get("/rank", query="brand-1")
         assert marked_items(page) == ids(ask(scorer, query="brand-1"))
-        assert "its match multiplies its score by 1<" in page
+        assert page.count("its match multiplies its score by ") == 10
         similar = ids(ask(scorer, similar_to=["i3"], k=12))
         assert len(similar) == 12 and marked_items(console.get("/item", id="i3")) == similar
         assert marked_items(console.get("/rank", similar_to='["i3"]', k=12)) == similar
