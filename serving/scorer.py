@@ -85,7 +85,8 @@ class Scorer:
             candidates, as_given = Candidates(sample(catalog, allowed)), False
         else:
             candidates = source.given(keys.items)
-            untried = deployment.refused and options.ordered and candidates.bids is None and not seeds
+            unfit = deployment.refused or (model is None and query is not None)  # click rates know no query
+            untried = unfit and options.ordered and candidates.bids is None and not seeds
             as_given = incoming_arm or untried
         version = None if model is None else INCOMING if as_given else model.predictor.version
         answer = Answer(

@@ -23,7 +23,7 @@ RECENT_SHARE = 0.1
 NEAR = 0.3  # the cosine from which an item matches by meaning alone
 # The power of the match by which a score is multiplied. A model that has learned queries weighs the match
 # itself, but only within the range that the lists of its log had.
-POWER, LEARNED_POWER = 4, 2
+POWER, LEARNED_POWER = 4, 1
 
 
 class _Postings(NamedTuple):

@@ -6,6 +6,7 @@ from itertools import islice
 
 import msgspec
 import polars as pl
+from msgspec.structs import replace
 
 from feature_repo.items.counts import Counts
 from feature_repo.items.versions import Versions
@@ -20,6 +21,7 @@ from slatewise.settings import Settings
 from slatewise.state import UserState
 from training.fields import choose_columns, find_leaks
 from training.privacy import Holders
+from training.query_words import weigh_query_words
 from training.sampling import dislikes
 from training.survey import Part, Split, Survey
 from training.vectors import with_vectors
@@ -52,7 +54,8 @@ def infer_schema(
     shown, hits = [fields for _, fields, _ in displays], [hit for _, _, hit in displays]
     # The second test holds where the log lacks some of the clicks that the field knows of.
     leaks = find_leaks(shown, hits, share=0.1) | find_leaks(shown, hits, share=0.5, purity=0.85)
-    listed, people = _catalogue(settings, split), [found.accounts.get(user, user) for user, _ in sample]
+    newest = Versions(settings).at(split.until - 1)
+    listed, people = _sampled(newest), [found.accounts.get(user, user) for user, _ in sample]
     # A table with a row per item has the request's fields among the item's.
     held = [(one, own) for one, slate in zip(people, slates, strict=True) for own in slate.item_fields or ()]
     holders, rows = Holders(held, list(listed.values())), _item_rows(listed, displays)
@@ -61,6 +64,9 @@ def infer_schema(
     item, left_out = choose_columns(
         rows, holders, settings.ignore_fields, leaks, _other_values(displays), searched=searched
     )
+    if searched := searched and bool(item.texts.fields):
+        worth = weigh_query_words(item.texts, list(zip(people, slates, strict=True)), newest, settings.window)
+        item = replace(item, texts=replace(item.texts, worth=worth))
 
     users = _user_attributes(settings, split, list(dict.fromkeys(user for user, _ in sample))[:SAMPLED_USERS])
     requests = [request_fields({}, slate.fields, slate.surface) for slate in slates]
@@ -94,7 +100,7 @@ def infer_schema(
         sampled=sampled,
         calibrated=not split.sampler or split.sampler.calibrated,
         dislikes=dislikes(settings),
-        queries=searched and bool(item.texts.fields),
+        queries=searched,
     )
     schema = with_blocks(with_vectors(settings, schema, list(listed.values())))
     return schema, {name: why for name, why in (left_out | more).items() if name not in schema.names}
@@ -108,9 +114,8 @@ def _actions(counted: pl.DataFrame, wanted: Collection[str], sampled: bool) -> l
     return sorted(often, key=lambda name: (name not in wanted, -counts[name], name))[:MAX_ACTIONS]
 
 
-def _catalogue(settings: Settings, split: Split) -> dict[str, Fields]:
-    """The newest attributes of a sample of the items."""
-    newest = Versions(settings).at(split.until - 1)
+def _sampled(newest: pl.DataFrame) -> dict[str, Fields]:
+    """The attributes of some of the items."""
     step = 1 + max(len(newest) // SAMPLED_ITEMS, int(newest.estimated_size()) // SAMPLED_BYTES)
     sample = newest.gather_every(step)["item_id", "fields"]
     return {item: msgspec.json.decode(text) for item, text in sample.iter_rows()}

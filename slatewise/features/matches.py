@@ -12,7 +12,7 @@ from slatewise.features.schema import QUERY_FIELD, Floats, Ints, Schema
 from slatewise.features.terms import FULL_WEIGHT, WEIGHT_BITS
 
 CHOSEN = ("usual", "lately", "nearest")
-QUERY = ("given", "covered", "whole")
+QUERY = ("given", "covered", "whole", "worth")
 QUERY_PER_TEXT = ("covered", "cosine")
 QUERY_SLOTS = 24
 MAX_CHOSEN = 50  # of the newest clicks and actions
@@ -60,7 +60,9 @@ def features(
         )
         if any(queries):
             terms = texts.terms(queries, QUERY_SLOTS)
-            _match(lists.starts, lists.rows, terms, rows.terms, np.array(texts.bounds), out)
+            _match(
+                lists.starts, lists.rows, terms, rows.terms, np.array(texts.bounds), *texts.worth_table, out
+            )
     return found
 
 
@@ -132,15 +134,28 @@ def _like_vectors(starts: Ints, rows: Ints, chosen: Ints, vectors: Floats) -> Fl
 
 
 @njit(cache=True)
-def _match(starts: Ints, rows: Ints, queries: Ints, terms: Ints, bounds: Ints, out: Floats) -> None:
+def _match(
+    starts: Ints,
+    rows: Ints,
+    queries: Ints,
+    terms: Ints,
+    bounds: Ints,
+    known: Ints,
+    worth: Floats,
+    out: Floats,
+) -> None:
     """A query is covered by the share of its weight that is in words which the item has."""
     for at in range(len(queries)):
         query, total = queries[at, : np.count_nonzero(queries[at])], 0.0
-        for asked in query:
+        worths = np.zeros((len(query), worth.shape[1]), np.float32)
+        for word, asked in enumerate(query):
             total += _weight(asked)
+            row = np.searchsorted(known, asked) - 1
+            if row >= 0 and known[row] >> WEIGHT_BITS == asked >> WEIGHT_BITS:
+                worths[word] = worth[row]
         for place in range(starts[at], starts[at + 1] if total else 0):
             own, missed = terms[rows[place]], 0.0
-            for asked in query:
+            for word, asked in enumerate(query):
                 found = False
                 for field in range(len(bounds) - 1):
                     first = len(QUERY) + len(QUERY_PER_TEXT) * field
@@ -148,7 +163,9 @@ def _match(starts: Ints, rows: Ints, queries: Ints, terms: Ints, bounds: Ints, o
                         if own[slot] >> WEIGHT_BITS == asked >> WEIGHT_BITS:
                             out[place, first] += _weight(asked) / total
                             out[place, first + 1] += _weight(asked) * _weight(own[slot])
+                            out[place, 3] += worths[word, 2 + field]
                             found = True
+                out[place, 3] += worths[word, 0] + found * worths[word, 1]
                 missed += 0 if found else _weight(asked)
             out[place, 0], out[place, 1], out[place, 2] = 1, 1 - missed / total, missed == 0
 

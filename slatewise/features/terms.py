@@ -31,14 +31,26 @@ class Text(Struct, frozen=True):
 
 
 class Texts(Struct, frozen=True, dict=True):
-    """Fields laid side by side, and the rarity of the words that recur in them."""
+    """Fields laid side by side, and the rarity of the words that recur in them.
+
+    `worth` is what a word of a query adds to a click's logit: in any case, if the item has the word, and if
+    each of the fields has it.
+    """
 
     fields: list[Text] = []
     rarity: dict[str, float] = {}
+    worth: dict[str, list[float]] = {}
 
     @cached_property
     def bounds(self) -> list[int]:
         return [0, *accumulate(field.slots for field in self.fields)]
+
+    @cached_property
+    def worth_table(self) -> tuple[Terms, NDArray[np.float32]]:
+        """The words as terms of no weight, in order, and their `worth`."""
+        rows = sorted((_term(word, 0), own) for word, own in self.worth.items())
+        table = np.array([own for _, own in rows], np.float32).reshape(-1, 2 + len(self.fields))
+        return np.array([term for term, _ in rows], np.int32), table
 
     def encode(self, rows: Sequence[Fields]) -> Terms:
         terms = np.zeros((len(rows), self.bounds[-1]), np.int32)
@@ -63,7 +75,10 @@ class Texts(Struct, frozen=True, dict=True):
         rarity, counts = self.rarity.get, Counter(words(value))
         kept = sorted(((rarity(word, 1) * count**0.5, word) for word, count in counts.items()), reverse=True)
         size = math.hypot(*(weight for weight, _ in kept[:slots])) or 1
-        return [
-            word_hash(word) >> 9 << WEIGHT_BITS | (round(FULL_WEIGHT * weight / size) or 1)
-            for weight, word in kept[:slots]
-        ] + [0] * (slots - len(kept))
+        return [_term(word, round(FULL_WEIGHT * weight / size) or 1) for weight, word in kept[:slots]] + [
+            0
+        ] * (slots - len(kept))
+
+
+def _term(word: str, weight: int) -> int:
+    return word_hash(word) >> 9 << WEIGHT_BITS | weight

@@ -65,7 +65,7 @@ def test_a_search_ranks_only_matches_under_the_rules(settings):
     assert sorted(ids(ask(scorer, query="scarf", explore=0.5))) == ["x0", "x1"]
     assert [ids(ask(scorer, query=query)) for query in ("secret", "zebra", "?!")] == [[], [], []]
     assert ids(ask(scorer, query=" ")) == ids(ask(scorer, fields={"query": "zebra"})) == ids(ask(scorer))
-    assert ids(ask(scorer, query="zebra", items=["other", "new"])) == ["other", "new"]
+    assert scores(ask(scorer, query="zebra", items=["other", "new"])) == {"other": 1, "new": 0.5}
     with pytest.raises(InvalidRequest, match=r"^query"):
         ask(scorer, query="x" * 2001)
 

@@ -24,8 +24,9 @@ ITEMS = {
     "d": {"kind": "boot"},
 }
 RARITY = {"red": 0.5, "hat": 0.3, "boot": 0.4}
+WORTH = {"hat": [-1, 2, 0.5, 0.25], "wool": [0.1, 0.2, 0.3, 0.4]}
 IMAGE = find_vector("image", [ITEMS[item]["image"] for item in "abc"])
-TEXTS = Texts([Text("title", 4, prose=True), Text("kind", 1, prose=False)], RARITY)
+TEXTS = Texts([Text("title", 4, prose=True), Text("kind", 1, prose=False)], RARITY, WORTH)
 PREDICTOR = make_predictor(
     replace(
         SCHEMA,
@@ -72,6 +73,11 @@ def plain(item, chosen, query, photo):
     for name in "title", "kind":
         found[f"query.{name}.covered"] = covered(own.get(name, ""))
         found[f"query.{name}.cosine"] = product(asked, weights(own.get(name, "")))
+    holds = [{word: word in own.get(name, "").split() for word in asked} for name in ("title", "kind")]
+    found["query.worth"] = sum(
+        np.dot(WORTH[word], [1, holds[0][word] or holds[1][word], holds[0][word], holds[1][word]])
+        for word in asked.keys() & WORTH.keys()
+    )
     share = covered(f"{own.get('title', '')} {own.get('kind', '')}")
     return found | {"query.given": bool(query), "query.covered": share, "query.whole": share > 0.999}
 

@@ -9,6 +9,7 @@ from tests.training.test_suites import add_suite
 from training.privacy import Holders
 
 SECRETS = "ann@example.org", "203.0.113.77", "5551234567", "profile/ann", "anns_own_key", "ann-on-each-row"
+ILLNESS = "psoriatic"
 
 
 def test_a_number_is_rounded_until_five_users_have_it():
@@ -32,12 +33,15 @@ def with_personal_fields(events):
             "fields": {"email": f"{user % 2}@x"},
         }
     for event in events:
-        user = int(event["user_id"][1:])
+        user = int(event.get("user_id", "u99")[1:])
         event |= {"user_id": f"d{user}"} if user < 6 else {}
         if event["type"] == "impression":
             own = {"ip": address, "phone": int(phone), key: user}
             plan = "gold" if user < 11 else "tin" if user < 15 else "basic"
             event["fields"] = own if user < 6 else {"ip": f"proxy{user // 13}", "phone": user, "plan": plan}
+            event["fields"]["query"] = (
+                f"{ILLNESS} cream" if user < 6 else f"cheap cream for {'abc'[user % 3]}"
+            )
             event["surface"], row = (surface, on_rows) if user < 6 else ("feed", f"row{user % 2}")
             event["items"] = [{"item_id": item, "fields": {"row": row}} for item in event["items"]]
         yield event | {"timestamp": START + (event["timestamp"] - START) // clock.MINUTE * clock.HOUR}
@@ -46,7 +50,13 @@ def with_personal_fields(events):
 @pytest.mark.slow
 def test_no_bundle_report_or_result_holds_a_forgotten_users_values(settings, cli, tmp_path, monkeypatch):
     monkeypatch.setenv("SLATEWISE_EPOCHS", "1")
-    cli("import", write_events(tmp_path / "events.jsonl", with_personal_fields(log(lists=240))))
+    cli(
+        "import",
+        write_events(
+            tmp_path / "events.jsonl",
+            with_personal_fields(log(lists=240, fields=lambda item: {"title": f"cream of brand {item}"})),
+        ),
+    )
     greatest = {"column": "fields.Phone", "max_value": 99}
     add_suite(
         settings,
@@ -55,9 +65,13 @@ def test_no_bundle_report_or_result_holds_a_forgotten_users_values(settings, cli
     )
     used = cli("train")["fields_used"]
     assert {"row", "request.ip", "request.phone", "user.email"} <= set(used)
-    fields = Bundle.load(Registry(settings).folder("1")).schema.request.fields
+    schema = Bundle.load(Registry(settings).folder("1")).schema
+    assert "cheap" in schema.item.texts.worth
+    fields = schema.request.fields
     assert [sorted(one.values) for one in fields if one.name == "request.plan"] == [["basic", "gold"]]
     cli("forget", "ann")
     for path in filter(lambda path: path.is_file(), settings.home.rglob("*")):
         content = path.read_bytes().replace(b",", b"")
-        assert [secret for secret in (*SECRETS, "5.55123e+09") if secret.encode() in content] == [], path
+        assert [
+            secret for secret in (*SECRETS, ILLNESS, "5.55123e+09") if secret.encode() in content
+        ] == [], path
