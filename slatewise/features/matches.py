@@ -58,11 +58,8 @@ def features(
         found.append(
             out := np.zeros((size, len(QUERY) + len(QUERY_PER_TEXT) * len(texts.fields)), np.float32)
         )
-        if any(queries):
-            terms = texts.terms(queries, QUERY_SLOTS)
-            _match(
-                lists.starts, lists.rows, terms, rows.terms, np.array(texts.bounds), *texts.worth_table, out
-            )
+        terms = texts.terms(queries, QUERY_SLOTS)
+        _match(lists.starts, lists.rows, terms, rows.terms, np.array(texts.bounds), *texts.worth_table, out)
     return found
 
 
