@@ -32,7 +32,7 @@ quick: setup
 
 bench: setup
 	$(INSTALL) --editable '.[bench]'
-	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.speed $(BENCH)
 
 check-install: setup
 	bash .ci/check-install

@@ -17,7 +17,7 @@ import urllib3
 
 from benchmarks import scaling
 from benchmarks import stream_rig as rig
-from benchmarks.breadth import print_table
+from benchmarks.command_time import print_table
 from slatewise import clock
 from slatewise.key import api_key
 from slatewise.registry import INCOMING, Registry

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks import stream_rig as rig
-from benchmarks.breadth import timed
+from benchmarks.command_time import timed
 from slatewise.settings import Settings
 
 LISTS_AT_ONCE, LIST_SIZE, USERS, ITEMS = 10_000, 20, 100_000, 50_000

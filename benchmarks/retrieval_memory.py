@@ -5,11 +5,10 @@ python -m benchmarks.retrieval_memory
 
 import statistics
 import time
-from dataclasses import replace
 from pathlib import Path
 
 from benchmarks import stream_rig as rig
-from benchmarks.request_time import SCENARIO, USER, call, serving
+from benchmarks.request_time import call, serving
 from benchmarks.retrieval import deploy, load
 from feature_repo.materialize import materialize
 from feature_repo.users.ingest import Ingest
@@ -18,11 +17,14 @@ from slatewise.api import RankRequest
 from slatewise.client import Client
 from slatewise.events import ItemRecord
 from slatewise.settings import Settings
+from streaming.simulator import Scenario
+
+USER = "u0"
 
 
 def measure(folder: Path) -> dict[str, float]:
     settings = Settings(home=folder / "million", epochs=1, denoise_strength=0.0, store_deadline_ms=10_000)
-    load(settings, replace(SCENARIO, items=1_000_000))
+    load(settings, Scenario(items=1_000_000, lists=3000, list_size=20, users=40))
     deploy(settings)
     with serving(settings) as server, Client(server.facts["rank_url"], server.key, timeout=60) as client:
         [worker] = [process for process in server.child.family() if "--sock-type" in process.cmdline()]

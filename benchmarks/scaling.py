@@ -17,7 +17,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks import stream_rig as rig
-from benchmarks.breadth import print_table, timed
+from benchmarks.command_time import print_table, timed
 from feature_repo.users.ingest import Ingest
 from slatewise import clock
 from slatewise.events import Impression
