@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(file < .python-version)
 BIN := .venv/bin
 UV := $(BIN)/uv --system-certs
 INSTALL := $(UV) pip install --python $(BIN)/python --constraints constraints.txt --compile-bytecode
@@ -9,7 +9,7 @@ setup: .venv/installed
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet uv==0.14.0
+	$(BIN)/pip install --quiet uv==0.14.1
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) --editable '.[test]'

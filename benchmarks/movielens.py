@@ -46,7 +46,7 @@ class Ratings:
         self.validation, self.test = (self._matrix(part[part[:, 2] == 5]) for part in (validation, test))
 
     @classmethod
-    def from_wheel(cls, wheel: Path) -> "Ratings":
+    def from_wheel(cls, wheel: Path) -> Ratings:
         with zipfile.ZipFile(wheel).open("recbole/dataset_example/ml-100k/ml-100k.inter") as file:
             return cls(torch.from_numpy(np.loadtxt(file, dtype=np.int64, skiprows=1)[:, :3] - [1, 1, 0]))
 

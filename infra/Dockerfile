@@ -1,13 +1,13 @@
 # One image for all roles. Build it from the repository's root.
-FROM python:3.11.11-slim-bookworm
+FROM python:3.14-slim-trixie
 
 # TorchServe's front end is a Java program.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends openjdk-17-jre-headless \
+    && apt-get install --yes --no-install-recommends openjdk-25-jre-headless \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 1000 --create-home slatewise \
     && install --directory --owner slatewise --group slatewise /data \
-    && pip install --no-cache-dir uv==0.14.0
+    && pip install --no-cache-dir uv==0.14.1
 
 # Dependencies come first, so that a change of code rebuilds only the last layer.
 WORKDIR /source

@@ -115,7 +115,7 @@ def _copy_the_rest(source: Settings, target: Settings) -> None:
 def _verified(folder: Path) -> Manifest:
     try:
         manifest = msgspec.json.decode((folder / MANIFEST).read_bytes(), type=Manifest)
-    except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
+    except FileNotFoundError, NotADirectoryError, msgspec.DecodeError:
         raise UsageError(f"{folder} is no backup: it has no readable {MANIFEST}") from None
     check_format(f"the backup {folder}", manifest.format, FORMAT)
     if damaged := sorted(dict(manifest.checksums.items() - checksums(folder).items())):

@@ -38,7 +38,7 @@ class Commands:
         self._add_shared(parser)
         return parser
 
-    def group(self, name: str, summary: str) -> "Commands":
+    def group(self, name: str, summary: str) -> Commands:
         return Commands(self._parsers.add_parser(name, help=summary, description=summary))
 
     @staticmethod

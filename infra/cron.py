@@ -19,7 +19,7 @@ class Cron:
         self._expression = expression
         try:
             self._zone = ZoneInfo(time_zone)
-        except (KeyError, ValueError, OSError):
+        except KeyError, ValueError, OSError:
             raise UsageError(f"setting time_zone: {time_zone!r} is not a name such as Europe/Paris") from None
         try:
             self.next_after(clock.now())

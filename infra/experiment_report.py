@@ -18,7 +18,7 @@ class Row(NamedTuple):
     name: str
     control: str
     challenger: str
-    change: "Difference | None" = None
+    change: Difference | None = None
 
 
 class Report(NamedTuple):
@@ -33,7 +33,7 @@ def title(experiment: Experiment) -> str:
     return f"Experiment {experiment.id}: {new} for {experiment.share * 100:g}% of users, {old} for the rest."
 
 
-def analyse(settings: Settings, experiment: Experiment) -> "Comparison":
+def analyse(settings: Settings, experiment: Experiment) -> Comparison:
     """Reads every list since the experiment began."""
     from feature_repo.offline.log import Log
     from training.experiment import compare, credit_window
@@ -42,14 +42,14 @@ def analyse(settings: Settings, experiment: Experiment) -> "Comparison":
     return compare(experiment, Log(settings).slates(since=experiment.started, until=until), settings)
 
 
-def describe(found: "Comparison") -> Report:
+def describe(found: Comparison) -> Report:
     old, new = found.control, found.challenger
     rows = [
         Row("users", f"{old.users:,}", f"{new.users:,}"),
         Row("impressions", f"{old.impressions:,}", f"{new.impressions:,}"),
     ]
 
-    def add(name: str, before: "Estimate", after: "Estimate", change: "Difference", style: str) -> None:
+    def add(name: str, before: Estimate, after: Estimate, change: Difference, style: str) -> None:
         rows.append(Row(name, _number(before.value, style), _number(after.value, style), change))
 
     for goal, change in found.goals.items():
@@ -68,7 +68,7 @@ def _name(version: str) -> str:
     return "the incoming order" if version == INCOMING else f"model {version}"
 
 
-def _notes(found: "Comparison") -> Iterator[str]:
+def _notes(found: Comparison) -> Iterator[str]:
     if not math.isnan(found.split.observed):
         verdict = "as planned" if found.split.ok else "NOT as planned: check the logging before trusting this"
         yield f"The challenger has {found.split.observed:.1%} of the users, {verdict}."

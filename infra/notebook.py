@@ -78,7 +78,7 @@ class Home:
         self.settings = load_settings(folder, **settings)
         prepare_home(self.settings)
 
-    def load(self, source: "Frame | str | Path", *, check: bool = False, **options: Any) -> Imported:
+    def load(self, source: Frame | str | Path, *, check: bool = False, **options: Any) -> Imported:
         """Import a frame, a file or a folder. `options` are those of `slatewise import`, as in `columns`."""
         settings = self.settings
         reading = FileOptions(**options, first_position=settings.first_position, mappings=settings.mappings)

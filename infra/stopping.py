@@ -12,7 +12,7 @@ class StopRequest:
     def __init__(self) -> None:
         self.made = False
 
-    def on_signals(self) -> "StopRequest":
+    def on_signals(self) -> StopRequest:
         signal.signal(signal.SIGTERM, self.make)
         signal.signal(signal.SIGINT, self.make)
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup

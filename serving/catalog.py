@@ -37,7 +37,7 @@ class Records:
     edits: Mapping[str, list[Version]] = field(default_factory=dict)  # the later ones, from the stream
 
     @classmethod
-    def of_tables(cls, frame: pl.DataFrame, expires: float) -> "Records":
+    def of_tables(cls, frame: pl.DataFrame, expires: float) -> Records:
         return cls(frame.rechunk(), expires, frame.select(pl.max("valid_from")).item() or 0)
 
     def stored(self, item_ids: list[str]) -> list[Version | None]:
@@ -64,7 +64,7 @@ class Totals(NamedTuple):
     actions: list[str]
 
     @classmethod
-    def of(cls, counts: pl.DataFrame) -> "Totals":
+    def of(cls, counts: pl.DataFrame) -> Totals:
         by_item = counts.group_by("item_id").agg(
             shown=total(DISPLAY), clicks=total(CLICK), all=pl.sum("count")
         )
@@ -111,7 +111,7 @@ class Catalog:
             msgspec.json.decode(one.fields) if one else {} for one in self.records.newest(self.names(rows))
         ]
 
-    def changed_since(self, older: "Catalog") -> Ints:
+    def changed_since(self, older: Catalog) -> Ints:
         """The rows that are new, or have other fields."""
         size = len(older.ids)
         if self._digests is older._digests:
@@ -136,7 +136,7 @@ class Catalog:
         """All rows, least shown first, and ties in an order that changes with the counts."""
         return np.argsort(self.shown[:-1] + np.random.default_rng(self._seed).random(len(self.ids)))
 
-    def patched(self, records: Records, item_ids: list[str]) -> "Catalog":
+    def patched(self, records: Records, item_ids: list[str]) -> Catalog:
         """In which these distinct items have those records. The Python work follows their number alone."""
         versions, other = records.newest(item_ids), copy.copy(self)
         other.records = records
@@ -157,7 +157,7 @@ class Catalog:
         other._mark()
         return other
 
-    def recounted(self, totals: Totals, now: int) -> "Catalog":
+    def recounted(self, totals: Totals, now: int) -> Catalog:
         other = copy.copy(self)
         vars(other).pop("least_shown", None)
         other._count(totals, now)

@@ -22,7 +22,7 @@ EARLIEST_EPOCH = 10**8  # 1973 in seconds; a smaller number is not taken for a t
 
 class Columns(dict[tuple[str, Kind], Column]):
     @classmethod
-    def read(cls, fields_by_row: Iterable[tuple[int, Fields]]) -> "Columns":
+    def read(cls, fields_by_row: Iterable[tuple[int, Fields]]) -> Columns:
         """The rows must rise."""
         found: dict[Kind, dict[str, tuple[array[int], array[Any]]]] = {
             kind: defaultdict(partial(_arrays, code)) for kind, code in _CODES.items()
@@ -48,7 +48,7 @@ class Columns(dict[tuple[str, Kind], Column]):
     def column(self, field: str, kind: Kind) -> Column:
         return self.get((field, kind), _EMPTY[kind])
 
-    def replaced(self, rows: Mask, new: "Columns") -> "Columns":
+    def replaced(self, rows: Mask, new: Columns) -> Columns:
         """With the values of `new` in place of all that those rows had."""
         merged = Columns()
         for name in self.keys() | new.keys():
@@ -66,7 +66,7 @@ class FieldIndex:
         self._meeting = lru_cache(CACHED_CONDITIONS)(partial(meeting, columns.column, size))
         self.names = {name for name, _ in columns}
 
-    def patched(self, rows: Ints, fields: Iterable[Fields], size: int) -> "FieldIndex":
+    def patched(self, rows: Ints, fields: Iterable[Fields], size: int) -> FieldIndex:
         """Another index, in which these rising rows have these fields. Rows from the old size on are new."""
         new, changed = Columns.read(zip(rows.tolist(), fields, strict=True)), np.zeros(size, bool)
         changed[rows] = True
@@ -122,7 +122,7 @@ class ItemFields:
         return all_of((meeting(self.column, size, one) for one in conditions), size)
 
 
-def _arrays(code: str) -> "tuple[array[int], array[Any]]":
+def _arrays(code: str) -> tuple[array[int], array[Any]]:
     return array("i"), array(code)
 
 

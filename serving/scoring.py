@@ -29,9 +29,7 @@ class Scored(NamedTuple):
 class Visit:
     """An item is compared with the candidates of `answer`, whichever items are scored along with it."""
 
-    def __init__(
-        self, predictor: "Predictor", row: UserRow, answer: Answer, weights: dict[str, float]
-    ) -> None:
+    def __init__(self, predictor: Predictor, row: UserRow, answer: Answer, weights: dict[str, float]) -> None:
         self._predictor, self._answer, self.state, self.weights = predictor, answer, row.state, weights
         self.line: Line | None = None  # the retriever's estimate of these scores, once it has made one
         self._fields = dict(zip(answer.candidates, answer.candidate_fields or (), strict=False))

@@ -34,7 +34,7 @@ class _Postings(NamedTuple):
     weights: Floats
 
     @classmethod
-    def read(cls, catalog: Catalog, rows: Ints, ignored: Collection[str]) -> "_Postings":
+    def read(cls, catalog: Catalog, rows: Ints, ignored: Collection[str]) -> _Postings:
         parts = []
         for some in np.array_split(rows, 1 + 20 * len(rows) // CHUNK):
             found = [weighted_words(fields, ignored) for fields in catalog.fields(some)]
@@ -45,14 +45,14 @@ class _Postings(NamedTuple):
         return cls.merged(*parts)
 
     @classmethod
-    def merged(cls, *parts: "_Postings") -> "_Postings":
+    def merged(cls, *parts: _Postings) -> _Postings:
         whole = cls(*map(np.concatenate, zip(*parts, strict=True)))
         return whole.taken(np.argsort(whole.keys, kind="stable"))
 
-    def taken(self, places: Ints | Mask | slice) -> "_Postings":
+    def taken(self, places: Ints | Mask | slice) -> _Postings:
         return _Postings(self.keys[places], self.rows[places], self.weights[places])
 
-    def of(self, word: str) -> "_Postings":
+    def of(self, word: str) -> _Postings:
         key = np.uint32(word_hash(word))
         return self.taken(slice(self.keys.searchsorted(key), self.keys.searchsorted(key, "right")))
 
@@ -75,10 +75,10 @@ class WordIndex:
         base = _Postings.read(self._catalog, np.arange(size), self._ignored)
         return _Index(base, base.taken(slice(0)), np.zeros(size, bool))
 
-    def anew(self, catalog: Catalog) -> "WordIndex":
+    def anew(self, catalog: Catalog) -> WordIndex:
         return WordIndex(catalog, self._ignored)
 
-    def updated(self, catalog: Catalog) -> "WordIndex":
+    def updated(self, catalog: Catalog) -> WordIndex:
         """For a later catalogue, whose items have kept their rows."""
         other = self.anew(catalog)
         if "built" in vars(self):

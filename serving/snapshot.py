@@ -38,12 +38,12 @@ if TYPE_CHECKING:  # ranking by click rate does without torch
 class Model:
     """A predictor with the counts of one materialization, and the items of a catalogue."""
 
-    def __init__(self, predictor: "Predictor", catalog: Catalog, now: int) -> None:
+    def __init__(self, predictor: Predictor, catalog: Catalog, now: int) -> None:
         self.predictor, self._catalog = predictor, catalog
         self._now = max(now - now % clock.MINUTE, catalog.records.since + 1)  # one index serves a minute
 
     @cached_property
-    def retriever(self) -> "Retriever":
+    def retriever(self) -> Retriever:
         from serving.retrieval.retriever import Retriever
 
         return Retriever(self.predictor, self._catalog, self._now)
@@ -58,7 +58,7 @@ class Model:
         """`allowed` may be of a later catalogue."""
         return self.retriever.shortlist(near, visit, allowed[: len(self._catalog.ids)], k)
 
-    def updated(self, predictor: "Predictor", catalog: Catalog, now: int) -> "Model":
+    def updated(self, predictor: Predictor, catalog: Catalog, now: int) -> Model:
         """Requests may be using the predictor's rates, if they are this model's too. Those must not move."""
         other = Model(predictor, catalog, now)
         if "retriever" in vars(self):
@@ -222,7 +222,7 @@ class Snapshots:
         return Snapshot(revision, catalog, words, near, deployment, models, now // clock.MINUTE)
 
 
-def _edited(predictor: "Predictor", records: Records, item_ids: Iterable[str]) -> "Predictor":
+def _edited(predictor: Predictor, records: Records, item_ids: Iterable[str]) -> Predictor:
     """A copy that also has the versions that the stream has brought of these items."""
     predictor = copy.copy(predictor)
     if rows := [(item, *version) for item in item_ids for version in records.edits.get(item, ())]:

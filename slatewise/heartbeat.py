@@ -92,7 +92,7 @@ class Heartbeat:
         if self._sharing:
             self._sharing.join(CLOSE_SECONDS)
 
-    def _share(self, table: "Beats") -> None:
+    def _share(self, table: Beats) -> None:
         """In a thread, so that a database that hangs holds up no role."""
         closed = False
         while not closed:
@@ -119,7 +119,7 @@ def home_heartbeats(settings: Settings) -> list[Beat]:
 
 
 @lru_cache(maxsize=1)
-def _table(home: Path, database_url: str | None, storage_url: str) -> "Beats":
+def _table(home: Path, database_url: str | None, storage_url: str) -> Beats:
     from slatewise.registry.beats import Beats  # SQLAlchemy is slow to import
 
     return Beats(Settings(home=home, database_url=database_url, storage_url=storage_url))

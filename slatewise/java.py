@@ -14,12 +14,12 @@ class JavaMissing(SlatewiseError):
 
 
 def find_java() -> str:
-    need = "Kafka and TorchServe need Java 17 or later"
+    need = "Kafka and TorchServe need Java 25 or later"
     home = os.environ.get("JAVA_HOME")
     if not (java := shutil.which(Path(home, "bin", "java") if home else "java")):
         raise JavaMissing(f"{need}, and there is none {'in JAVA_HOME' if home else 'on the PATH'}")
     said = subprocess.run([java, "-version"], capture_output=True, text=True).stderr
-    if not (version := re.search(r'version "(\d+)', said)) or int(version[1]) < 17:
+    if not (version := re.search(r'version "(\d+)', said)) or int(version[1]) < 25:
         raise JavaMissing(f"{need}, and {java} says: {said.strip()}")
     return str(java)
 

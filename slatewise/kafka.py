@@ -7,7 +7,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import msgspec
 from kafka import KafkaAdminClient, KafkaProducer
@@ -21,8 +21,6 @@ from slatewise.settings import Settings
 
 MAX_UNSENT_BYTES = 4_000_000
 TRY_SECONDS = 10  # for one try of a sink
-
-Client = TypeVar("Client")
 
 
 class Topics(NamedTuple):
@@ -111,7 +109,7 @@ logging.getLogger("kafka.net.manager").addFilter(_refusal)
 logging.getLogger("kafka.net.connection").addFilter(lambda record: record.threadName != THREAD_NAME)
 
 
-def open_client(kind: Callable[..., Client], settings: Settings, **options: Any) -> Client:
+def open_client[Client](kind: Callable[..., Client], settings: Settings, **options: Any) -> Client:
     _refusal.cause = None
     networks = []
 
@@ -196,7 +194,7 @@ class Route(NamedTuple):
 def route(names: Topics, event: bytes) -> Route:
     try:
         address = msgspec.json.decode(event, type=_Address)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    except msgspec.DecodeError, UnicodeDecodeError, RecursionError:
         return Route(names.impressions, None, None)
     owner = str(address.item_id if address.type == "item" else address.user_id).encode()
     if address.type in ("item", "user"):

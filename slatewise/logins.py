@@ -4,10 +4,8 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from operator import itemgetter
-from typing import TypeVar
 
 Login = tuple[int, str]  # timestamp, account. An empty account stands for one that was forgotten.
-T = TypeVar("T")
 
 
 def condense(logins: Iterable[Login]) -> list[Login]:
@@ -19,7 +17,7 @@ def condense(logins: Iterable[Login]) -> list[Login]:
     return kept
 
 
-def in_force(logins: Sequence[tuple[int, T]], timestamp: int) -> T:
+def in_force[T](logins: Sequence[tuple[int, T]], timestamp: int) -> T:
     """The newest login at or before the time, or else the first."""
     return logins[max(bisect_right(logins, timestamp, key=itemgetter(0)) - 1, 0)][1]
 

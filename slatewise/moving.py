@@ -64,13 +64,13 @@ def moving(settings: Settings) -> Iterator[None]:
         _end(settings, database)
 
 
-def first_root(storage: "Storage") -> str:
+def first_root(storage: Storage) -> str:
     """Where the data was before it was moved here. A copy of it elsewhere has its own root."""
     roots: dict[str, str] = json.loads(storage.get(MOVED_FROM) or b"{}")
     return roots.get(storage.root, storage.root)
 
 
-def _move(settings: Settings) -> "Database":
+def _move(settings: Settings) -> Database:
     from slatewise.heartbeat import home_heartbeats
     from slatewise.old_roles import refuse_if_old_roles
     from slatewise.registry.database import Database
@@ -106,12 +106,12 @@ def _move(settings: Settings) -> "Database":
     return database
 
 
-def _end(settings: Settings, database: "Database") -> None:
+def _end(settings: Settings, database: Database) -> None:
     database.unset(MOVING)
     (settings.home / BEGUN).replace(settings.home / ENDED)
 
 
-def _begin(home: Path, storage: "Storage") -> None:
+def _begin(home: Path, storage: Storage) -> None:
     if (note := home / BEGUN).exists():
         if note.read_text() != storage.root:
             raise UsageError(
@@ -126,7 +126,7 @@ def _begin(home: Path, storage: "Storage") -> None:
         write_whole(note, storage.root.encode())
 
 
-def copy_registry(source: "Database", target: "Database") -> None:
+def copy_registry(source: Database, target: Database) -> None:
     """A database that has models stays as it is: it was in use already, or this is a second try."""
     from sqlalchemy import func, select
 

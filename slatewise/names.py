@@ -1,14 +1,12 @@
 """One spelling for each name and each text, whichever way it comes in. Ids alone stay byte for byte."""
 
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 from unicodedata import normalize
 
 from msgspec.structs import replace
 
 from slatewise.events import Answer, Event, Fields, Impression, Record
-
-T = TypeVar("T")
 
 
 @lru_cache(4096)
@@ -18,7 +16,7 @@ def normal_name(name: str) -> str:
     return "_".join(normalize("NFKC", lower).split())  # some accents compose only with a small letter
 
 
-def normal_value(value: T) -> T:
+def normal_value[T](value: T) -> T:
     """`é` is one letter, also where it came as `e` and an accent. Case is kept."""
     found: Any = value
     if type(found) is str:

@@ -1,7 +1,6 @@
 """How item and user records add up to attributes: field by field, the newest value wins."""
 
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -9,7 +8,6 @@ from slatewise.events import Fields, ItemRecord, Record, Value
 from slatewise.slate import canonical
 
 Stamp = tuple[int, int, Value]  # timestamp, sequence, value
-R = TypeVar("R", bound=Record)
 
 
 def apply(stamps: dict[str, Stamp], record: Record) -> bool:
@@ -25,7 +23,7 @@ def apply(stamps: dict[str, Stamp], record: Record) -> bool:
     return exact
 
 
-def without_repeats(records: Iterable[R]) -> list[R]:
+def without_repeats[R: Record](records: Iterable[R]) -> list[R]:
     """An exact repeat keeps the place of its first arrival."""
     return list({canonical(record): record for record in records}.values())
 
@@ -34,7 +32,7 @@ def attributes(stamps: dict[str, Stamp]) -> Fields:
     return {name: stamp[2] for name, stamp in sorted(stamps.items()) if stamp[2] is not None}
 
 
-def in_effect_order(records: Iterable[R]) -> list[R]:
+def in_effect_order[R: Record](records: Iterable[R]) -> list[R]:
     """One id's records, given in order of arrival, oldest first.
 
     The first undated one holds from the beginning of time. Which of it and a dated record came first is

@@ -18,14 +18,12 @@ from itertools import chain, islice
 from multiprocessing.context import SpawnContext, SpawnProcess
 from operator import length_hint
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 from slatewise import cluster, progress
 from slatewise.errors import SlatewiseError
 from slatewise.settings import Settings
 
-S = TypeVar("S")
-T = TypeVar("T")
 Shard = tuple[int, int]  # its index, and how many there are
 
 SHARD_ROWS = 400_000  # seconds of work, which pay for starting a process
@@ -41,7 +39,7 @@ def shards_for(rows: int, rows_per_shard: int | None = None) -> list[Shard]:
     return [(index, count) for index in range(count)]
 
 
-def map_shards(
+def map_shards[S, T](
     settings: Settings, work: Callable[[S], T], shards: Iterable[S], title: str = ""
 ) -> Iterator[T]:
     """`work(shard)` for each shard, in order. Only a few shards and results are in memory at a time.
@@ -72,7 +70,7 @@ def same_workers(settings: Settings) -> Iterator[None]:
             _kept.reset(token)
 
 
-def in_order(started: Iterable[S], result: Callable[[S], T], ahead: int) -> Iterator[T]:
+def in_order[S, T](started: Iterable[S], result: Callable[[S], T], ahead: int) -> Iterator[T]:
     """Draw tasks from `started` no further than `ahead` beyond the one whose result is next."""
     pending = deque[S]()
     for task in started:
@@ -89,7 +87,7 @@ def _cores() -> int:
     return polars.thread_pool_size()  # unlike `os.cpu_count`, it heeds a container's quota
 
 
-def _on_processes(work: Callable[[S], T], shards: Iterable[S], count: int) -> Iterator[T]:
+def _on_processes[S, T](work: Callable[[S], T], shards: Iterable[S], count: int) -> Iterator[T]:
     pickled = pickle.dumps(work, pickle.HIGHEST_PROTOCOL)
     with ExitStack() as stack:
         pool = _kept.get() or stack.enter_context(_pool(count))
@@ -141,7 +139,7 @@ def start_worker() -> None:
     os.environ.update(OMP_NUM_THREADS="1", POLARS_MAX_THREADS="1")
 
 
-def _on_ray(settings: Settings, work: Callable[[S], T], shards: Iterable[S]) -> Iterator[T]:
+def _on_ray[S, T](settings: Settings, work: Callable[[S], T], shards: Iterable[S]) -> Iterator[T]:
     ray = cluster.connect(settings)
     task = ray.remote(num_cpus=1, max_retries=cluster.RETRIES, scheduling_strategy="SPREAD")(_run)
     started = set()

@@ -23,7 +23,7 @@ class ClickContext(Struct, frozen=True, omit_defaults=True, gc=False):
     context_positions: list[int]
     item_fields: list[Fields] | None = None  # the clicked item's, then its context's
 
-    def unpacked(self) -> "ClickContext":
+    def unpacked(self) -> ClickContext:
         return self
 
 
@@ -46,7 +46,7 @@ class Slate(Struct, frozen=True, omit_defaults=True, gc=False):
     answer: Answer | None = None
     actions: list[Action] = []  # those credited to its items, and each click's revenue as `click`; no user_id
 
-    def unpacked(self) -> "Slate":
+    def unpacked(self) -> Slate:
         """Itself. In a state from the online store, a packed stand-in may take its place until this call."""
         return self
 

@@ -87,7 +87,7 @@ class UserState(Struct, omit_defaults=True, gc=False):
                 self.put(slate, window)
         return exact
 
-    def absorb(self, visitor: "UserState", window: int) -> None:
+    def absorb(self, visitor: UserState, window: int) -> None:
         """Take in another state, as at a login. Clicks that named no list stay where they are."""
         known = self._known()
         self.dropped_growth = max(self.dropped_growth, visitor.dropped_growth)

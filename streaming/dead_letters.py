@@ -67,7 +67,7 @@ def users_in(row: bytes, mapping: str | None = None) -> set[str]:
     return found
 
 
-def is_forgotten(one: Letter, written_at: int, tombstones: "Tombstones") -> bool:
+def is_forgotten(one: Letter, written_at: int, tombstones: Tombstones) -> bool:
     """Whether the letter is of a user who has been forgotten since it was written."""
     users = users_in(one.raw, one.mapping) if tombstones.by_hash else ()
     return any(tombstones.of(user).covers(written_at) for user in users)
@@ -101,7 +101,7 @@ class DeadLetters:
         for one, future in sent:
             try:
                 future.get()
-            except (MessageSizeTooLargeError, RecordListTooLargeError):
+            except MessageSizeTooLargeError, RecordListTooLargeError:
                 too_large.append(one)
         return too_large
 
@@ -131,7 +131,7 @@ class Pending:
             for record in records:
                 try:
                     one = msgspec.json.decode(record.value or b"", type=Letter)
-                except (msgspec.DecodeError, UnicodeDecodeError):
+                except msgspec.DecodeError, UnicodeDecodeError:
                     continue  # another program shares the topic
                 if (digest := hash(one)) not in seen:
                     seen.add(digest)

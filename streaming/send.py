@@ -35,7 +35,7 @@ def _revived(settings: Settings, letters: Iterable[Letter]) -> Iterator[bytes | 
         try:
             # A file's line of Metarank's names no mapping, and that one lets our own events through.
             messages = mappings[one.mapping or METARANK].translate(one.raw)
-        except (InvalidEvent, KeyError):
+        except InvalidEvent, KeyError:
             yield one
             continue
         valid = [message for message in messages if not _fault(settings, message)]

@@ -21,7 +21,7 @@ def newest(settings: Settings, names: Collection[str], count: int) -> Iterator[C
     )
 
 
-def read_spans(settings: Settings, spans: Mapping[Any, Span]) -> Generator[ConsumerRecord, None, None]:
+def read_spans(settings: Settings, spans: Mapping[Any, Span]) -> Generator[ConsumerRecord]:
     # aiokafka, as in the worker: it reads every compression that a broker may impose on the topic.
     async def start() -> AIOKafkaConsumer:
         started = AIOKafkaConsumer(**connection(settings), auto_offset_reset="earliest")

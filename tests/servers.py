@@ -221,7 +221,7 @@ class S3(Server):
             storage = Storage(Settings(home=self.child.folder, **self.new_prefix()), seconds=1)
             for name in "first", "second":  # a new server takes one write at once, and the next after 15 s
                 storage.put(name, b"ready")
-        except (OSError, StorageError):
+        except OSError, StorageError:
             return False
         return True
 

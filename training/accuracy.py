@@ -31,7 +31,7 @@ class MetricTally:
         self._loss = self._predicted = self._ndcg = 0.0
         self._finite, self._histogram = True, _Histogram()
 
-    def add(self, rows: pl.DataFrame) -> "MetricTally":
+    def add(self, rows: pl.DataFrame) -> MetricTally:
         """`rows` are whole lists, with a displayed item's `list` (any key), `clicked`, `score` and `ctr`.
 
         NDCG is taken on `score`, over the lists that have a click, and the rest on `ctr`.
@@ -51,7 +51,7 @@ class MetricTally:
             self._clicked_lists += len(ndcg)
         return self
 
-    def merge(self, other: "MetricTally") -> None:
+    def merge(self, other: MetricTally) -> None:
         self._rows += other._rows
         self._lists += other._lists
         self._clicks += other._clicks
@@ -108,7 +108,7 @@ class _Histogram:
         rising = np.where(predictions < 0, ~bits, bits | np.uint64(2**63))
         self._take(rising, np.column_stack([~clicked, clicked]), 0)
 
-    def merge(self, other: "_Histogram") -> None:
+    def merge(self, other: _Histogram) -> None:
         if len(other._bins):
             self._take(other._bins, other._counts, other._dropped)
 

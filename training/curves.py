@@ -27,7 +27,7 @@ class _Clicks:
     def __init__(self) -> None:
         self.shown, self.clicked = Counter[int](), Counter[int]()
 
-    def merge(self, other: "_Clicks") -> None:
+    def merge(self, other: _Clicks) -> None:
         self.shown.update(other.shown)
         self.clicked.update(other.clicked)
 
@@ -70,7 +70,7 @@ class CurveTally:
                 alike.shown[slot] += 1
                 alike.clicked[slot] += item in clicked
 
-    def merge(self, other: "CurveTally") -> None:
+    def merge(self, other: CurveTally) -> None:
         for name, clicks in other._all.items():
             self._all[surface := self._kept(name)].merge(clicks)
             self._swaps[surface] += other._swaps[name]

@@ -44,7 +44,7 @@ class _Sums:
     learned_rows: int = 0
     unrecorded_lists: int = 0
 
-    def merge(self, other: "_Sums") -> None:
+    def merge(self, other: _Sums) -> None:
         self.curves.merge(other.curves)
         for goal, tally in other.goals.items():
             self.goals[goal].merge(tally)

@@ -68,7 +68,7 @@ class Fit:
     def loss(self) -> float:
         return min(validation for _, validation in self.curve)
 
-    def run(self) -> "Fit":
+    def run(self) -> Fit:
         """Learn from the FIT part, until the VALIDATION part stops improving, and keep the best epoch."""
         best: dict[str, Any] = {}
         for _ in range(self.recipe.epochs or MAX_EPOCHS):

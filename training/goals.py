@@ -37,7 +37,7 @@ class GoalTally:
                 self._credits[goal][item not in joined] += 1
                 self._delays[goal][_bin(timestamp - slate.timestamp), _bin(self._end - slate.timestamp)] += 1
 
-    def merge(self, other: "GoalTally") -> None:
+    def merge(self, other: GoalTally) -> None:
         for at in 0, 1:
             self._displays[at] += other._displays[at]
         for goal, credits in other._credits.items():

@@ -57,7 +57,7 @@ class LiftTally:
         # Of what users got and would gain along the curves, and of the products of those.
         self._sums, self._products = np.zeros(1 + len(_ALONG)), np.zeros((1 + len(_ALONG),) * 2)
 
-    def add(self, outcomes: pl.DataFrame) -> "LiftTally":
+    def add(self, outcomes: pl.DataFrame) -> LiftTally:
         """`outcomes` come from `moved`, and have all those of each of their users."""
         weights = self._weights
         got = worth({goal: outcomes[f"got.{goal}"].to_numpy().astype(float) for goal in weights}, weights)

@@ -4,15 +4,12 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import nn
 
 from slatewise.settings import Settings
-
-T = TypeVar("T")
 
 _device: torch.device | None = None
 
@@ -64,7 +61,7 @@ def count() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
-def from_first(value: T) -> T:
+def from_first[T](value: T) -> T:
     """The first process's value, in every process."""
     box = [value]
     if dist.is_initialized():

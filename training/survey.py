@@ -146,7 +146,7 @@ class _Sample:
     def add(self, user_id: str, slate: Slate) -> None:
         self._push((unit_hash(user_id, slate.impression_id), user_id, slate.impression_id, slate))
 
-    def merge(self, other: "_Sample") -> None:
+    def merge(self, other: _Sample) -> None:
         self._most = SAMPLED_ROWS
         for entry in other._heap:
             self._push(entry)

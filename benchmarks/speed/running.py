@@ -7,13 +7,11 @@ from contextlib import contextmanager
 from itertools import cycle, islice
 from pathlib import Path
 from random import Random
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from benchmarks.speed.bench import Bench, at_once, in_turns
 from benchmarks.speed.home import KEY, RANK_PATH, Home, paused
 from infra.cron import daily_from_tomorrow
-
-Result = TypeVar("Result")
 
 
 class Load(NamedTuple):
@@ -27,7 +25,7 @@ class Running:
         self.bench, self.homes, self.users, self.items = bench, homes, users, items
         self._schedulers = {home: home.role("schedule") for home in homes}
 
-    def turn(self, measure: Callable[[Home], Result], home: Home) -> Result:
+    def turn[Result](self, measure: Callable[[Home], Result], home: Home) -> Result:
         """The other release has nothing to do meanwhile, and its scheduled jobs wait."""
         [other] = [scheduler for owner, scheduler in self._schedulers.items() if owner is not home]
         with paused(other):
@@ -35,7 +33,7 @@ class Running:
             home.drain()
         return result
 
-    def in_turns(self, measure: Callable[[Home], Result], turns: int = 3) -> list[list[Result]]:
+    def in_turns[Result](self, measure: Callable[[Home], Result], turns: int = 3) -> list[list[Result]]:
         return in_turns(lambda home: self.turn(measure, home), self.homes, turns)
 
     def wrk(self, home: Home, candidates: int, seconds: int, callers: int = 1) -> Load:

@@ -35,12 +35,12 @@ class Written(msgspec.Struct, frozen=True):
     expires: int = NEVER  # when those weights change
 
     @classmethod
-    def now(cls, settings: Settings) -> "Written":
+    def now(cls, settings: Settings) -> Written:
         revision, bad = Sources(settings).manifest().revision, bad_days(settings)
         return cls(revision, bad, *Counts(settings).weights(clock.now()))
 
     @classmethod
-    def read(cls, online: OnlineStore) -> "Written":
+    def read(cls, online: OnlineStore) -> Written:
         return msgspec.json.decode(online.snapshot().header.get(VIEW, "{}"), type=cls)
 
     def save(self, online: OnlineStore) -> None:

@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TypeVar
 
 import msgspec
 import polars as pl
@@ -19,8 +18,6 @@ from slatewise.errors import check_format
 from slatewise.settings import Settings
 from slatewise.storage import Storage
 
-T = TypeVar("T")
-
 _FORMAT_FILE = "offline/format"  # where every release looks for it
 _STATE = {"item_id": pl.String(), "valid_from": pl.Int64(), "available": pl.Boolean(), "fields": pl.String()}
 DERIVED_TABLES = COUNT_TABLES | {
@@ -31,7 +28,7 @@ DERIVED_TABLES = COUNT_TABLES | {
 SCHEMAS = EVENT_TABLES | DERIVED_TABLES
 
 
-def open_offline(settings: Settings) -> "Offline":
+def open_offline(settings: Settings) -> Offline:
     """The store, once a home of an earlier release has been migrated."""
     migrate(settings)
     return Offline(settings)
@@ -52,7 +49,7 @@ class Offline:
             check_format(f"the log in {self.storage.root}", int(found or FORMAT), FORMAT)
             self._created = True
 
-    def read(self, name: str, kind: type[T], default: T) -> T:
+    def read[T](self, name: str, kind: type[T], default: T) -> T:
         content = self.storage.get(f"tables/_{name}")
         return default if content is None else msgspec.json.decode(content, type=kind)
 

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
-from typing import TypeVar
 
 import duckdb
 import polars as pl
@@ -16,7 +15,6 @@ from feature_repo.offline.tables import ROW_GROUP, File, Table
 from slatewise.clock import DAY
 from slatewise.settings import Settings
 
-T = TypeVar("T")
 ALL_DAYS = range(10**7)
 ATTEMPTS = 6
 
@@ -101,7 +99,7 @@ class Snapshot:
         self.db.execute(f"CREATE VIEW {name} AS {' UNION ALL BY NAME '.join(branches)}")
 
 
-def read(
+def read[T](
     offline: Offline, query: Callable[[sql.Database], Iterable[T]], days: Collection[int] = ALL_DAYS
 ) -> Iterator[T]:
     """Stream a query on the view `log`, which it must have read when it returns, as one that sorts has.

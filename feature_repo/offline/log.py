@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any
 
 import polars as pl
 
@@ -21,7 +21,6 @@ from slatewise.events import Event, Identify, UserEvent
 from slatewise.settings import Settings
 from slatewise.slate import Slate
 
-T = TypeVar("T")
 STREAM = "stream"
 _IS_ACT = "kind IN ('impression', 'click', 'action')"
 
@@ -182,7 +181,7 @@ class Log:
         """Stream a query that sorts or aggregates the view `log`."""
         return self.read(lambda db: sql.rows(db, query), since, until)
 
-    def read(
+    def read[T](
         self, query: Callable[[sql.Database], Iterable[T]], since: int | None = None, until: int | None = None
     ) -> Iterator[T]:
         """The view `log` has all records and logins, and at least the lists and actions of the period."""

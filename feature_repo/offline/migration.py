@@ -30,7 +30,7 @@ def migrate(settings: Settings) -> None:
 def _format(old: Path) -> int:
     try:
         found = int((old / "format").read_text())
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return FORMAT
     check_format(f"the log in {old}", found, FORMAT)
     return found

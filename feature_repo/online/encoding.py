@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 @dataclass(slots=True)
 class UserRow:
     state: UserState = field(default_factory=UserState)
-    vectors: "NDArray[np.float32] | None" = None  # one for each of `state.clicks`
+    vectors: NDArray[np.float32] | None = None  # one for each of `state.clicks`
     model_version: str | None = None
     logins: list[Login] = field(default_factory=list)  # of a device, oldest first
     is_account: bool = False

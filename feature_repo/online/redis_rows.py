@@ -112,7 +112,7 @@ def connect(url: str, timeout: float) -> Any:
         pool = client.connection_pool
         pool.connection_kwargs["retry"] = Retry(NoBackoff(), 0)  # retries would multiply the time-out
         pool.connection_class(**pool.connection_kwargs)  # checks the URL's options, and does not connect
-    except (TypeError, AttributeError, redis.RedisError):
+    except TypeError, AttributeError, redis.RedisError:
         raise UsageError(
             "setting redis_url: an option after ? is wrong. For TLS, begin with rediss:// and drop ssl=true"
         ) from None

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from msgspec import msgpack
 
@@ -23,7 +23,6 @@ from slatewise.storage import Storage
 if TYPE_CHECKING:
     import polars as pl
 
-T = TypeVar("T")
 
 FORMAT = 2  # 1 kept users' rows in the layout of Feast's own stores
 BATCH = 500  # rows in one call: Redis runs nothing else meanwhile
@@ -85,7 +84,7 @@ class OnlineStore:
             snapshot = self.snapshot([user_id := logins[-1][1]])
         return snapshot.stored[user_id].value, snapshot.header
 
-    def changes(self, view: str, schema: "pl.Schema", cursor: int = 0) -> tuple["pl.DataFrame", int]:
+    def changes(self, view: str, schema: pl.Schema, cursor: int = 0) -> tuple[pl.DataFrame, int]:
         """The rows of a view that Feast has changed since the cursor, and the cursor for the next call."""
         import polars as pl
         import pyarrow as pa  # it makes list columns ten times as fast
@@ -172,7 +171,7 @@ class OnlineStore:
         return self._generation not in ("", header.get("generation"))
 
 
-def batches(values: Iterable[T], size: int = BATCH) -> Iterator[list[T]]:
+def batches[T](values: Iterable[T], size: int = BATCH) -> Iterator[list[T]]:
     remaining = iter(values)
     return iter(lambda: list(islice(remaining, size)), [])
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import filterfalse
 from operator import attrgetter
-from typing import TypeVar
 
 from feature_repo.items import recent
 from feature_repo.offline.buckets import EVERYONE, Shard, bucket, bucket_range
@@ -31,7 +30,6 @@ from slatewise.settings import Settings
 from slatewise.shards import map_shards
 from slatewise.slate import ClickContext
 
-E = TypeVar("E", bound=UserEvent)
 SHARD_USERS = 10_000
 SHARDS_AT_ONCE = 100  # their ids are in memory
 _CLICK_KEY = attrgetter("impression_id", "item_id")
@@ -188,7 +186,7 @@ class Ingest:
                 joined[owner] += _newly_joined(before[owner], rows[owner].state.clicks)
             users = list({event.user_id for owner in refused for event in owned[owner]})
 
-    def _remembered(self, events: Iterable[E]) -> Iterable[E]:
+    def _remembered[E: UserEvent](self, events: Iterable[E]) -> Iterable[E]:
         return filterfalse(self._tombstones.covers, events) if self._tombstones.by_hash else events
 
     def _by_owner(

@@ -28,8 +28,8 @@ class LiveModels:
     def __init__(
         self,
         settings: Settings,
-        prepare: Callable[["Predictor"], None] = lambda _: None,
-        rows: "ItemRows | None" = None,
+        prepare: Callable[[Predictor], None] = lambda _: None,
+        rows: ItemRows | None = None,
     ) -> None:
         self._registry, self._sources, self._prepare = Registry(settings), Sources(settings), prepare
         self._rows = rows
@@ -43,7 +43,7 @@ class LiveModels:
         return self.current[0]
 
     @property
-    def predictors(self) -> dict[str, "Predictor"]:
+    def predictors(self) -> dict[str, Predictor]:
         return self.current[1]
 
     def refresh(self) -> bool:
@@ -86,17 +86,17 @@ class LiveModels:
         self._bundles, self._catalog, self.current = bundles, catalog, (deployment, predictors)
         return True
 
-    def _load(self, version: str) -> "Bundle":
+    def _load(self, version: str) -> Bundle:
         from slatewise.model.bundle import Bundle  # torch takes seconds to import, and no model may exist yet
 
         return Bundle.load(self._registry.folder(version))
 
-    def _updated(self, old: "Predictor", items: Versions, fresh: pl.DataFrame) -> "Predictor":
+    def _updated(self, old: Predictor, items: Versions, fresh: pl.DataFrame) -> Predictor:
         predictor = copy.copy(old)
         predictor.catalog = old.catalog.updated(items.history(self._written)).with_newest(fresh)
         return predictor
 
-    def _start(self, version: str, bundle: "Bundle", items: Versions) -> "Predictor":
+    def _start(self, version: str, bundle: Bundle, items: Versions) -> Predictor:
         from slatewise.model.predictor import Predictor
 
         predictor = Predictor(bundle, version, items.history())

@@ -18,7 +18,7 @@ def encode_rows(
     rows: dict[str, UserRow],
     encoded: dict[str, list[ClickContext]],
     deployment: Deployment,
-    predictors: dict[str, "Predictor"],
+    predictors: dict[str, Predictor],
 ) -> None:
     """Give each row the vectors of its user's model.
 

@@ -136,7 +136,7 @@ def _user(settings: Settings, arguments: Namespace) -> Result:
     }
     lines = [f"{name}: {value!r}" for name, value in summary.items()] + [f"clicks: {len(clicks)}"]
     for click in row.state.clicks:
-        around = ", ".join(map("{!r} ({})".format, click.context, click.context_positions))
+        around = ", ".join(map("{!r} ({})".format, click.context, click.context_positions, strict=False))
         lines.append(
             f"  {clock.to_iso(click.timestamp)} {click.item_id!r} ({click.position}) among [{around}]"
         )

@@ -97,19 +97,19 @@ def report(settings: Settings, _: Namespace) -> Result:
     return Result(data, "\n\n".join(parts).rstrip())
 
 
-def _registry(settings: Settings) -> "Registry":
+def _registry(settings: Settings) -> Registry:
     from slatewise.registry import Registry
 
     return Registry(settings)
 
 
-def _changed(before: "Deployment", version: str) -> Result:
+def _changed(before: Deployment, version: str) -> Result:
     ended = f" Experiment {before.experiment.id} ended." if before.experiment else ""
     data = {"model_version": version, "previous": before.serving, "experiment_ended": bool(ended)}
     return Result(data, f"Model {version} is serving.{ended}")
 
 
-def _described(experiment: "Experiment") -> dict[str, Any]:
+def _described(experiment: Experiment) -> dict[str, Any]:
     return msgspec.structs.asdict(experiment) | {
         "id": str(experiment.id),
         "started": clock.to_iso(experiment.started),
@@ -117,7 +117,7 @@ def _described(experiment: "Experiment") -> dict[str, Any]:
     }
 
 
-def _interval(estimate: "Estimate") -> str:
+def _interval(estimate: Estimate) -> str:
     value = "-" if math.isnan(estimate.value) else f"{estimate.value:+.1%}"
     reach = "too little data" if math.isnan(estimate.low) else f"{estimate.low:+.1%} to {estimate.high:+.1%}"
     return f"{value} ({reach})"
@@ -125,4 +125,4 @@ def _interval(estimate: "Estimate") -> str:
 
 def _aligned(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join("  ".join(map(str.ljust, row, widths, strict=False)).rstrip() for row in rows)

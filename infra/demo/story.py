@@ -107,7 +107,7 @@ class Story:
 
         [row] = open_online(self._settings).read([user_id])
         [click] = [click for click in row.state.clicks if click.impression_id == before.impression_id]
-        context = ", ".join(map("{!r} ({})".format, click.context, click.context_positions))
+        context = ", ".join(map("{!r} ({})".format, click.context, click.context_positions, strict=False))
         self._say(f"Feast now holds {click.item_id!r} at position {click.position}, among {context}.\n")
         after = self._mode.rank(RankRequest(user_id, [*items], explore=0), version)
         self._say(_side_by_side(before, after, clicked))

@@ -146,7 +146,7 @@ async def _read(request: Request, limit: int) -> bytes:
                 body += chunk
                 if len(body) > limit:
                     raise _too_large(limit, "bytes")
-    except (TimeoutError, ClientDisconnect):
+    except TimeoutError, ClientDisconnect:
         raise Refused(HTTPStatus.REQUEST_TIMEOUT, f"body: not complete within {READ_SECONDS} s") from None
     return bytes(body)
 

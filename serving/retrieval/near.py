@@ -24,10 +24,10 @@ class Near:
         self._catalog, self.ignored = catalog, ignored
 
     @cached_property
-    def index(self) -> "NearIndex":
+    def index(self) -> NearIndex:
         return NearIndex(self._catalog, self.ignored)
 
-    def updated(self, catalog: Catalog) -> "Near":
+    def updated(self, catalog: Catalog) -> Near:
         other = Near(catalog, self.ignored)
         if "index" in vars(self):
             other.index = self.index.updated(catalog)
@@ -41,7 +41,7 @@ class NearIndex:
         self._vectors, self._room = Vectors(self._content.width, len(rows)), RENEWAL * len(rows)
         self._encode(catalog, rows)
 
-    def updated(self, catalog: Catalog) -> "NearIndex":
+    def updated(self, catalog: Catalog) -> NearIndex:
         if len(rows := catalog.changed_since(self._catalog)) > self._room:
             return NearIndex(catalog, self._ignored)
         other = copy.copy(self)

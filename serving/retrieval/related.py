@@ -27,7 +27,7 @@ class RelatedIndex:
         self._rows = np.full(len(ids), -1)  # in the catalogue
         self._follow(catalog, now)
 
-    def updated(self, catalog: Catalog, now: int) -> "RelatedIndex":
+    def updated(self, catalog: Catalog, now: int) -> RelatedIndex:
         other = copy.copy(self)
         other._follow(catalog, now)
         return other

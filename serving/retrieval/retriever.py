@@ -44,7 +44,7 @@ class Retriever:
             self._estimates, self._size = Estimates(predictor, catalog, now), len(catalog.ids)
             self._footing = self._find_footing(self._estimates, predictor, now)
 
-    def updated(self, predictor: Predictor, catalog: Catalog, now: int) -> "Retriever":
+    def updated(self, predictor: Predictor, catalog: Catalog, now: int) -> Retriever:
         """Takes in the changed records at once, and the counts of so many more rows each minute."""
         other = copy.copy(self)
         other._catalog, other._minute, rows = catalog, now // MINUTE, catalog.changed_since(self._catalog)

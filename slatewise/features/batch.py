@@ -31,7 +31,7 @@ class Batch(NamedTuple):
     grid: Tensor  # the display in each cell; padding repeats one
     cells: Tensor  # each display's cell, counted across lines
 
-    def to(self, device: torch.device) -> "Batch":
+    def to(self, device: torch.device) -> Batch:
         return Batch(*(tensor.to(device, non_blocking=True) for tensor in self))
 
 

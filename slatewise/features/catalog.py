@@ -40,14 +40,14 @@ class Catalog:
         self._add(history)
         self.related = Related(schema, tables, self.admit(schema.related_ids)) if schema.sampled else None
 
-    def updated(self, history: Iterable[pl.DataFrame]) -> "Catalog":
+    def updated(self, history: Iterable[pl.DataFrame]) -> Catalog:
         """A catalogue in which each of these versions replaces its item's from that time on."""
         other = copy.copy(self)
         other.versions = self.versions.copy()
         other._add(history)
         return other
 
-    def with_newest(self, rows: pl.DataFrame) -> "Catalog":
+    def with_newest(self, rows: pl.DataFrame) -> Catalog:
         """A catalogue that takes its values from those of the rows that are their items' newest versions."""
         if rows.is_empty():
             return self

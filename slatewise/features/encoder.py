@@ -33,7 +33,7 @@ class Encoder(Struct, frozen=True):
     fields: tuple[str, ...]  # whose values make an item's text
 
     @classmethod
-    def open(cls, name: str, fields: Sequence[str]) -> "Encoder":
+    def open(cls, name: str, fields: Sequence[str]) -> Encoder:
         return cls(name, _load(name, "items")[1], tuple(fields))
 
     def with_vectors(self, items: Sequence[Fields]) -> list[Fields]:

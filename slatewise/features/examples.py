@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,6 @@ from slatewise.features.rates import Rates
 from slatewise.features.schema import Floats, Ints, Schema, request_fields
 from slatewise.slate import CONTEXT_SIZE, ClickContext, Slate
 from slatewise.state import PastAction, UserState
-
-T = TypeVar("T")
 
 
 class Examples(NamedTuple):
@@ -188,7 +186,7 @@ class _Shown(NamedTuple):
     fields: list[Fields] | None  # the items' own
 
 
-class _Distinct(Generic[T]):
+class _Distinct[T]:
     """Numbers objects by identity: a state keeps the same frozen objects from one list to the next."""
 
     def __init__(self) -> None:

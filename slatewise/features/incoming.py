@@ -29,5 +29,5 @@ def incoming(slate: Slate) -> Incoming:
     ranks = places = list(range(1, count + 1))
     if slate.items != answer.candidates:
         recorded = dict(zip(answer.candidates, places, strict=True))
-        ranks = list(map(recorded.get, slate.items, slate.ranks or unknown))
+        ranks = list(map(recorded.get, slate.items, slate.ranks or unknown, strict=False))
     return Incoming(ranks, answer.candidates, places, answer.candidate_fields)

@@ -45,7 +45,7 @@ def is_numbers(values: Sequence[str | float]) -> bool:
     """Those of a table's cell are text."""
     try:
         return all(map(math.isfinite, map(float, values[:3])))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return False
 
 
@@ -82,7 +82,7 @@ def _split(part: str) -> list[str]:
             found.append(_FINAL_Y.sub("y", _PLURAL.sub("", word)))
         else:  # each pair of letters stands for a word, and a Chinese character is one by itself
             letters = _LETTERS.findall(unspaced)
-            found += map(str.__add__, letters, letters[1:])
+            found += map(str.__add__, letters, letters[1:], strict=False)
             found += letters if len(letters) == 1 else _HAN.findall(unspaced)
     return found
 

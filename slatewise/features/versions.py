@@ -41,7 +41,7 @@ class EncodedVersions:
         numbers: Floats = self._newest["numbers"]
         return numbers
 
-    def copy(self) -> "EncodedVersions":
+    def copy(self) -> EncodedVersions:
         """What is added to the copy changes nothing here."""
         other = copy.copy(self)
         other._newest, other._days = self._newest.copy(), self._days.copy()

@@ -42,7 +42,7 @@ class Bundle:
         np.save(folder / "related.npy", self.related, allow_pickle=False)
 
     @classmethod
-    def load(cls, folder: Path) -> "Bundle":
+    def load(cls, folder: Path) -> Bundle:
         text = (folder / "model.json").read_bytes()
         version = msgspec.json.decode(text, type=_Format).format
         check_format(f"the model in {folder}", version, FORMAT)

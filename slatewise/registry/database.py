@@ -33,7 +33,7 @@ def database_url(settings: Settings) -> URL:
     )
     try:
         url = make_url(settings.database_url)
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         raise refusal from None
     if url.get_backend_name() in ("postgres", "postgresql") and settings.database_url.count("@") <= 1:
         return url.set(drivername="postgresql+psycopg")

@@ -148,7 +148,7 @@ def split_list(cell: Any) -> list[str | None]:
     text = str(cell)
     try:
         return [None if part is None else str(part) for part in _decode_list(text)]
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         if _NUMPY_ARRAY.fullmatch(text):
             if "..." in (printed := _NUMPY_PART.findall(text)):
                 raise ValueError("was shortened when it was printed") from None

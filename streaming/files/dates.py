@@ -29,7 +29,7 @@ def time_reader(column: Column, options: FileOptions) -> Callable[[str], str]:
                 parsed = _EXCEL_ZERO + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
             else:
                 return text.replace(",", "." if text.count(",") == 1 else "")
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             raise ValueError("is not a date and time; --date-format takes a pattern for it") from None
         return parsed.replace(tzinfo=parsed.tzinfo or zone).isoformat()
 

@@ -94,7 +94,7 @@ def _readers(
 def _nested(cell: str) -> Any:
     try:
         return msgspec.json.decode(cell)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         if cell.startswith(("{", "[{")):
             raise ValueError("is not JSON") from None
         return read_list(cell)

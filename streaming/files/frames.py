@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import polars as pl
 import pyarrow
@@ -15,7 +15,7 @@ from streaming.files import FileOptions, Row, read_rows
 if TYPE_CHECKING:
     import pandas
 
-Frame: TypeAlias = "pandas.DataFrame | pl.DataFrame | pl.LazyFrame"
+type Frame = "pandas.DataFrame | pl.DataFrame | pl.LazyFrame"
 NAME = "frame"  # stands for the file in messages
 
 
@@ -33,7 +33,7 @@ def read_frame(frame: Frame, options: FileOptions) -> Iterator[Row]:
             raise type(error)(str(error).replace(str(path), NAME)) from None
 
 
-def _from_pandas(frame: "pandas.DataFrame") -> pyarrow.Table:
+def _from_pandas(frame: pandas.DataFrame) -> pyarrow.Table:
     """A named index is data. pandas lets a column mix types, as in the ids 7 and "a", and Arrow does not."""
     import pandas
 
@@ -46,7 +46,7 @@ def _from_pandas(frame: "pandas.DataFrame") -> pyarrow.Table:
     for name, column in (levels | dict(frame.items())).items():
         try:
             columns[str(name)] = pyarrow.array(column, from_pandas=True)
-        except (pyarrow.ArrowException, OverflowError):
+        except pyarrow.ArrowException, OverflowError:
             columns[str(name)] = pyarrow.array(column.astype(object).map(_as_text, na_action="ignore"))
     return pyarrow.table(columns)
 

@@ -19,7 +19,7 @@ _BETWEEN = re.compile(r"[\s,[\]\ufeff]*")
 _skip_value = json.JSONDecoder(parse_int=len, parse_float=len).raw_decode
 
 
-def read_lines(path: Path, options: FileOptions) -> Generator[Row, None, None]:
+def read_lines(path: Path, options: FileOptions) -> Generator[Row]:
     name, number, started = str(path), 0, False
     # Bytes that are not UTF-8 survive the round trip, so they spoil one row and it is rejected as it was.
     with open_text(path, options, errors="surrogateescape", newline=None) as file:

@@ -48,7 +48,7 @@ class FileOptions:
             raise UsageError(f"--encoding: {self.encoding!r} is unknown; try cp1252 or utf-16") from None
         try:
             zoneinfo.ZoneInfo(self.time_zone)
-        except (KeyError, ValueError, OSError):
+        except KeyError, ValueError, OSError:
             raise UsageError(f"--time-zone: {self.time_zone!r} is not a name like Europe/Paris") from None
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n '):
             raise UsageError("--delimiter: give one character, other than a quote or a space")

@@ -242,7 +242,7 @@ def _id(value: Any, key: str) -> str | None:
 def _number(value: Any, key: str) -> float:
     try:
         return float(value)
-    except (ValueError, TypeError, OverflowError):
+    except ValueError, TypeError, OverflowError:
         raise InvalidEvent(f"{key}: {str(value)[:40]!r} is not a number") from None
 
 

@@ -97,7 +97,7 @@ class Metarank:
             return self._translate(raw)
         try:
             return [message for one in _split(raw) for message in self._translate(bytes(one))] or [raw]
-        except (msgspec.DecodeError, RecursionError):
+        except msgspec.DecodeError, RecursionError:
             return [raw]
         except InvalidEvent:
             self.logins.clear()
@@ -106,7 +106,7 @@ class Metarank:
     def _translate(self, raw: bytes) -> list[bytes]:
         try:
             keys = _keys(raw)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return [raw]
         if keys.event is None or keys.user_id is not None or keys.item_id is not None:
             return [raw]

@@ -49,7 +49,7 @@ class Snowplow(Mapper):
                         event.setdefault(name, []).append(one["data"])
                     else:
                         event[name] = one["data"]
-        except (UnicodeDecodeError, LookupError, TypeError):
+        except UnicodeDecodeError, LookupError, TypeError:
             raise InvalidEvent("event: not an enriched event of Snowplow's") from None
         return event
 

@@ -2,18 +2,15 @@
 
 import math
 from dataclasses import dataclass, field, fields
-from typing import TypeVar
 
 from slatewise import clock
 from slatewise.errors import UsageError
 from slatewise.events import MAX_CANDIDATES, MAX_ITEMS
 
-T = TypeVar("T")
-
 CATEGORIES = 20
 
 
-def _dial(default: T, meaning: str, low: float = 0, high: float = math.inf) -> T:
+def _dial[T](default: T, meaning: str, low: float = 0, high: float = math.inf) -> T:
     return field(default=default, metadata={"meaning": meaning, "range": (low, high)})
 
 

@@ -36,18 +36,18 @@ class Lists:
     match: Floats  # B, L; with this one request, in standard deviations
     viewed: NDArray[np.bool_]  # B, L; just before the list
 
-    def rows(self, rows: list[int]) -> "Lists":
+    def rows(self, rows: list[int]) -> Lists:
         return Lists(**{name: values[rows] for name, values in vars(self).items()})
 
-    def take(self, order: Ints) -> "Lists":
+    def take(self, order: Ints) -> Lists:
         """The same requests, showing the items at the places `order` (B, any length)."""
         at = np.arange(len(order))[:, None], order
         return replace(self, items=self.items[at], match=self.match[at], viewed=self.viewed[at])
 
-    def top(self, count: int) -> "Lists":
+    def top(self, count: int) -> Lists:
         return self.take(np.tile(np.arange(count), (len(self.user), 1)))
 
-    def by(self, scores: Floats) -> "Lists":
+    def by(self, scores: Floats) -> Lists:
         """Highest score first; ties keep their order."""
         return self.take(np.argsort(-scores, axis=1, kind="stable"))
 

@@ -45,7 +45,7 @@ class Batch:
 class BatchApp(faust.App):
     """An app of one agent, whose stream yields a `Batch` at a time."""
 
-    consumer: "BatchConsumer"
+    consumer: BatchConsumer
 
     class BootStrategy(base.BootStrategy):
         enable_kafka_producer = False
@@ -134,7 +134,7 @@ class _KafkaThread(driver.AIOKafkaConsumerThread):
     async def commit_positions(self, positions: Offsets) -> bool:
         try:
             await self._ensure_consumer().commit(dict(positions))
-        except (CommitFailedError, IllegalStateError):
+        except CommitFailedError, IllegalStateError:
             return False  # the partitions have moved, and their next owner repeats these messages
         return True
 

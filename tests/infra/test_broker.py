@@ -71,7 +71,7 @@ def test_a_missing_or_old_java_is_named(tmp_path, monkeypatch, version):
     if version:
         (tmp_path / "java").write_text(f"#!/bin/sh\necho 'openjdk version \"{version}\"' >&2\n")
         (tmp_path / "java").chmod(0o755)
-    with pytest.raises(JavaMissing, match=f"Java 17.*{version or 'PATH'}"):
+    with pytest.raises(JavaMissing, match=f"Java 25.*{version or 'PATH'}"):
         find_java()
 
 

@@ -120,8 +120,8 @@ def test_the_live_demo_ends_with_a_shop_and_lines_that_work(cli, settings, log, 
 def test_without_java_the_demo_runs_embedded_but_fails_under_ci(cli, log, monkeypatch, tmp_path):
     monkeypatch.setenv("JAVA_HOME", str(tmp_path))
     monkeypatch.setenv("CI", "true")
-    assert "need Java 17" in cli("demo", log[0], status=1)
-    assert "need Java 17" in cli("up", "--detach", status=1)
+    assert "need Java 25" in cli("demo", log[0], status=1)
+    assert "need Java 25" in cli("up", "--detach", status=1)
     (tmp_path / "items.jsonl").write_text('{"type": "item", "item_id": "a"}')
     assert "no impression to learn from" in cli("demo", tmp_path / "items.jsonl", "--embedded", status=1)
     monkeypatch.delenv("CI")

@@ -63,7 +63,7 @@ def test_follows_the_slides(parts):
     denoiser, slides = Denoiser(CLICKS, EPOCHS, STRENGTH, Corrections(*parts)), Slides(Corrections(*parts))
     for epoch in range(1, EPOCHS + 1):
         for logits, clicks in zip(*(column.split(64) for column in epoch_rows(epoch)), strict=True):
-            expected = list(map(slides.loss, logits.tolist(), clicks.tolist()))
+            expected = list(map(slides.loss, logits.tolist(), clicks.tolist(), strict=False))
             assert denoiser.loss(logits, clicks).tolist() == pytest.approx(expected, abs=1e-5)
         denoiser.end_epoch()
         slides.end_epoch(epoch)

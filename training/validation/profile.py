@@ -75,7 +75,7 @@ class Profile:
         if slate.item_fields:  # one item stands for the list
             self._count(day, self._types("display", slate.item_fields[0]))
 
-    def merge(self, other: "Profile") -> None:
+    def merge(self, other: Profile) -> None:
         """Take in the lists that another profile has counted."""
         for start, theirs in other.days.items():
             day = self.days.setdefault(start, Day(start))

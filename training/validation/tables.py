@@ -69,7 +69,7 @@ def tabulate(
     return {table: pl.DataFrame(rows[table], FIGURES[table]) for table in FIGURES}, cells
 
 
-def sample(settings: Settings, table: str, since: int, until: int, suite: str) -> "pd.DataFrame":
+def sample(settings: Settings, table: str, since: int, until: int, suite: str) -> pd.DataFrame:
     """Rows of a table of the log, without the bulky columns that the text of the suite does not name.
 
     Each `fields.NAME` that it names becomes a column.

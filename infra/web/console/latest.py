@@ -8,20 +8,17 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
 
 from slatewise import clock
 from slatewise.errors import SlatewiseError
 from slatewise.settings import Settings
 from slatewise.shards import start_worker
 
-T = TypeVar("T")
-
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Result(Generic[T]):
+class Result[T]:
     """The last run's value or error, and when it began. Before the first has ended, there is neither."""
 
     value: T | None = None
@@ -30,7 +27,7 @@ class Result(Generic[T]):
     pending: bool = False  # a newer one is on its way
 
 
-class Latest(Generic[T]):
+class Latest[T]:
     def __init__(
         self, work: Callable[[], T], *, rest: float, busy: float = 1, keep: float | None = None
     ) -> None:
@@ -71,7 +68,7 @@ class Latest(Generic[T]):
                     self._result = Result(pending=self._result.pending)
 
 
-def in_process(work: Callable[[Settings], T], settings: Settings) -> T:
+def in_process[T](work: Callable[[Settings], T], settings: Settings) -> T:
     """In a new process at low priority, which holds up no page and gives its memory back."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start) as pool:
         return pool.submit(work, settings).result()

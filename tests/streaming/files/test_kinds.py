@@ -130,7 +130,9 @@ def test_rank_and_ordered_describe_the_incoming_order(read):
     [("rank", (0.5, 2)), ("rank", (3, 3)), ("rank", (0, 1)), ("rank", ("gold", "x")), ("ordered", (0, 1))],
 )
 def test_a_rank_or_ordered_that_means_something_else_stays_a_field(read, column, cells):
-    [listed] = read(table(f"impression_id,item_id,clicked,{column}", *map("r,{},0,{}".format, "ab", cells)))
+    [listed] = read(
+        table(f"impression_id,item_id,clicked,{column}", *map("r,{},0,{}".format, "ab", cells, strict=False))
+    )
     assert listed == shown("ab", item_fields=[{column: cell} for cell in cells])
 
 
