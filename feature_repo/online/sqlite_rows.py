@@ -153,7 +153,9 @@ class SqliteRows:
             self._create()
         inode = self._file.stat().st_ino if self._file.exists() else None
         if getattr(self._thread, "inode", 0) != inode:
-            opened = sqlite3.connect(self._file if inode else ":memory:", self._timeout, isolation_level=None)
+            opened = sqlite3.connect(
+                self._file if inode else ":memory:", timeout=self._timeout, isolation_level=None
+            )
             opened.executescript(_SET_UP)
             self._thread.db, self._thread.inode = opened, inode
         db: sqlite3.Connection = self._thread.db
