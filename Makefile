@@ -2,6 +2,7 @@ PYTHON ?= python$(file < .python-version)
 BIN := .venv/bin
 UV := $(BIN)/uv --system-certs
 INSTALL := $(UV) pip install --python $(BIN)/python --constraints constraints.txt --compile-bytecode
+INSTALL += $(addprefix --torch-backend=,$(TORCH))  # TORCH=cpu leaves CUDA out
 
 .PHONY: setup demo test lint quick bench check-install constraints
 
@@ -19,7 +20,7 @@ demo: setup
 	$(BIN)/slatewise demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check

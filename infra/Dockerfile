@@ -9,10 +9,14 @@ RUN apt-get update \
     && install --directory --owner slatewise --group slatewise /data \
     && pip install --no-cache-dir uv==0.14.1
 
+# For a GPU, build with --build-arg TORCH=cu132.
+ARG TORCH=cpu
+
 # Dependencies come first, so that a change of code rebuilds only the last layer.
 WORKDIR /source
 COPY pyproject.toml constraints.txt ./
-RUN uv pip install --system --no-cache --compile-bytecode --requirements pyproject.toml --constraints constraints.txt
+RUN uv pip install --system --no-cache --compile-bytecode --torch-backend=$TORCH \
+    --requirements pyproject.toml --constraints constraints.txt
 COPY . .
 RUN pip install --no-cache-dir --no-deps .
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from benchmarks.speed.home import Home
 from benchmarks.stream_rig import write_lines
@@ -27,8 +27,6 @@ ONE_EPOCH = {"epochs": 1, "denoise_strength": 0.02}
 # Skewed users and items, and late, repeated and reordered events, as the simulator has them by default.
 SHOP = Scenario(list_size=20, one_click=True, items=10_000, days=10, end=parse_time("2025-06-01"))
 USERS, LISTS_A_USER = 3000, 50  # which fills the 30 lists and 50 clicks of a user's state
-
-One, Result = TypeVar("One"), TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,9 @@ def _cell(turns: Sequence[float]) -> str:
     return f"{median:{style}}" + f" ({min(turns):{style}}–{max(turns):{style}})" * (len(turns) > 1)
 
 
-def in_turns(measure: Callable[[One], Result], pair: Sequence[One], turns: int = 3) -> list[list[Result]]:
+def in_turns[One, Result](
+    measure: Callable[[One], Result], pair: Sequence[One], turns: int = 3
+) -> list[list[Result]]:
     """Each side's results. The sides alternate in going first, so that a drift weighs on both."""
     results: list[list[Result]] = [[], []]
     for turn in range(turns):
@@ -59,7 +59,7 @@ def in_turns(measure: Callable[[One], Result], pair: Sequence[One], turns: int =
     return results
 
 
-def at_once(work: Callable[[One], Result], pair: Sequence[One]) -> list[Result]:
+def at_once[One, Result](work: Callable[[One], Result], pair: Sequence[One]) -> list[Result]:
     """For what is not timed."""
     with ThreadPoolExecutor() as pool:
         return list(pool.map(work, pair))

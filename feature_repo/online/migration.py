@@ -75,7 +75,7 @@ def _sqlite(settings: Settings) -> Iterator[sqlite3.Connection]:
     file = sqlite_file(settings)
     file.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with closing(sqlite3.connect(file, 60)) as db, db:
+        with closing(sqlite3.connect(file, timeout=60)) as db, db:
             yield db
     except sqlite3.Error as error:
         raise StoreUnavailable(f"the online store ({file}) failed: {error}") from None
