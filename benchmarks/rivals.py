@@ -14,7 +14,8 @@ from torch.nn.functional import embedding, pad
 from slatewise.features.batch import Batch
 from slatewise.features.schema import Schema
 from slatewise.model.dcin import IMM, masked_softmax
-from slatewise.model.network import FieldEmbedding, Network, Sizes, add_to_click, pick
+from slatewise.model.network import FieldEmbedding, Network, add_to_click, pick
+from slatewise.model.sizes import Sizes
 
 SHORT = 10
 attend = IMM()  # dot-product attention: (queries, values, present) -> (sums, weights)

@@ -18,7 +18,8 @@ from slatewise.features.batch import make_batch
 from slatewise.features.blocks.order import ORDER
 from slatewise.features.schema import request_fields
 from slatewise.model.factors import Blinds
-from slatewise.model.network import Network, Sizes
+from slatewise.model.network import Network
+from slatewise.model.sizes import Sizes
 from training.replay import requests
 
 SKIPS = cs.starts_with("skips.")
@@ -61,7 +62,7 @@ def same_inputs(holdout: Holdout) -> pl.DataFrame:
     """What the product's tower is given, with the position in place of the incoming order."""
     (examples, outcomes, _), schema = holdout.examples(None), holdout.prepared.dataset.schema
     batch = make_batch(examples, np.arange(len(examples.timestamps)))
-    batch = batch._replace(features=batch.features * ~Blinds(schema).columns(ORDER))
+    batch = batch._replace(features=batch.features * ~Blinds(schema, torch.from_numpy).columns(ORDER))
     lists = batch.list_of.numpy()
     numbers = torch.cat([Network(schema, Sizes()).dense(batch), batch.request_numbers[lists]], 1)
     tokens = torch.cat([batch.tokens[batch.rows], batch.request_tokens[lists]], 1)

@@ -30,7 +30,7 @@ from slatewise.features.schema import Ints
 from slatewise.registry import Deployment
 from slatewise.settings import Settings
 
-if TYPE_CHECKING:  # ranking by click rate does without torch
+if TYPE_CHECKING:  # ranking by click rate does without the kernels
     from serving.retrieval.retriever import Retriever
     from slatewise.model.predictor import Predictor
 
@@ -129,7 +129,7 @@ class Snapshots:
     def __init__(self, settings: Settings, warm: bool) -> None:
         self._rows, self._counts = ItemRows(settings), CountRows(settings)
         self._live = LiveModels(
-            settings, lambda new: new.set_precision(settings.serving_precision), self._rows
+            settings, lambda new: new.start_serving(settings.serving_precision), self._rows
         )
         self._settings, self._warm, self._online = settings, warm, open_online(settings)
         try:

@@ -15,7 +15,8 @@ from slatewise.features.batch import Batch, displays_of, make_batch
 from slatewise.features.blocks.order import ORDER
 from slatewise.features.schema import Ints, Schema
 from slatewise.model.factors import Blinds
-from slatewise.model.network import Network, Sizes
+from slatewise.model.network import Network
+from slatewise.model.sizes import Sizes
 from training import processes
 from training.backtest import batches
 from training.calibration import fit_calibration
@@ -60,7 +61,7 @@ class Fit:
         self.denoiser = make_denoiser(
             recipe.denoiser, dataset.clicks, recipe.epochs or RAMP_EPOCHS, recipe.strength, self._device
         )
-        blinds = Blinds(dataset.schema)
+        blinds = Blinds(dataset.schema, torch.from_numpy)
         self._order, self._popularity = blinds.columns(ORDER), blinds.columns(POPULARITY)
         self.curve: list[tuple[float, float]] = []  # each epoch's training and validation loss
 

@@ -120,7 +120,7 @@ class _Run:
         rows = predict_parts(learned.network, dataset, Part.GATE)
         judged = judge_candidate(settings, prepared, self._until, rows)
         verdict = judged.verdict
-        bundle = Bundle(
+        bundle = Bundle.of(
             dataset.schema, self._recipe.sizes, settings.window, learned.network, prepared.related
         )
         facts = self._facts | {

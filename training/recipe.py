@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from slatewise.model.network import Sizes
+from slatewise.model.sizes import Sizes
 from slatewise.settings import Settings
 from training import processes
 

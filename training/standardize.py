@@ -31,7 +31,7 @@ def standardize(network: Network, dataset: Dataset) -> None:
     ends = [beyond, len(dense) - 1 - beyond]
     limits = torch.from_numpy(np.partition(dense.numpy().T, ends)[:, ends].T)
     # Training also meets these as 0, as it hides them.
-    blinds = Blinds(dataset.schema)
+    blinds = Blinds(dataset.schema, torch.from_numpy)
     hidden = (blinds.columns(ORDER) | blinds.columns(POPULARITY)).nonzero()[:, 0]
     limits[0, hidden], limits[1, hidden] = limits[0, hidden].clamp(max=0), limits[1, hidden].clamp(min=0)
     network.limits[:, 1:] = limits[:, 1:]

@@ -87,7 +87,7 @@ class LiveModels:
         return True
 
     def _load(self, version: str) -> Bundle:
-        from slatewise.model.bundle import Bundle  # torch takes seconds to import, and no model may exist yet
+        from slatewise.model.bundle import Bundle  # numba is slow to import, and no model may exist yet
 
         return Bundle.load(self._registry.folder(version))
 

@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy.special import logit
 
@@ -82,13 +81,10 @@ def straightened(scored: Scored, weights: dict[str, float]) -> NDArray[np.float6
     return logits if weight > 0 else -logits
 
 
-@torch.inference_mode()
 def _describe(predictor: Predictor, item_ids: list[str], now: int) -> tuple[Floats, Ints]:
     """The items' traits and tokens."""
     rows, row_of = predictor.catalog.rows(item_ids, np.full(len(item_ids), now), ())
-    network = predictor.bundle.network
-    tensors = [torch.from_numpy(column) for column in (rows.item, rows.tokens, rows.numbers)]
-    embedded, value = network.embed(*tensors).numpy(), network.value(*tensors).log().numpy()
+    embedded, value = predictor.describe(rows)
     numbers = rows.numbers[:, : predictor.bundle.schema.item.number_count]
     own = np.column_stack([embedded, numbers, value])[row_of]
     return np.hstack([own, predictor.rates.features(rows, row_of)]), rows.tokens[row_of]

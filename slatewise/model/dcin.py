@@ -14,7 +14,7 @@ OFFSETS = 32
 
 def position_bucket(positions: Tensor) -> Tensor:
     """Positions up to 32 have a bucket each; deeper ones share, four buckets to a doubling."""
-    deep = 12 + 4 * positions.clamp(min=32).log2()
+    deep = 12.0001 + 4 * positions.clamp(min=32).float().log2()  # log2(64) may come out just under 6
     return torch.minimum(positions, deep.long()).clamp(max=POSITIONS - 1)
 
 
@@ -50,7 +50,9 @@ class PCAM(nn.Module):
         alpha = (
             (e_d * to_item[:, None]).sum(-1)
             + (to_position @ self.position.T).gather(1, position_bucket(q))
-            + self.offset.T.expand(len(q), -1).gather(1, (p[:, None] - q).clamp(-OFFSETS, OFFSETS) + OFFSETS)
+            + self.offset.T.expand(q.shape[0], -1).gather(
+                1, (p[:, None] - q).clamp(-OFFSETS, OFFSETS) + OFFSETS
+            )
         )
         weights = masked_softmax(alpha, q > 0)
         return x_c, self.value(weighted_sum(weights, e_d)), weights
@@ -76,5 +78,5 @@ class IMM(nn.Module):
 
     def forward(self, e_t: Tensor, interests: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         """[L, W, E], [L, H, E], [L, H] -> U [L, W, E] and the weights [L, W, H]."""
-        weights = masked_softmax(e_t @ interests.mT, present[:, None])
+        weights = masked_softmax(e_t @ interests.transpose(1, 2), present[:, None])
         return weights @ interests, weights

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from slatewise.features import kernel
 from slatewise.features.batch import Batch
-from slatewise.features.schema import Columns, Field, Schema
-from slatewise.model.network import Network, Sizes, add_to_click, history_lines, pick
+from slatewise.features.schema import Columns, Field, Floats, Schema
+from slatewise.model.network import Network, add_to_click, history_lines, pick
+from slatewise.model.sizes import Sizes
 from slatewise.names import normal_name, normal_value
 
 
@@ -44,13 +45,15 @@ class _Network(Network):
         return add_to_click(logits, self.contrast * term), weights
 
 
-def migrate(text: bytes, weights: dict[str, Tensor]) -> tuple[Schema, Sizes, int, Network]:
+def migrate(text: bytes, weights: dict[str, Floats]) -> tuple[Schema, Sizes, int, Network]:
     found = msgspec.json.decode(text, type=_Description)
     schema = kernel.with_blocks(_respelt(found.schema), ["habits"])
     sizes = Sizes(found.sizes.width, found.sizes.tower, residual=False)
     network = _Network(schema, sizes)
     network.contrast = found.sizes.contrast
-    renamed = {name.replace("position_bias.", "position."): weight for name, weight in weights.items()}
+    renamed = {
+        name.replace("position_bias.", "position."): torch.tensor(one) for name, one in weights.items()
+    }
     one_head = {name: renamed[name][..., None] for name in ("tower.output", "wide", "base", "calibration")}
     network.load_state_dict(network.state_dict() | renamed | one_head)
     return schema, sizes, found.window, network.eval()

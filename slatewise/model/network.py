@@ -8,7 +8,6 @@ Shapes: R distinct items, C clicks, N displays, D the embedding width, G goals, 
 """
 
 import torch
-from msgspec import Struct
 from torch import Tensor, nn
 from torch.nn.functional import embedding, pad
 
@@ -19,18 +18,13 @@ from slatewise.features.batch import Batch
 from slatewise.features.schema import Columns, Schema
 from slatewise.model.dcin import FCFM, IMM, PCAM, weighted_sum
 from slatewise.model.position import Position
+from slatewise.model.sizes import Sizes
 from slatewise.model.tower import Tower
 from slatewise.model.value import Value
 from slatewise.objective import REVENUE
 
 FUSION = 0.1  # FCFM's weight beside the residual path
 MATCH = 2.0  # the weight of the item's product with the user's interest
-
-
-class Sizes(Struct, frozen=True):
-    width: int = 16
-    tower: tuple[int, ...] = (256, 128)
-    residual: bool = True  # False gives the article's form, with no short path from a click to the score
 
 
 class FieldEmbedding(nn.Module):
@@ -42,6 +36,8 @@ class FieldEmbedding(nn.Module):
         self.numbers = nn.Parameter(torch.randn(columns.number_width, width) * 0.05)
 
     def forward(self, tokens: Tensor, numbers: Tensor) -> Tensor:
+        if torch.jit.is_tracing():
+            return numbers @ self.numbers + (pick(self.tokens, tokens) * (tokens > 0)[..., None]).sum(1)
         # `embedding_bag` would sort the tokens in each backward pass.
         rows, slots = tokens.nonzero(as_tuple=True)
         return (numbers @ self.numbers).index_add(0, rows, pick(self.tokens, tokens[rows, slots].long()))
@@ -159,6 +155,8 @@ def add_to_click(logits: Tensor, term: Tensor) -> Tensor:
 
 def pick(table: Tensor, rows: Tensor) -> Tensor:
     """`table[rows]`, with a backward pass several times faster than indexing has."""
+    if torch.jit.is_tracing():
+        return embedding(rows, table)
     return table.index_select(0, rows.flatten()).view(*rows.shape, table.shape[1])
 
 

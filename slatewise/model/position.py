@@ -31,7 +31,8 @@ class Position(nn.Module):
 
     def merit(self, surfaces: Tensor, ranks: Tensor) -> Tensor:
         """What the incoming rank adds to the logit. It goes on falling past the ranks that were displayed."""
-        return (self.rank_slope[0] + self.rank_slope[1:]).index_select(0, surfaces) * ranks.clamp(min=1).log()
+        slope = self.rank_slope[0] + self.rank_slope[1:]
+        return slope.index_select(0, surfaces) * ranks.clamp(min=1).float().log()
 
     def bias(self, surfaces: Tensor, positions: Tensor) -> Tensor:
         """What a slot adds to the logit where the rank is unknown, so that the slot stands for it too."""

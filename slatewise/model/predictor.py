@@ -5,16 +5,16 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
-import torch
 
 from slatewise.events import CLICK
-from slatewise.features.batch import Batch, make_batch
-from slatewise.features.catalog import Catalog
+from slatewise.features.catalog import Catalog, Rows
 from slatewise.features.examples import Collector, click_table
 from slatewise.features.rates import Rates, Timeline
 from slatewise.features.schema import Floats
 from slatewise.model.bundle import Bundle
 from slatewise.model.factors import Blinds
+from slatewise.model.inputs import Inputs
+from slatewise.model.runtime import Graphs
 from slatewise.objective import worth
 from slatewise.slate import ClickContext, Slate
 from slatewise.state import UserState
@@ -32,31 +32,29 @@ class Predictor:
     def __init__(self, bundle: Bundle, version: str, history: Iterable[pl.DataFrame]) -> None:
         self.bundle, self.version = bundle, version
         self.catalog = Catalog(bundle.schema, history, bundle.related)
-        self.goals = [CLICK, *bundle.network.goals]
+        self.goals = [CLICK, *(goal.name for goal in bundle.schema.goals)]
         self.rates: Rates
-        self._no_vectors = self._encode([])  # every new user's
+        self._graphs = Graphs(bundle)  # copies of this predictor share them
 
     def count(self, timeline: Timeline) -> None:
         """Take new counts. Scoring needs them; encoding does not."""
         self.rates = Rates(self.catalog, timeline)
 
-    def set_precision(self, precision: Literal["fp32", "bf16"]) -> None:
-        """Of the tower's products. Encoding stays in fp32, so stored vectors suit either."""
-        self.bundle.network.tower.precision = torch.bfloat16 if precision == "bf16" else torch.float32
+    def start_serving(self, precision: Literal["fp32", "bf16"]) -> None:
+        """Readies the graphs. Only the tower takes `precision`, so stored vectors suit either."""
+        self._graphs.start(precision)
 
     def encode(self, clicks: Sequence[ClickContext]) -> Floats:
         """An interest vector for each click: PCAM, then FCFM."""
-        return self._encode(clicks) if clicks else self._no_vectors
-
-    @torch.inference_mode()
-    def _encode(self, clicks: Sequence[ClickContext]) -> Floats:
-        network = self.bundle.network
-        parts = []
-        for start in range(0, len(clicks) or 1, _CLICKS_AT_ONCE):
+        parts = [self._graphs.no_vectors]
+        for start in range(0, len(clicks), _CLICKS_AT_ONCE):
             items, rows, positions = click_table(self.catalog, clicks[start : start + _CLICKS_AT_ONCE])
-            embedded = network.embed(*map(torch.from_numpy, (items.item, items.tokens, items.numbers)))
-            parts.append(network.encode(embedded, torch.from_numpy(rows), torch.from_numpy(positions)))
-        return torch.cat(parts).numpy()
+            parts += self._graphs.encode.run(**items._asdict(), rows=rows, positions=positions)
+        return np.concatenate(parts)
+
+    def describe(self, items: Rows) -> list[Floats]:
+        """The items' embeddings, and the logarithms of what they earn."""
+        return self._graphs.describe.run(**items._asdict())
 
     def score(self, state: UserState, vectors: Floats, slate: Slate) -> Scores:
         """IMM and the tower for one item or more, given this model's vectors of `state.clicks`."""
@@ -77,15 +75,13 @@ class Predictor:
             for own in np.column_stack(effects)
         ]
 
-    def _batch(self, state: UserState, slate: Slate) -> Batch:
+    def _batch(self, state: UserState, slate: Slate) -> Inputs:
         collector = Collector(self.catalog, self.bundle.window, contexts=False)
         collector.add(state, slate)
-        return make_batch(collector.finish(self.rates), np.zeros(1, np.int64))
+        found = collector.finish(self.rates)
+        items = (column[found.rows] for column in (found.item, found.tokens, found.numbers))
+        return Inputs._make([*items, *(getattr(found, name) for name in Inputs._fields[3:])])
 
-    @torch.inference_mode()
-    def _score(self, batch: Batch, vectors: Floats) -> Scores:
-        network = self.bundle.network
-        items = network.embed(batch.item, batch.tokens, batch.numbers)
-        logits, weights = network.match(batch, items, torch.tensor(vectors))
-        attention = weights[0, :, : len(vectors)].float().numpy()[:, ::-1]
-        return Scores({goal: one.numpy() for goal, one in network.expected(batch, logits).items()}, attention)
+    def _score(self, batch: Inputs, vectors: Floats) -> Scores:
+        weights, *expected = self._graphs.score.run(**batch._asdict(), vectors=vectors)
+        return Scores(dict(zip(self.goals, expected, strict=True)), weights[0, :, : len(vectors)][:, ::-1])

@@ -23,13 +23,17 @@ class Tower(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """[N, inputs] -> [N, heads]."""
+        if torch.jit.is_tracing():
+            for layer in self.layers:
+                inputs = layer(inputs).relu()
+            return inputs @ self.output
         # oneDNN compiles a kernel for each shape, so sizes are rounded up to a few per doubling.
         step = max(_ROW_STEP, 2 ** len(inputs).bit_length() // 64)
         hidden = pad(inputs.to(self.precision), (0, 0, 0, -len(inputs) % step))
         for layer in self.layers:
             weight, bias = (part.to(self.precision) for part in layer.parameters())
             if hidden.is_cpu and ONEDNN:
-                hidden = _OneDnnLayer.apply(hidden, weight, bias)  # type: ignore[no-untyped-call]
+                hidden = _OneDnnLayer.apply(hidden, weight, bias)
             else:
                 hidden = linear(hidden, weight, bias).relu_()
         return hidden[: len(inputs)].float() @ self.output

@@ -34,15 +34,12 @@ def home(trained, tmp_path):
 
 @pytest.fixture
 def encodings(monkeypatch):
-    """A list that grows whenever PCAM or FCFM runs."""
-    from slatewise.model.dcin import FCFM, PCAM
+    """The clicks that are put through PCAM and FCFM."""
+    from slatewise.model.predictor import Predictor
 
-    calls = []
-    for module in PCAM, FCFM:
-        monkeypatch.setattr(
-            module, "forward", lambda *given, run=module.forward: calls.append(1) or run(*given)
-        )
-    return calls
+    encoded, encode = [], Predictor.encode
+    monkeypatch.setattr(Predictor, "encode", lambda self, new: encoded.extend(new) or encode(self, new))
+    return encoded
 
 
 def test_the_served_score_is_the_backtest_score(home, tmp_path):

@@ -12,8 +12,9 @@ from slatewise.features.examples import Collector
 from slatewise.features.rates import Period, Timeline
 from slatewise.features.schema import Columns, Curve, Field, Goal, Schema
 from slatewise.model.bundle import Bundle
-from slatewise.model.network import Network, Sizes
+from slatewise.model.network import Network
 from slatewise.model.predictor import Predictor
+from slatewise.model.sizes import Sizes
 from slatewise.slate import Slate
 from slatewise.state import UserState
 
@@ -47,7 +48,7 @@ def make_predictor(schema=SCHEMA, versions=VERSIONS, actions=ACTIONS):
     network = Network(schema, Sizes()).eval()
     versions = [(item, timestamp, json.dumps(fields)) for item, timestamp, fields in versions]
     frame = pl.DataFrame(versions, ["item_id", "valid_from", "fields"], orient="row")
-    predictor = Predictor(Bundle(schema, Sizes(), HOUR, network), "1", [frame])
+    predictor = Predictor(Bundle.of(schema, Sizes(), HOUR, network), "1", [frame])
     clicks = [(*key, *kind) for *key, shown, hits in COUNTS for kind in ((DISPLAY, shown), (CLICK, hits))]
     steps = pl.DataFrame(clicks + actions, ["item_id", "minute", "action", "count"], orient="row")
     predictor.count(Timeline(0, lambda _: [Period(0, steps.clear(), [steps.sort("minute")])]))

@@ -54,7 +54,7 @@ def cut_backtest(rows: pl.DataFrame, measure: Callable[[pl.DataFrame], Metrics])
 @torch.inference_mode()
 def weigh_factors(bundle: Bundle, dataset: Dataset, objective: Mapping[str, float]) -> dict[Factor, float]:
     """Those that matter most: how far the scores of held-out items move without each, as a share of them."""
-    network, blinds = bundle.network, Blinds(bundle.schema)
+    network, blinds = bundle.network, Blinds(bundle.schema, torch.from_numpy)
 
     def scores(batch: Batch) -> torch.Tensor:
         return torch.as_tensor(worth(network.expected(batch, network(batch)), objective))

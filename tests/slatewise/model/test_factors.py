@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 from slatewise.events import Action
 from slatewise.features.batch import make_batch
@@ -52,7 +53,7 @@ def test_blinds_cover_every_input_and_leave_the_batch_as_it_was(predictor):
     request = history(Action("u", "purchase", T, "a")), slate("ab", item_fields=[{"price": 2}, {}])
     batch = make_batch(collected(predictor, request), np.arange(1))
     before = [tensor.clone() for tensor in batch]
-    blinded = [less for _, less in Blinds(SCHEMA).each(batch)]
+    blinded = [less for _, less in Blinds(SCHEMA, torch.from_numpy).each(batch)]
     for name in "features", "tokens", "numbers", "item", "ranks":
         assert getattr(batch, name).any()
         assert not np.all([getattr(less, name).numpy() != 0 for less in blinded], axis=0).any(), name

@@ -1,0 +1,120 @@
+"""Traces the network into ONNX graphs, so that the model is written once and runs without PyTorch.
+
+A trace freezes any size that passes through Python, as by `len`. The graphs hold no weights: they name them.
+"""
+
+import io
+import threading
+import warnings
+from typing import Any
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from slatewise.features import kernel
+from slatewise.features.batch import Batch
+from slatewise.features.schema import Floats, Schema
+from slatewise.model.inputs import Inputs
+from slatewise.model.network import Network
+from slatewise.slate import CONTEXT_SIZE
+
+OPSET = 18
+_exporting = threading.Lock()  # the exporter keeps its state in globals
+
+
+class _Graph(nn.Module):
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    @torch.inference_mode()
+    def run(self, **arrays: Any) -> list[Floats]:
+        """In PyTorch."""
+        return [one.numpy() for one in self(**{name: torch.tensor(own) for name, own in arrays.items()})]
+
+
+class Encode(_Graph):
+    def forward(
+        self, item: Tensor, tokens: Tensor, numbers: Tensor, rows: Tensor, positions: Tensor
+    ) -> list[Tensor]:
+        """The clicks' interest vectors."""
+        return [self.network.encode(self.network.embed(item, tokens, numbers), rows, positions)]
+
+
+class Describe(_Graph):
+    def forward(self, item: Tensor, tokens: Tensor, numbers: Tensor) -> list[Tensor]:
+        """The items' embeddings, and the logarithms of what they earn."""
+        return [self.network.embed(item, tokens, numbers), self.network.value(item, tokens, numbers).log()]
+
+
+class Score(_Graph):
+    def forward(self, *tensors: Tensor, **named: Tensor) -> list[Tensor]:
+        """From Inputs and the user's `vectors`: IMM's weights, then what to expect of each goal."""
+        given = dict(zip([*Inputs._fields, "vectors"], tensors, strict=False)) | named
+        vectors, every = given.pop("vectors"), torch.arange(given["item"].shape[0])
+        unused = dict.fromkeys(["click_rows", "click_positions", "positions"], every)
+        batch = Batch(**given, **unused, rows=every, list_of=every * 0, grid=every[None], cells=every)
+        items = self.network.embed(batch.item, batch.tokens, batch.numbers)
+        logits, weights = self.network.match(batch, items, vectors)
+        return [weights, *self.network.expected(batch, logits).values()]
+
+
+def export(network: Network, schema: Schema) -> dict[str, bytes]:
+    """Each graph by its name."""
+    (tokens, numbers), request = schema.item.encode([{}] * 3), schema.request.encode([{}])
+    items = {"item": torch.zeros(3).long(), "tokens": torch.tensor(tokens), "numbers": torch.tensor(numbers)}
+    clicks = {name: torch.ones(2, 1 + CONTEXT_SIZE).int() for name in ("rows", "positions")}
+    with torch.no_grad():
+        [vectors] = Encode(network)(**items, **clicks)
+    ranks, features = torch.ones(3).int(), torch.zeros(3, len(kernel.features(schema)))
+    of_list = torch.zeros(1).int(), *map(torch.tensor, request), torch.zeros(1, 2).int()
+    scored = dict(zip(Inputs._fields, [*items.values(), ranks, features, *of_list], strict=True))
+    return {
+        "encode": _trace(Encode(network), items | clicks),
+        "describe": _trace(Describe(network), items),
+        "score": _trace(Score(network), scored | {"vectors": vectors}),
+    }
+
+
+def _trace(graph: _Graph, example: dict[str, Tensor]) -> bytes:
+    """By the TorchScript exporter. Its successor takes many times as long, which every training would pay."""
+    free = {name: {0: "items"} for name in ("item", "tokens", "numbers", "ranks", "features")}
+    free |= {name: {0: "clicks"} for name in ("rows", "positions", "vectors")} | {"history": {1: "history"}}
+    file = io.BytesIO()
+    with _exporting, warnings.catch_warnings(action="ignore"), torch.no_grad():
+        torch.onnx.register_custom_op_symbolic("aten::searchsorted", _searchsorted, OPSET)
+        torch.onnx.register_custom_op_symbolic("aten::asinh", lambda g, x: g.op("Asinh", x), OPSET)
+        torch.onnx.export(
+            graph.eval(),
+            tuple(example.values()),
+            file,  # type: ignore[arg-type]
+            input_names=list(example),
+            dynamic_axes={name: axes for name, axes in free.items() if name in example},
+            opset_version=OPSET,
+            dynamo=False,
+            export_params=False,
+            do_constant_folding=False,
+            keep_initializers_as_inputs=True,
+        )
+    return _with_named_weights(onnx.load_from_string(file.getvalue()), graph)
+
+
+def _with_named_weights(model: onnx.ModelProto, graph: _Graph) -> bytes:
+    """Turns the weights from inputs into constants, whose values the runtime is given when it starts."""
+    inputs = model.graph.input
+    for at in reversed(range(len(inputs))):
+        if inputs[at].name.startswith("network."):
+            del inputs[at]
+    for name, weight in graph.network.state_dict().items():
+        constant = model.graph.initializer.add(name=f"network.{name}", dims=weight.shape)
+        constant.data_type, constant.data_location = onnx.TensorProto.FLOAT, onnx.TensorProto.EXTERNAL
+        constant.external_data.add(key="location", value=name)
+    return model.SerializeToString()
+
+
+def _searchsorted(g: Any, table: Any, values: Any, *_: Any) -> Any:
+    """ONNX has no such operator, so count the entries that lie below each value: [K, Q], [K, R] -> [K, R]."""
+    middle, last = (g.op("Constant", value_t=torch.tensor([axis])) for axis in (1, 2))
+    below = g.op("Less", g.op("Unsqueeze", table, middle), g.op("Unsqueeze", values, last))
+    return g.op("ReduceSum", g.op("Cast", below, to_i=onnx.TensorProto.INT64), last, keepdims_i=0)

@@ -1,0 +1,22 @@
+"""What the network reads of one list.
+
+Shapes: N items to score, H clicks in the user's history, at least 1.
+"""
+
+from typing import NamedTuple
+
+from slatewise.features.schema import Floats, Ints
+
+
+class Inputs(NamedTuple):
+    """The columns of Examples, with a row for each item to score or one for the list."""
+
+    item: Ints  # [N]
+    tokens: Ints
+    numbers: Floats
+    ranks: Ints
+    features: Floats
+    surfaces: Ints  # [1]
+    request_tokens: Ints
+    request_numbers: Floats
+    history: Ints  # [1, H]: rows of the user's vectors, newest first; -1 marks padding
