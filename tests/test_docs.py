@@ -32,7 +32,8 @@ def commands(parser, name=""):
 
 
 def test_every_command_and_option_is_listed():
-    usages = re.findall(r"^\| `([a-z -]+)(\b[^`]*)` \|", read("commands.md"), re.M)
+    tables = "".join(part for part in read("commands.md").split("\n\n") if part.startswith("| Command |"))
+    usages = re.findall(r"^\| `([a-z -]+)(\b[^`]*)` \|", tables, re.M)
     listed = {name.strip(): set(re.findall(r"--[a-z-]+", rest)) for name, rest in usages}
     assert listed == commands(build_parser())
 

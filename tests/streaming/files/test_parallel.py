@@ -63,6 +63,6 @@ def test_printed_vectors_are_lists(read):
 
 
 def test_the_manuals_example(read):
-    shown, click = read(re.search(r"```csv\n(.*?)```", (ROOT / "docs/files.md").read_text(), re.S)[1])
+    shown, click = read(re.findall(r"```csv\n(.*?)```", (ROOT / "docs/files.md").read_text(), re.S)[-1])
     assert [fields["price"] for fields in shown.item_fields] == [12.5, 80, 7.25]
     assert (shown.fields, click.item_id) == ({"device": "phone"}, "b")
