@@ -1,6 +1,7 @@
 """What `web` serves on its public port."""
 
 import gzip
+from functools import partial
 from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
@@ -14,15 +15,14 @@ from slatewise.events_api import EVENTS_PATH
 from slatewise.key import Keys
 from slatewise.settings import Settings
 
-TRACKER = Path(__file__).with_name("tracker.js").read_bytes()
-_GZIPPED = gzip.compress(TRACKER)
-
 
 def create_app(settings: Settings, keys: Keys, producer: Producer) -> FastAPI:
+    source = Path(__file__).with_name("tracker.js").read_bytes()
+    tracker = source.replace(b"FIRST_POSITION = 1", b"FIRST_POSITION = %d" % settings.first_position)
     app = FastAPI(openapi_url=None)
     app.add_route(EVENTS_PATH, Endpoint(settings, keys, producer).post, ["POST"])
     app.add_route("/time", _time)
-    app.add_route("/tracker.js", _tracker)
+    app.add_route("/tracker.js", partial(_script, tracker, gzip.compress(tracker)))
     app.add_middleware(
         CORSMiddleware,
         allow_origin_regex=origin_pattern(settings).pattern,
@@ -41,8 +41,8 @@ async def _time(_: Request) -> Response:
     return Response(str(clock.now() // 1000), 200, headers, "application/json")
 
 
-async def _tracker(request: Request) -> Response:
+async def _script(plain: bytes, gzipped: bytes, request: Request) -> Response:
     headers = {"Cache-Control": "public, max-age=3600", "Vary": "Accept-Encoding"}
     if "gzip" in request.headers.get("accept-encoding", ""):
-        return Response(_GZIPPED, 200, headers | {"Content-Encoding": "gzip"}, "text/javascript")
-    return Response(TRACKER, 200, headers, "text/javascript")
+        return Response(gzipped, 200, headers | {"Content-Encoding": "gzip"}, "text/javascript")
+    return Response(plain, 200, headers, "text/javascript")

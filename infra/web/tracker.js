@@ -4,7 +4,8 @@
   if (window.slatewise?.flush) return;
 
   const script = document.currentScript;
-  const LIST = "[data-sw-list]", ITEM = "[data-sw-item]";
+  const LIST = "[data-sw-list]", ITEM = '[data-sw-item]:not([data-sw-item=""])';
+  const FIRST_POSITION = 1; // the server puts its setting here
   const COOKIE = "slatewise_visitor", UNSENT = "slatewise.unsent.";
   const TICK_MS = 250, IN_VIEW_MS = 500;
   const MAX_UNSENT = 1000, MAX_ITEMS = 100, BATCH_CHARACTERS = 20000, KEEPALIVE_BYTES = 60000;
@@ -38,8 +39,14 @@
   }
 
   function reset() {
-    [account, visitor, visitorIsKnown] = [undefined, `visitor-${random()}`, false];
+    account = undefined;
+    newVisitor();
     if (consented) setCookie(365);
+  }
+
+  // The lists on the page begin anew, or their clicks would go on under the old id.
+  function newVisitor() {
+    [visitor, visitorIsKnown, lists, changed] = [`visitor-${random()}`, false, new WeakMap(), true];
   }
 
   function consent(given) {
@@ -49,7 +56,7 @@
       setCookie(given ? 365 : 0);
       attempt(() => takeSaved(given));
     }
-    if (withdrawn) visitor = `visitor-${random()}`;
+    if (withdrawn) newVisitor();
   }
 
   function setCookie(days) {
@@ -144,13 +151,14 @@
 
   // Lists: each element's displays, and the items that are in view, with the time since when.
 
-  const lists = new WeakMap(), displays = new WeakMap(), inView = new Map();
-  let changed = true;
+  const displays = new WeakMap(), inView = new Map();
+  let lists = new WeakMap(), changed = true;
 
   const watcher = new IntersectionObserver(
     (entries) => {
-      for (const { target, intersectionRatio, intersectionRect } of entries) {
-        if (intersectionRatio < 0.5 && intersectionRect.height < innerHeight / 2) inView.delete(target);
+      for (const { target, intersectionRatio, intersectionRect: seen, boundingClientRect: whole } of entries) {
+        const fits = Math.min(whole.width, innerWidth) * Math.min(whole.height, innerHeight);
+        if (intersectionRatio < 0.5 && seen.width * seen.height <= fits / 2) inView.delete(target);
         else if (!inView.has(target)) inView.set(target, performance.now());
       }
     },
@@ -161,12 +169,13 @@
   // if the items no longer fit their places, which makes them a new list.
   function place(list, elements) {
     const placed = new Set();
-    let previous = 0;
+    let previous = FIRST_POSITION - 1;
     for (const { dataset } of elements) {
       const id = dataset.swItem;
       if (placed.has(id)) continue;
-      const position = +dataset.swPosition || list.positions.get(id) || previous + 1;
-      const moved = (list.positions.get(id) ?? position) !== position || (!dataset.swPosition && position <= previous);
+      const given = parseInt(dataset.swPosition), known = list.positions.get(id);
+      const position = given >= 0 ? given : (known ?? previous + 1);
+      const moved = given >= 0 ? (known ?? given) !== given : position <= previous;
       if (list.begun && (moved || (list.items.get(position) ?? id) !== id)) return false;
       list.positions.set(id, (previous = position));
       list.items.set(position, id);
@@ -188,7 +197,7 @@
       }
       for (const element of elements) {
         const item_id = element.dataset.swItem, known = displays.get(element);
-        const impression_id = element.closest("[data-sw-impression]")?.dataset.swImpression || list.id;
+        const impression_id = ranking(element, "impression") || list.id;
         if (known?.list === list && known.item_id === item_id && known.impression_id === impression_id) continue;
         displays.set(element, { list, item_id, impression_id });
         inView.delete(element);
@@ -214,7 +223,7 @@
       items.add(item_id);
       if (!messages.has(items)) {
         const { swList, swOrdered } = list.container.dataset;
-        const model_version = element.closest("[data-sw-model]")?.dataset.swModel || undefined;
+        const model_version = ranking(element, "model") || undefined;
         const about = { surface: swList, model_version, ordered: swOrdered !== "false", fields: fields(list.container) };
         messages.set(items, { age: now - since, event: { type: "impression", ...user, impression_id, ...about, items: [] } });
       }
@@ -227,6 +236,8 @@
     messages.forEach(report);
   }
 
+  // Not beyond the item's own list, which may stand inside another.
+  const ranking = (element, name) => element.closest(`[data-sw-${name}],${LIST}`).getAttribute(`data-sw-${name}`);
   const fields = ({ dataset }) => attempt(() => dataset.swFields && JSON.parse(dataset.swFields)) || undefined;
   const isShown = (element) =>
     element.checkVisibility?.({ opacityProperty: true, visibilityProperty: true }) ?? element.isConnected;

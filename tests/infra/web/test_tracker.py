@@ -31,13 +31,13 @@ class Site:
 
     def __init__(self, web, page):
         self.web, self.page, self.html, self.attributes = web, page, "", ""
-        self._before = len(web.stored())
+        self.before = len(web.stored())
         site = self
 
         class Pages(BaseHTTPRequestHandler):
             def do_GET(self):
-                source = web.url.replace("/events", "/tracker.js")
-                tag = f'<script src="{source}" data-key="{web.publishable}" {site.attributes}></script>'
+                source = site.web.url.replace("/events", "/tracker.js")
+                tag = f'<script src="{source}" data-key="{site.web.publishable}" {site.attributes}></script>'
                 self.send_response(200)
                 self.send_header("Content-Type", "text/html; charset=utf-8")
                 self.end_headers()
@@ -58,7 +58,7 @@ class Site:
 
         def read():
             self.page.wait_for_timeout(20)  # lets Playwright run the test's routes
-            distinct = {json.dumps(one): one for one in self.web.stored()[self._before :]}
+            distinct = {json.dumps(one): one for one in self.web.stored()[self.before :]}
             found = [one for one in distinct.values() if one["type"] == kind]
             return [found] if until(found) else None
 
@@ -137,6 +137,37 @@ def test_an_item_taller_than_the_window_counts_and_brings_its_fields(site):
     [shown] = site.events("impression")
     assert shown["items"] == [{"item_id": "ü <", "position": 1, "fields": {"price": 5}}]
     assert (shown["ordered"], shown["fields"]) == (False, {"q": "x"})
+
+
+def test_of_a_tall_carousel_only_the_slide_on_screen_counts(site, page):
+    style = "<style>ol { display: flex; overflow: hidden } li { flex: 0 0 95%; height: 600px }</style>"
+    site.open(style + shelf("abc", 'data-sw-impression="r"'))
+    assert site.lists("a") == {"r": [(1, "a")]}
+    page.evaluate("c.scrollIntoView()")
+    assert site.lists("c") == {"r": [(1, "a"), (3, "c")]}
+
+
+def test_a_list_inside_another_is_its_own_and_a_placeholder_is_no_item(site):
+    inner = '<p data-sw-list="rail"><b data-sw-item="">…</b><b data-sw-item="x">x</b></p>'
+    site.open(f'<div data-sw-list="feed" data-sw-impression="r" data-sw-model="7">{inner}{items("a")}</div>')
+    found = site.events("impression", lambda events: len(events) == 2)
+    assert {
+        one["surface"]: (one["impression_id"] == "r", one.get("model_version"), one["items"]) for one in found
+    } == {
+        "feed": (True, "7", [{"item_id": "a", "position": 1}]),
+        "rail": (False, None, [{"item_id": "x", "position": 1}]),
+    }
+
+
+def test_positions_count_from_where_the_setting_says(site, page, kafka, tmp_path):
+    numbered = '<p data-sw-list="n"><b data-sw-item="x" data-sw-position="0">x</b></p>'
+    with page.expect_console_message(lambda message: "positions count from 1" in message.text):
+        site.open(numbered)
+    with Web(tmp_path, kafka, first_position=0) as site.web:
+        site.before = 0
+        site.open(numbered + shelf("ab"))
+        site.lists("x")
+        assert sorted(site.lists("b").values()) == [[(0, "a"), (1, "b")], [(0, "x")]]
 
 
 def test_an_endless_list_stays_one_while_its_top_is_recycled(site, page):
@@ -255,6 +286,8 @@ def test_a_login_links_the_visitor_and_a_logout_starts_another(site, page):
     assert (login["user_id"], login["anonymous_id"], click["user_id"]) == ("ann", visitor, visitor)
     likes = {one["item_id"]: one["user_id"] for one in site.events("action", lambda found: len(found) == 2)}
     assert likes["a"] == "ann" and likes["b"] not in ("ann", visitor)
+    page.click("#a")
+    assert site.events("click", lambda found: len(found) == 2)[1]["user_id"] == likes["b"]
 
     site.open(shelf("z"), f'data-user="ann" data-token="{token}"')
     site.lists("z")
