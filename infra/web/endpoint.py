@@ -1,6 +1,7 @@
 """`POST /events`: the checks in order of their cost, then Kafka, then the receipt."""
 
 import asyncio
+from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
 
@@ -58,8 +59,9 @@ class Endpoint:
     async def _from_server(self, request: Request) -> Batch:
         self._check_origin(request)
         mapping, valid = self._mapping(request), partial(self._valid, now=clock.now())
-        with self._servers_memory.holding(size := _size(request, events_api.MAX_BATCH_BYTES)):
-            elements = _elements(await _read(request, size), events_api.MAX_BATCH_EVENTS)
+        size = _size(request, events_api.MAX_BATCH_BYTES)
+        with self._servers_memory.holding() as hold:
+            elements = _elements(await _read(request, size, hold), events_api.MAX_BATCH_EVENTS)
             batch = check_mapped(elements, mapping, valid) if mapping else check(elements, valid)
             await self._store(batch, mapping)
             letters = []
@@ -84,8 +86,9 @@ class Endpoint:
             size, skew = _size(request, events_api.MAX_PUBLISHABLE_BYTES), _skew(request, now)
             # Paid before the body comes, so that one address cannot hold the memory with stalled uploads.
             self._rate.spend(address, paid := max(1, size / BYTES_PER_EVENT))
-            with self._browsers_memory.holding(size):
-                elements = _elements(body := await _read(request, size), events_api.MAX_PUBLISHABLE_EVENTS)
+            with self._browsers_memory.holding() as hold:
+                body = await _read(request, size, hold)
+                elements = _elements(body, events_api.MAX_PUBLISHABLE_EVENTS)
                 self._rate.spend(address, max(len(elements), len(body) / BYTES_PER_EVENT) - paid)
                 admit = partial(
                     publishable.admit, settings=self._settings, keys=self._keys, now=now, skew=skew
@@ -138,11 +141,12 @@ def _size(request: Request, limit: int) -> int:
     return size
 
 
-async def _read(request: Request, limit: int) -> bytes:
+async def _read(request: Request, limit: int, hold: Callable[[int], None]) -> bytes:
     body = bytearray()
     try:
         async with asyncio.timeout(READ_SECONDS):
             async for chunk in request.stream():
+                hold(len(chunk))
                 body += chunk
                 if len(body) > limit:
                     raise _too_large(limit, "bytes")

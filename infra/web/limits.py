@@ -6,7 +6,7 @@ import math
 import re
 import time
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 
@@ -59,14 +59,20 @@ class MemoryLimit:
         self._held = 0
 
     @contextmanager
-    def holding(self, size: int) -> Iterator[None]:
-        if self._held + size > MAX_WAITING_BYTES:
-            raise Refused(HTTPStatus.SERVICE_UNAVAILABLE, "too many events are waiting", 1)
-        self._held += size
+    def holding(self) -> Iterator[Callable[[int], None]]:
+        """Gives the function to tell of each piece as it arrives. All are given back at the end."""
+        own = 0
+
+        def hold(size: int) -> None:
+            nonlocal own
+            if self._held + size > MAX_WAITING_BYTES:
+                raise Refused(HTTPStatus.SERVICE_UNAVAILABLE, "too many events are waiting", 1)
+            self._held, own = self._held + size, own + size
+
         try:
-            yield
+            yield hold
         finally:
-            self._held -= size
+            self._held -= own
 
 
 def _network(address: str) -> str:

@@ -3,6 +3,7 @@
 import json
 import re
 import socket
+from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -130,6 +131,22 @@ def test_a_body_of_unstated_length_costs_only_what_it_holds(web):
     for _ in range(20):
         body = iter([json.dumps(click()).encode()])
         assert web.post(body, web.publishable, X_Forwarded_For="192.0.2.10").status == 200
+
+
+def test_many_bodies_of_unstated_length_may_be_on_their_way_at_once(web):
+    address, event = urlsplit(web.url), json.dumps(click()).encode()
+    head = f"POST /events HTTP/1.1\r\nHost: web\r\nAuthorization: Bearer {web.secret}\r\n"
+    with ExitStack() as stack:
+        callers = [
+            stack.enter_context(socket.create_connection((address.hostname, address.port), 60))
+            for _ in range(30)
+        ]
+        for caller in callers:
+            caller.sendall(f"{head}Transfer-Encoding: chunked\r\n\r\n".encode())
+        assert web.post(click()).status == 200
+        for caller in callers:
+            caller.sendall(b"%x\r\n%b\r\n0\r\n\r\n" % (len(event), event))
+        assert {caller.recv(12) for caller in callers} == {b"HTTP/1.1 200"}
 
 
 def test_keys_rotate_while_it_runs(web, capsys):

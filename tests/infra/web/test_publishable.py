@@ -115,5 +115,8 @@ def test_the_rate_refills_and_an_ipv6_network_is_one_address(monkeypatch):
 def test_memory_is_bounded_and_given_back():
     memory = MemoryLimit()
     for _ in range(2):
-        with memory.holding(MAX_WAITING_BYTES), pytest.raises(Refused), memory.holding(1):
-            pass
+        with memory.holding() as hold, memory.holding() as other:
+            hold(MAX_WAITING_BYTES - 1)
+            hold(1)
+            with pytest.raises(Refused):
+                other(1)
