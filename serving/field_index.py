@@ -1,6 +1,7 @@
 """Every value of every field, in columns that filters and rules can compare."""
 
 import copy
+import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -18,6 +19,8 @@ from slatewise.features.schema import Ints, is_embedding
 MAX_PATCHED = 20_000  # rows that are kept apart, before all columns are merged
 CACHED_CONDITIONS = 32
 EARLIEST_EPOCH = 10**8  # 1973 in seconds; a smaller number is not taken for a time
+
+_is_decimal = re.compile(r"-?[0-9]{1,20}(\.[0-9]{1,20})?").fullmatch
 
 
 class Columns(dict[tuple[str, Kind], Column]):
@@ -137,6 +140,8 @@ def _ordered(value: Any) -> tuple[tuple[Kind, float], ...]:
             with suppress(ValueError):
                 first, last = clock.parse_span(value, 0)
                 return (("times" if first == last else "days", first),)
+        elif _is_decimal(value):  # as shops' APIs write prices
+            return _ordered(float(value))
     elif type(value) is not bool and abs(value) < 1e308:
         if EARLIEST_EPOCH <= value < 1e20:
             return ("numbers", value), ("times", clock.parse_time(value))

@@ -11,7 +11,7 @@ from slatewise.api import Candidate, InvalidRequest, Range, RankRequest
 from slatewise.events import CLICK
 from slatewise.names import normal_name
 
-ALIKE = 0.85  # of two actions' names
+ALIKE_ACTIONS, ALIKE_FIELDS = 0.85, 0.8  # two names, when one is taken for a misspelling of the other
 DISPLAYS = "impression", "impressions", "display", "displayed"
 
 
@@ -36,16 +36,16 @@ def _fields(keys: RankRequest, catalog: Catalog) -> Iterator[tuple[str, str, boo
         ("filter", name, not isinstance(asked, Range) or asked.not_ is None)
         for name, asked in (keys.filter or {}).items()
     )
-    # Before any item has a field, there is nothing to tell a misspelling from.
-    if not named or not (known := catalog.index.names):
+    if not (unknown := [one for one in named if normal_name(one[1]) not in catalog.index.names]):
         return
-    if unknown := [one for one in named if normal_name(one[1]) not in known]:
-        sent = {name for one in keys.items or () if isinstance(one, Candidate) for name in one.fields or ()}
-        known = known | set(map(normal_name, sent))
+    sent = {name for one in keys.items or () if isinstance(one, Candidate) for name in one.fields or ()}
+    known = catalog.index.names | set(map(normal_name, sent))
+    # With no records, these candidates may just lack a field that others have.
+    cutoff = 0 if catalog.index.names else ALIKE_FIELDS
     for key, name, empties in unknown:
         if normal_name(name) not in known:
-            [nearest] = get_close_matches(normal_name(name[:100]), known, 1, 0)
-            yield key, f"no item has the field {name[:100]!r}; the nearest is {nearest!r}", empties
+            for nearest in get_close_matches(normal_name(name[:100]), known, 1, cutoff):
+                yield key, f"no item has the field {name[:100]!r}; the nearest is {nearest!r}", empties
 
 
 def _actions(keys: RankRequest, done: set[str]) -> Iterator[tuple[str, str, bool]]:
@@ -54,7 +54,8 @@ def _actions(keys: RankRequest, done: set[str]) -> Iterator[tuple[str, str, bool
     for name in map(normal_name, keys.hide or ()):
         if name not in known:
             others = [one for one in known if not (one.endswith(name) or name.endswith(one))]  # un-like
-            for near in [SHOWN] if name in DISPLAYS else get_close_matches(name[:100], others, 1, ALIKE):
+            close = get_close_matches(name[:100], others, 1, ALIKE_ACTIONS)
+            for near in [SHOWN] if name in DISPLAYS else close:
                 yield "hide", f"nobody has done {name[:100]!r}; did you mean {near!r}?", False
 
 

@@ -63,7 +63,7 @@ def shop(tmp_path_factory):
         item("c", seller="x", brand="Bolt", tags=["red"], ends="2026-07-01T13:00:00+02:00"),
         item("d", seller="y", tags=["sale"], ends="2026-07-01T12:00:01Z"),
         item("e", seller="y", brand="Bolt", campaign="spring", ends="1950-05-01"),
-        item("f", brand="Acme", ends="soon"),
+        item("f", brand="Acme", ends="soon", unitPrice="7.50", listed="1782000001"),
         item("gone", False, seller="z"),
         *(item(one, seller="giant") for one in GIANT),
         *(item(one, seller=one, campaign="small") for one in SMALL),
@@ -102,13 +102,14 @@ def among_best(response):
         ({"brand": {"not": []}}, "abcdef"),
         ({"seller": {"not": ["x", *range(99)]}}, "def"),
         ({"unitPrice": {"max": 5, "not": [4]}}, "a"),
+        ({"unitPrice": {"min": 5, "max": 7.5}}, "af"),
         ({"ends": {"min": "now"}}, "ad"),
         ({"ends": {"max": "now"}}, "abce"),
         ({"ends": {"min": "now-2h", "max": "now+1s"}}, "acd"),
         ({"ends": {"min": "2026-07-01", "max": "2026-07-01"}}, "acd"),
         ({"ends": {"max": "1969-12-31"}}, "e"),
         ({"listed": {"min": "now-1d"}}, "a"),
-        ({"listed": {"min": 1781000000, "max": "2026-06-30"}}, "b"),
+        ({"listed": {"min": 1781000000, "max": "2026-06-30"}}, "bf"),
     ],
 )
 def test_not_and_dates(ranked, conditions, expected):
@@ -260,6 +261,13 @@ def test_a_bad_or_misspelt_rule_is_refused(ranked, keys, message):
 def test_a_new_shop_is_refused_no_name(settings):
     rules = {"hide": {"purchase": "30d"}, "limit_per": {"seller": 1}, "filter": {"banned": {"not": True}}}
     assert ids(ask(Scorer(settings), user_id="u", items=["a", "b"], explore=0, **rules)) == ["a", "b"]
+
+
+def test_with_no_records_a_name_is_checked_against_the_candidates_own(settings):
+    scorer, items = Scorer(settings), [{"item_id": "a", "fields": {"Brand": "x"}}]
+    assert ids(ask(scorer, items=items, filter={"brand": "x", "banned": {"not": True}})) == ["a"]
+    with pytest.raises(InvalidRequest, match="no item has the field 'brnad'; the nearest is 'brand'"):
+        ask(scorer, items=items, filter={"brnad": "x"})
 
 
 def test_a_surface_has_defaults_for_every_key_and_a_request_replaces_each_whole(shop, settings, caplog):
