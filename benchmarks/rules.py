@@ -49,15 +49,17 @@ RULES: dict[str, dict[str, Any]] = {
     "`boost`": {"boost": [{"filter": {"category": "category-3"}, "by": 1.5}]},
     "`pin`": {"pin": {"i7": 3}},
 }
-RULES["All"] = {key: one for name in list(RULES)[3:] for key, one in RULES[name].items()}
+RULES["The last five together"] = {key: one for name in list(RULES)[3:] for key, one in RULES[name].items()}
+RULES["`limit_per`, one of each of 20 categories"] = {"limit_per": {"category": 1}}
+CALLS = 25
 EDITS_PER_SECOND = 100
 
 
-def prepare(settings: Settings, items: int) -> None:
-    if Registry(settings).deployment().serving:
-        return
-    load(settings, SCENARIO)
-    deploy(settings)
+def grow(settings: Settings, items: int) -> None:
+    """Give the home a model if it has none, and a catalogue of this size."""
+    if not Registry(settings).deployment().serving:
+        load(settings, SCENARIO)
+        deploy(settings)
     ingest, now = Ingest(settings, "more items"), clock.now()
     messages = (
         one for one in simulate(dataclasses.replace(SCENARIO, items=items, lists=0)) if one["type"] == "item"
@@ -70,16 +72,22 @@ def prepare(settings: Settings, items: int) -> None:
 
 
 def request_times(server: Server, rounds: int) -> Iterator[str]:
-    """The rules take turns, so that a busy moment weighs on all alike."""
-    seconds: dict[tuple[str, bool], Samples] = {
-        (name, given): [] for name in RULES for given in (True, False)
-    }
+    """The CPU time of TorchServe and its worker. The rules take turns, so that noise weighs on all alike."""
+    processes = server.child.family()
+    seconds = {(name, given): 0.0 for name in RULES for given in (True, False)}
+
+    def used() -> float:
+        return float(sum(sum(process.cpu_times()[:2]) for process in processes))
+
     for _ in range(rounds):
-        for (name, given), samples in seconds.items():
+        for name, given in seconds:
             body = {"user_id": USER, "k": 10, "items": GIVEN if given else None, **RULES[name]}
-            samples += call(server, parse_request(msgspec.json.encode(body)), 11)[0][1:]
+            call(server, request := parse_request(msgspec.json.encode(body)), 1)
+            before = used()
+            call(server, request, CALLS)
+            seconds[name, given] += (used() - before) / (CALLS * rounds)
     for name in RULES:
-        given, found = (1000 * statistics.median(seconds[name, given]) for given in (True, False))
+        given, found = (1000 * seconds[name, given] for given in (True, False))
         yield f"| {name} | {given:.1f} | {found:.1f} |"
 
 
@@ -123,27 +131,29 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--items", type=int, nargs="+", default=[1000, 1_000_000])
     parser.add_argument("--stores", nargs="+", choices=["sqlite", "redis"], default=["sqlite", "redis"])
-    parser.add_argument("--folder", type=Path, help="keeps the homes for the next run")
+    parser.add_argument("--folder", type=Path, help="an empty one, in which to leave the homes")
     parser.add_argument("--seconds", type=float, default=10, help="of sell-outs")
     arguments = parser.parse_args()
     with rig.scratch() as scratch, Kafka(scratch / "kafka") as kafka:
-        for items, store in ((items, store) for items in arguments.items for store in arguments.stores):
+        for items, store in (
+            (items, store) for items in sorted(arguments.items) for store in arguments.stores
+        ):
             with ExitStack() as stack:
-                home = (arguments.folder or scratch) / f"{store}-{items}"
+                home = (arguments.folder or scratch) / store
                 settings = Settings(home=home, epochs=1, denoise_strength=0.0, store_deadline_ms=10_000)
                 settings = replace(
                     settings, kafka_bootstrap=kafka.address, topic_prefix=home.name, kafka_group=home.name
                 )
                 if store == "redis":
                     settings = replace(settings, redis_url=stack.enter_context(Redis(home / "redis")).url)
-                prepare(settings, items)
+                grow(settings, items)
                 (worker := rig.worker(settings)).start()
                 stack.callback(worker.stop)
                 server = stack.enter_context(serving(settings))
                 worker.wait_until(lambda: rig.is_ready(settings, worker), 300)  # noqa: B023
                 call(server, parse_request(b'{"items": []}'), 3000, 4)  # the JVM compiles what runs often
                 print(
-                    f"\n{items:,} items on {store}\n| Rule | 10 of 200 given, ms | 10 of all, ms |",
+                    f"\n{items:,} items on {store}\n| Rule | 10 of 200 given, CPU ms | 10 of all, CPU ms |",
                     flush=True,
                 )
                 print(*request_times(server, 4), sep="\n")
