@@ -10,10 +10,8 @@ from pathlib import Path
 from infra.child import Child
 from infra.kafka_jars import BrokerUnavailable, fetch_kafka
 from infra.ports import LOOPBACK, lasting_ports
-from slatewise.java import find_java
+from slatewise.java import LEAN, find_java
 
-# The first compiler tier and the serial collector start sooner, and leave the cores to the other roles.
-JAVA_OPTIONS = ("-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
 LOG_OPTIONS = ("defaultLogLevel=warn", "showDateTime=true", "dateTimeFormat=yyyy-MM-dd HH:mm:ss")
 
 PROPERTIES = {
@@ -50,7 +48,7 @@ class Broker(Child):
         log: Path | None = None,
         mirror: str | None = None,
     ) -> None:
-        self._java = [find_java(), *JAVA_OPTIONS, "-cp", ":".join(map(str, fetch_kafka(mirror)))]
+        self._java = [find_java(), *LEAN, "-Xmx512m", "-cp", ":".join(map(str, fetch_kafka(mirror)))]
         self._java += [f"-Dorg.slf4j.simpleLogger.{option}" for option in LOG_OPTIONS]
         self._file = folder.resolve() / "server.properties"
         folder.mkdir(parents=True, exist_ok=True)

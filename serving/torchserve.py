@@ -12,11 +12,12 @@ import psutil
 import ts
 
 from serving.archive import write_archive
-from slatewise.java import compile_java, find_java
+from slatewise.java import LEAN, compile_java, find_java
 from slatewise.settings import Settings
 
 STARTUP_SECONDS = 900
 STOP_SECONDS = 5
+JAVA_OPTIONS = (*LEAN, "-Xmx1g")
 
 # The pipe to this shell closes however its parent ends, SIGKILL included. It then ends the process group.
 _TETHER = 'exec 3<&0; (read _ <&3; rm -rf "$0"; kill -KILL 0) & exec "$@"'
@@ -30,6 +31,12 @@ appender.out.layout.pattern = %d{DEFAULT} %p torchserve: %m%n
 rootLogger.level = warn
 rootLogger.appenderRef.out.ref = out
 """
+_FILES = {
+    "log4j2.properties": _LOGGING,
+    "ts/version.txt": ts.__version__,
+    "ts/model_service_worker.py": "from serving.worker import main\n\nmain()\n",
+    "ts/configs/metrics.yaml": "ts_metrics: {}\nmodel_metrics: {gauge: []}\n",  # the handler counts instead
+}
 
 
 @contextmanager
@@ -42,15 +49,17 @@ def torchserve(settings: Settings, port: int) -> Iterator[tuple[subprocess.Popen
         write_archive(settings, folder / "slatewise.mar")
         jar = package / "frontend/model-server.jar"
         compile_java(java, Path(__file__).with_name("Front.java"), jar, folder / "classes")
-        (folder / "metrics").mkdir()
-        (folder / "log4j2.properties").write_text(_LOGGING)
-        (folder / "config.properties").write_text(_configuration(settings))
+        for part in "metrics", "ts/configs":
+            (folder / part).mkdir(parents=True)
+        for file, text in (_FILES | {"config.properties": _configuration(settings)}).items():
+            (folder / file).write_text(text)
         command = [
-            *("sh", "-c", _TETHER, name, java, "-Xmx1g", "-XX:+UseSerialGC", "-XX:-UsePerfData"),
-            f"-Dmodel_server_home={package.parent}",
+            *("sh", "-c", _TETHER, name, java, *JAVA_OPTIONS),
+            f"-Dmodel_server_home={folder}",
             f"-Djava.io.tmpdir={folder}",
             "-Dlog4j.configurationFile=log4j2.properties",
             *(f"-Dslatewise.host={settings.host}", f"-Dslatewise.port={port}"),
+            f"-Dslatewise.grow={settings.serving_workers is None}",
             *("-cp", f"classes:{jar}", "Front"),
             *("--python", sys.executable, "-f", "config.properties", "-s", name, "-ncs"),
         ]
@@ -90,7 +99,7 @@ def _configuration(settings: Settings) -> str:
         "decode_input_request": "false",
         # The batch size stays 1: any other makes a lone request wait for company.
         "load_models": "slatewise.mar",
-        "default_workers_per_model": settings.serving_workers,
+        "default_workers_per_model": settings.serving_workers or 1,
         "default_startup_timeout": STARTUP_SECONDS,
         "job_queue_size": 1000,
         "max_response_size": 2**27,

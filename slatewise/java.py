@@ -8,6 +8,16 @@ from pathlib import Path
 
 from slatewise.errors import SlatewiseError
 
+# The first compiler tier and the serial collector start sooner, and leave the cores to the other roles.
+# A heap would start at a 64th of the machine's memory.
+LEAN = (
+    "-XX:+UseSerialGC",
+    "-XX:TieredStopAtLevel=1",
+    "-XX:-UsePerfData",
+    "-XX:+UseCompactObjectHeaders",
+    "-Xms64m",
+)
+
 
 class JavaMissing(SlatewiseError):
     """This machine has no Java that is new enough."""
@@ -26,10 +36,9 @@ def find_java() -> str:
 
 def compile_java(java: str, source: Path, library: Path, folder: Path) -> None:
     """By the compiler's module, which Debian's and Ubuntu's JREs have although they have no `javac`."""
-    quick = "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"
     options = "-proc:none", "-cp", str(library), "-d", str(folder), str(source)
     compiler = "-m", "jdk.compiler/com.sun.tools.javac.Main"
-    done = subprocess.run([java, *quick, *compiler, *options], capture_output=True, text=True)
+    done = subprocess.run([java, *LEAN, *compiler, *options], capture_output=True, text=True)
     if done.returncode:
         said = (done.stdout + done.stderr).strip()
         raise JavaMissing(f"{java} cannot compile {source.name}, so set JAVA_HOME to a JDK: {said}")

@@ -91,7 +91,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     port: Port = 0
     metrics_port: Port = 0
     api_key: Annotated[str, Meta(min_length=16)] | None = None
-    serving_workers: Count = 1
+    serving_workers: Count | None = None
     serving_precision: Literal["fp32", "bf16"] = "fp32"
     store_deadline_ms: Positive = 100
     explore_share: Share | None = None

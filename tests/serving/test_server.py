@@ -86,6 +86,10 @@ def measured(server):
     return {(sample.name, *sample.labels.values()): sample.value for sample in samples}
 
 
+def workers(server):
+    return [process for process in server.child.family() if "--sock-type" in process.cmdline()]
+
+
 def test_answers_and_refusals_follow_the_openapi_file_and_are_counted(server):
     url, key = server.facts["rank_url"], f"Bearer {server.key}"
     status, answer = post(url, key, {"user_id": "u0", "explain": True, "explore": 0.2})
@@ -193,6 +197,24 @@ def test_stalled_uploads_give_way_to_callers(server):
         assert jvm.memory_info().rss - before < 600e6  # they sent 1,180 MB
 
 
+@pytest.mark.skipif(os.process_cpu_count() < 2, reason="needs a second core")
+def test_a_worker_is_added_once_requests_queue_and_none_loads_pytorch(server):
+    def call():
+        with Client(server.facts["rank_url"], server.key, timeout=120) as client:
+            while not done.is_set():
+                client.rank("u0", list(range(2000)), k=1)
+
+    [first], done = workers(server), threading.Event()
+    assert not any("libtorch" in part.path for part in first.memory_maps())
+    with ThreadPoolExecutor() as pool:
+        callers = [pool.submit(call) for _ in range(3)]
+        try:
+            wait_for(lambda: len(workers(server)) > 1)
+        finally:
+            done.set()
+    assert not any(caller.exception() for caller in callers)
+
+
 def test_promotion_and_rollback_under_load_fail_no_request_and_mix_nothing(server, home):
     from feature_repo.users.ingest import Ingest
 
@@ -228,9 +250,9 @@ def test_promotion_and_rollback_under_load_fail_no_request_and_mix_nothing(serve
 
 def test_a_stuck_worker_is_reported_and_nothing_outlives_a_killed_serve(server, home):
     family = server.child.family()
-    [worker] = [process for process in family if "--sock-type" in process.cmdline()]
-    folder = Path(worker.parent().cwd())
-    worker.suspend()
+    folder = Path(workers(server)[0].parent().cwd())
+    for worker in workers(server):
+        worker.suspend()
     wait_for(lambda: any("predictions fail" in (beat.problem or "") for beat in read_heartbeats(home)))
     os.kill(server.child.pid, signal.SIGKILL)
     wait_for(lambda: not any(map(is_alive, family)))
