@@ -8,6 +8,7 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections import deque
 from contextlib import suppress
+from typing import Any
 
 from infra.child import SLATEWISE
 from infra.cron import Cron
@@ -17,6 +18,7 @@ from slatewise.registry import Deployment, Registry
 from slatewise.settings import Settings
 
 CUT_SHORT = ("abandoned", "interrupted")
+OFTEN_SECONDS = 30  # a materialization that is due more often keeps its libraries loaded in the scheduler
 
 
 class Job(ABC):
@@ -37,17 +39,61 @@ class Job(ABC):
         """Cut a run short from another thread, if that can be done."""
 
 
-class Training(Job):
-    """In a child process, which gives its memory back and cannot take the scheduler down."""
+class Command(Job):
+    """Runs in a child process, which gives its memory back and cannot take the scheduler down."""
 
+    command: tuple[str, ...]
+    niceness = 0
+    _process: subprocess.Popen[str] | None = None
+    _interrupted = False
+
+    @abstractmethod
+    def outcome(self, result: dict[str, Any]) -> tuple[str, str]:
+        """Of a run that printed this."""
+
+    def run(self, run: int) -> tuple[str, str]:
+        with tempfile.TemporaryFile() as report:
+            self._process = process = subprocess.Popen(
+                self.command,
+                stdout=report,
+                stderr=subprocess.PIPE,
+                errors="replace",
+                cwd=self._settings.home,
+                # Threads that spin while they wait for one another crawl on cores that the other roles share.
+                env={"OMP_WAIT_POLICY": "PASSIVE"} | self._settings.environment(),
+                pass_fds=[self._registry.lock_of(run)],  # the claim lasts as long as the child does
+            )
+            if self.niceness:
+                with suppress(ProcessLookupError):
+                    os.setpriority(os.PRIO_PROCESS, process.pid, self.niceness)
+            if self._interrupted:
+                process.terminate()
+            last_lines: deque[str] = deque(maxlen=20)
+            with process:
+                for line in process.stderr or ():
+                    sys.stderr.write(line)
+                    last_lines.append(line)
+            if process.returncode and self._interrupted:
+                return "interrupted", "the scheduler was stopped"
+            if process.returncode:
+                raise SlatewiseError(_cause(process.returncode, "".join(last_lines)))
+            report.seek(0)
+            return self.outcome(json.load(report))
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+        if self._process:
+            self._process.terminate()
+
+
+class Training(Command):
     name = "train"
-    command: tuple[str, ...] = (*SLATEWISE, "train", "--json")
+    command = (*SLATEWISE, "train", "--json")
+    niceness = 10  # requests and events come first
 
     def __init__(self, settings: Settings, registry: Registry) -> None:
         super().__init__(settings, registry)
         self._cron = Cron(settings.schedule, settings.time_zone)
-        self._process: subprocess.Popen[str] | None = None
-        self._interrupted = False
         if first := registry.start_run("schedule", 0):
             registry.finish_run(first, "done", "the first start: nothing before it counts as missed")
 
@@ -62,62 +108,36 @@ class Training(Job):
         retry = last.job == self.name and last.outcome in CUT_SHORT and last.due % clock.SECOND == 0
         return last.due + 1 if retry else None
 
-    def run(self, run: int) -> tuple[str, str]:
-        with tempfile.TemporaryFile() as report:
-            self._process = process = subprocess.Popen(
-                self.command,
-                stdout=report,
-                stderr=subprocess.PIPE,
-                errors="replace",
-                cwd=self._settings.home,
-                # Threads that spin while they wait for one another crawl on cores that the other roles share.
-                env={"OMP_WAIT_POLICY": "PASSIVE"} | self._settings.environment(),
-                pass_fds=[self._registry.lock_of(run)],  # the claim lasts as long as the trainer does
-            )
-            with suppress(ProcessLookupError):
-                os.setpriority(os.PRIO_PROCESS, process.pid, 10)  # requests and events come first
-            if self._interrupted:
-                process.terminate()
-            last_lines: deque[str] = deque(maxlen=20)
-            with process:
-                for line in process.stderr or ():
-                    sys.stderr.write(line)
-                    last_lines.append(line)
-            if process.returncode and self._interrupted:
-                return "interrupted", "the scheduler was stopped"
-            if process.returncode:
-                raise SlatewiseError(_cause(process.returncode, "".join(last_lines)))
-            report.seek(0)
-            result = json.load(report)
+    def outcome(self, result: dict[str, Any]) -> tuple[str, str]:
         if result["model_version"] is None:
             return "skipped", result["reason"]
         return "promoted" if result["promoted"] else "not promoted", result["reason"]
 
-    def interrupt(self) -> None:
-        self._interrupted = True
-        if self._process:
-            self._process.terminate()
 
-
-class Materialization(Job):
-    """In the scheduler's own process, so that Feast is imported once."""
-
+class Materialization(Command):
     name = "materialize"
+    command = (*SLATEWISE, "materialize", "--json")
 
     def due(self, now: int) -> int | None:
         due = now - now % max(round(self._settings.materialize_seconds * clock.SECOND), 1)
         return None if any(run.due == due for run in self._registry.runs(self.name, 1)) else due
 
     def run(self, run: int) -> tuple[str, str]:
+        if self._settings.materialize_seconds >= OFTEN_SECONDS:
+            return super().run(run)
         from feature_repo.materialize import materialize
 
-        return "done", ", ".join(f"{name} {value}" for name, value in materialize(self._settings).items())
+        return self.outcome(materialize(self._settings))
+
+    def outcome(self, result: dict[str, Any]) -> tuple[str, str]:
+        return "done", ", ".join(f"{name} {value}" for name, value in result.items())
 
 
-class Reencoding(Job):
+class Reencoding(Command):
     """After any change of deployment, whoever made it, and once at the start."""
 
     name = "reencode"
+    command = (*SLATEWISE, "reencode", "--json")
     retry_after = clock.MINUTE
     _done = Deployment()
     _failed = 0
@@ -127,20 +147,22 @@ class Reencoding(Job):
         return now if wanted else None
 
     def run(self, run: int) -> tuple[str, str]:
-        from feature_repo.users.ingest import Ingest
-
         deployment = self._registry.deployment()
         try:
-            users = Ingest(self._settings).reencode()
+            outcome = super().run(run)
         except Exception:
             self._failed = clock.now()
             raise
         self._done = deployment
-        return "done", f"{users} users"
+        return outcome
+
+    def outcome(self, result: dict[str, Any]) -> tuple[str, str]:
+        return "done", f"{result['users']} users"
 
 
 def _cause(status: int, errors: str) -> str:
     if status < 0:
-        return f"the trainer was ended by signal {-status}"
+        return f"its process was ended by signal {-status}"
     _, found, message = f"\n{errors}".rpartition("\nslatewise: ")
-    return message.strip() if found else errors.strip().rpartition("\n")[2]
+    # What a library says may quote its configuration, and `status` shows this to anyone.
+    return message.strip() if found else f"its process ended with status {status}: see the log"

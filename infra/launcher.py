@@ -24,6 +24,7 @@ from slatewise.settings import Settings
 
 START_SECONDS = 300
 MAX_PAUSE_SECONDS = 30
+NOTE_SECONDS = 5  # finding the descendants of a part reads every process of the machine
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ class Launcher:
         self._roles: list[Child] = []
         self._pause: dict[Child, float] = {}
         self._restart_at: dict[Child, float] = {}
+        self._note_at = 0.0
 
     def run(self) -> None:
         """Start every part, keep them running until asked to stop, and leave none behind."""
@@ -118,8 +120,11 @@ class Launcher:
                 del self._restart_at[part]
                 with _surviving(f"restart {part.name}"):
                     part.start()
-        with _surviving("note the processes"):
-            self._note(ready=True)
+                self._note_at = now
+        if now >= self._note_at:
+            self._note_at = now + NOTE_SECONDS
+            with _surviving("note the processes"):
+                self._note(ready=True)
 
     def _note(self, *, ready: bool) -> None:
         Roster.note(self._home, [process for part in self._parts() for process in part.family()], ready=ready)

@@ -10,7 +10,7 @@ import math
 from typing import NamedTuple
 
 from msgspec import Struct
-from scipy import stats
+from scipy.special import betaln, xlogy  # scipy.stats would cost the console a second and 50 MB
 
 ALPHA = 0.05
 FEWEST_USERS = 30
@@ -95,8 +95,9 @@ def difference(old: Ratio, new: Ratio, *, more_is_better: bool = True) -> Differ
 
 def share_p_value(count: int, users: int, share: float) -> float:
     """Against `share` as each user's chance to be counted, by a beta mixture."""
-    mixed = stats.betabinom.logpmf(count, users, SPLIT_PRIOR_USERS * share, SPLIT_PRIOR_USERS * (1 - share))
-    return math.exp(min(0, stats.binom.logpmf(count, users, share) - mixed))
+    inside, outside = SPLIT_PRIOR_USERS * share, SPLIT_PRIOR_USERS * (1 - share)
+    mixed = betaln(inside + count, outside + users - count) - betaln(inside, outside)
+    return math.exp(min(0, xlogy(count, share) + xlogy(users - count, 1 - share) - mixed))
 
 
 def _pooled(one: Ratio, other: Ratio) -> Ratio:

@@ -1,4 +1,4 @@
-"""The registry's commands: models, promote, rollback and experiment."""
+"""The registry's commands: models, promote, rollback, reencode and experiment."""
 
 import math
 from argparse import Namespace
@@ -21,6 +21,7 @@ def declare(commands: Commands) -> None:
     commands.add("models", models)
     commands.add("promote", promote).add_argument("version", metavar="V")
     commands.add("rollback", rollback)
+    commands.add("reencode", reencode)
     experiment = commands.group("experiment", "Test a model, or your own order, against the serving one.")
     starting = experiment.add("start", start)
     starting.add_argument("version", metavar="V", help="a model, or `incoming` for the order of the request")
@@ -64,6 +65,13 @@ def rollback(settings: Settings, _: Namespace) -> Result:
     registry = _registry(settings)
     before = registry.deployment()
     return _changed(before, registry.rollback())
+
+
+def reencode(settings: Settings, _: Namespace) -> Result:
+    """Encode the users' stored clicks for the models that now serve."""
+    from feature_repo.users.ingest import Ingest
+
+    return Result({"users": Ingest(settings).reencode()})
 
 
 def start(settings: Settings, arguments: Namespace) -> Result:

@@ -1,6 +1,7 @@
 """When runs happen and what is recorded. `test_compose` has the jobs do their real work."""
 
 import json
+import subprocess
 import sys
 import threading
 
@@ -70,7 +71,8 @@ def test_a_week_of_missed_runs_makes_one_and_a_restart_makes_none(settings, regi
         ),
         ("""echo '{"model_version": null, "promoted": false, "reason": "same"}'""", "skipped", "same"),
         ("echo epoch 1 >&2; echo slatewise: no clicks >&2; exit 1", "failed", "no clicks"),
-        ("kill -9 $$", "failed", "the trainer was ended by signal 9"),
+        ("kill -9 $$", "failed", "its process was ended by signal 9"),
+        ("echo ValueError: hunter2 >&2; exit 1", "failed", "its process ended with status 1: see the log"),
     ],
 )
 def test_the_outcome_is_recorded(settings, registry, at, script, outcome, detail):
@@ -129,6 +131,22 @@ def test_reencoding_is_due_once_there_is_a_model(settings, registry):
     assert job.due(clock.now()) is None
     promote(registry)
     assert job.due(clock.now())
+
+
+@pytest.mark.slow
+def test_the_jobs_leave_no_heavy_library_in_the_scheduler(settings, registry):
+    script = (
+        "from infra.scheduler import *; from slatewise.settings import load_settings; import sys\n"
+        "settings = load_settings(); registry = Registry(settings)\n"
+        "attempt(Materialization(settings, registry), registry, clock.now())\n"
+        "run = registry.start_run('reencode', 1)\n"
+        "registry.finish_run(run, *Reencoding(settings, registry).run(run))\n"
+        "assert not {'duckdb', 'feast', 'numba', 'polars'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], env=settings.environment(), check=True)
+    [materialized], [encoded] = registry.runs("materialize"), registry.runs("reencode")
+    assert (materialized.outcome, encoded.outcome, encoded.detail) == ("done", "done", "0 users")
+    assert materialized.detail.startswith("events 0, ")
 
 
 class Failing(Job):
