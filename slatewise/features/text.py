@@ -15,24 +15,27 @@ from slatewise.events import Fields, Value
 MAX_CHARACTERS = 2000  # that are read of a value
 MAX_WORDS = 50_000
 _CACHED_CHARACTERS = 30
+_CHECKED_NUMBERS = 32
 
 # Scripts that put no spaces between words, and Korean, which puts none before its particles.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _RUNS = regex.compile(rf"([{_UNSPACED}]+)|([[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+)", regex.V1)
 _LETTERS, _HAN = regex.compile(r"\X"), regex.compile(r"\p{Han}")
-# What people leave out when they type: accents, Hebrew's and Arabic's vowels, soft hyphens, apostrophes.
-_OPTIONAL = regex.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u00ad'’]")
+# What people leave out when they type: accents, Hebrew's and Arabic's vowels and Arabic's stretching stroke.
+_OPTIONAL = regex.compile(r"[\p{M}&&[\u0300-\u036f\p{Block=Hebrew}\p{Block=Arabic}]]|\u0640", regex.V1)
+_SILENT = str.maketrans("™℠", "  ", "'’ʼ´`\u00ad")  # before NFKD, which would make `Nike™` one word, `NikeTM`
 _STROKED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
-_PLURAL = regex.compile(r"(?<=[a-z](ss|x|ch|sh))es?$|(?<=[a-z]{2}[^su])s$")
+_HYPHENATED = regex.compile(r"\b([a-z]+)-([a-z]+)")  # `T-shirt` is also `tshirt`
+_PLURAL = regex.compile(r"(?<=[a-z](ss|us|x|ch|sh|[a-z]o))es?$|(?<=[a-z]{2}[^su])s$")
 _FINAL_Y = regex.compile(r"(?<=[a-z]{2})ie$")  # `movies` and `movie`, `batteries` and `battery`
-_ADDRESS = regex.compile(r"(https?:/|data:\w+)?/\S*$")
+_WORDLESS = regex.compile(r"((\w+:/|data:\w+)?/|www\.|\d{4}-\d\d-\d\d( \d\d:)?)\S*$")  # an address or a date
 
 
 def words(value: Value) -> list[str]:
     """Of a text or a list of them. Case, accents and English plurals make no difference."""
     if isinstance(value, list):
         value = "" if is_numbers(value) else " ".join(map(str, value))
-    if not isinstance(value, str) or _ADDRESS.match(value):
+    if not isinstance(value, str) or _WORDLESS.match(value):
         return []
     return [
         word
@@ -42,9 +45,9 @@ def words(value: Value) -> list[str]:
 
 
 def is_numbers(values: Sequence[str | float]) -> bool:
-    """Those of a table's cell are text."""
+    """Those of a table's cell are text. A vector is told by its start, which is far quicker."""
     try:
-        return all(map(math.isfinite, map(float, values[:3])))
+        return all(map(math.isfinite, map(float, values[:_CHECKED_NUMBERS])))
     except ValueError, OverflowError:
         return False
 
@@ -75,9 +78,10 @@ def word_hash(word: str) -> int:
 
 
 def _split(part: str) -> list[str]:
-    plain = normalize("NFC", _OPTIONAL.sub("", normalize("NFKD", part).casefold())).translate(_STROKED)
+    folded = normalize("NFKD", part.translate(_SILENT)).casefold()
+    plain = normalize("NFC", _OPTIONAL.sub("", folded)).translate(_STROKED)
     found = []
-    for unspaced, word in _RUNS.findall(plain):
+    for unspaced, word in _RUNS.findall(" ".join([plain, *map("".join, _HYPHENATED.findall(plain))])):
         if word:
             found.append(_FINAL_Y.sub("y", _PLURAL.sub("", word)))
         else:  # each pair of letters stands for a word, and a Chinese character is one by itself

@@ -14,27 +14,33 @@ from slatewise.features.vectors import WIDTH, find_vector
         ("istanbul", "İSTANBUL"),
         ("ελκα", "Έλκα"),
         ("shoe dress battery movie niche watch", "Shoes, dresses, batteries, movies, niches & watches"),
+        ("tomato bus house", "Tomatoes, buses, houses"),
         ("mens usb 3", "Men’s ＵＳＢ-3"),
+        ("mens nike", "Men´s Nike™"),
+        ("tshirt wifi shirt", "T-shirts with Wi-Fi"),
         ("跑步鞋", "男士轻便跑步鞋2024"),
         ("鞋", "男士轻便跑步鞋"),
         ("シューズ nike", "Nikeランニングｼｭｰｽﾞ"),
         ("รองเท้า", "รองเท้าวิ่งผู้ชาย"),
         ("운동화", "운동화를 샀다"),
-        ("كتاب", "كِتَاب جديد"),
+        ("كتاب", "كِتَـاب جديد"),
+        ("שלום", "שָׁלוֹם"),
         ("किताब", "नई किताब"),
-        ("sale", ["red", "on sale"]),
+        ("sale", ["2020", "2021", "2022", "on sale"]),
     ],
 )
 def test_what_is_typed_is_among_the_words_of_what_is_written(typed, written):
     assert words(typed) and set(words(typed)) <= set(words(written))
 
 
-def test_unlike_words_stay_apart_and_addresses_and_numbers_have_none():
+def test_unlike_words_stay_apart_and_addresses_dates_and_numbers_have_none():
     for one, other in ("wine", "win"), ("バス", "パス"), ("किताब", "कातिब"), ("news", "nest"):
         assert set(words(one)).isdisjoint(words(other))
     for value in (
         "https://example.org/red.png",
+        "s3://shop/red.png",
         "/img/red.png",
+        "2026-12-01 10:00:00",
         "data:image/png;base64,AA",
         7,
         ["0.5", "1e-3"],
