@@ -55,14 +55,14 @@ def choose_columns(
             left_out[name] = _LEAK
         elif len(own) == len(rows) and name not in varying and all(value == own[0] for value in own):
             left_out[name] = "it never varies"
-        elif vector := find_vector(name, own):
+        elif (vector := find_vector(name, own)) and holders.allows_vector(name, vector.length):
             vectors.append(vector)
             left_out[name] = f"only the {MAX_VECTORS} most often filled vectors are used"
         elif len(fields) >= MAX_FIELDS:
             left_out[name] = f"only the {MAX_FIELDS} most often filled fields are used"
         else:
             found = _describe(name, own, holders)
-            if is_prose(own, recurs=bool(found)):
+            if is_prose(name, own, recurs=bool(found)):
                 prose.append(name)
                 found += word_field(name, own, holders)
             fields += found

@@ -45,6 +45,12 @@ class Holders:
         """A field's name may itself be a value, as where an e-mail address is a key."""
         return name in self._names
 
+    def allows_vector(self, name: str, length: int) -> bool:
+        """A model keeps the mean of a field's vectors, which is one user's own if the others send none."""
+        return str(length) in self.labels(
+            name, lambda value: [str(len(value))] if type(value) is list else []
+        )
+
     def labels(self, name: str, split: Callable[[Value], Iterable[str]] = as_labels) -> set[str]:
         held = widely_held((user, split(row[name])) for user, row in self._held if name in row)
         return held.union(*(split(row[name]) for row in self._public if name in row))

@@ -1,5 +1,6 @@
 """Which fields are text, and what a model keeps of their words."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
@@ -18,10 +19,13 @@ MAX_WORD_SLOTS = 20
 MAX_WORD_TOKENS = 20_000
 SAMPLED = 20_000
 SENTENCE_WORDS = 3  # values with fewer are labels if they recur, as names are
+MANY_VALUES = 100  # so many distinct sentences are no labels, even if each product comes in a dozen sizes
 COMMON = 0.3  # a word in more of the values than this is not counted
 
+_TITLE = re.compile(r"title|description|^((product|item)_?)?name$")
 
-def is_prose(values: Sequence[Value], recurs: bool) -> bool:
+
+def is_prose(name: str, values: Sequence[Value], recurs: bool) -> bool:
     """A title or a description, and not an id, a date or a brand. If it `recurs`, it would do as a label."""
     sample = values[:: 1 + len(values) // 2000]
     texts = [value for value in sample if isinstance(value, str)]
@@ -30,8 +34,8 @@ def is_prose(values: Sequence[Value], recurs: bool) -> bool:
         return False
     lettered = sum(not any(map(str.isdigit, word)) for word in found) / len(found)
     spaced = np.mean([" " in text for text in texts])
-    varied = len(set(texts)) > len(texts) / 5 and len(found) >= SENTENCE_WORDS * len(texts)
-    return bool(lettered > (0.2 if spaced > 0.5 else 0.5)) and (varied or not recurs)
+    varied = len(set(texts)) > min(len(texts) / 5, MANY_VALUES) and len(found) >= SENTENCE_WORDS * len(texts)
+    return bool(lettered > (0.2 if spaced > 0.5 else 0.5) and (varied or not recurs or _TITLE.search(name)))
 
 
 def word_field(name: str, values: Sequence[Value], holders: Holders) -> list[Field]:

@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from feature_repo.items.versions import Versions
+from slatewise.errors import SlatewiseError
 from slatewise.events import Fields
 from slatewise.features.encoder import SENTENCE, Encoder
 from slatewise.features.schema import Schema
@@ -19,7 +20,11 @@ def with_vectors(settings: Settings, schema: Schema, catalogue: Sequence[Fields]
     asked = [replace(alike.get(own.length, own), name=own.name) for own in schema.request.vectors]
     texts = sorted(schema.item.texts.fields, key=lambda text: text.slots)  # an encoder reads only the start
     prose = [text.name for text in texts if text.prose and text.name not in schema.per_display]
-    if settings.text_encoder and prose:
+    if settings.text_encoder:
+        if not prose:
+            raise SlatewiseError(
+                "text_encoder has no text to read: import items with a title or description, or unset it"
+            )
         encoder = Encoder.open(settings.text_encoder, prose)
         for frame in Versions(settings).history():  # now, or each shard's process would embed them all
             for part in frame.iter_slices(SAMPLED):

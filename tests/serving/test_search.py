@@ -23,6 +23,8 @@ from slatewise.messages import parse
 from slatewise.registry import Registry
 from slatewise.settings import Settings
 from tests.serving.homes import ask, backtest_scores, feed, ids, item, scores, visit
+from tests.slatewise.shop import SCHEMA
+from training.vectors import with_vectors
 
 PAGE = (Path(__file__).parents[2] / "docs/search.md").read_text()
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -183,6 +185,11 @@ def goods():
         shown, now = [(number + 5 * at) % 24 for at in range(4)], END - clock.DAY + number * clock.MINUTE
         listed, *clicks = visit(number % 20, number, now, shown, shown[number % 2 :][:1])
         yield from (listed | {"fields": {"query": f"{titles[shown[number % 2]]} {number}"}}, *clicks)
+
+
+def test_an_encoder_with_no_text_to_read_stops_training(settings):
+    with pytest.raises(SlatewiseError, match="text_encoder has no text to read"):
+        with_vectors(replace(settings, text_encoder=ENCODER), SCHEMA, [])
 
 
 @pytest.mark.slow

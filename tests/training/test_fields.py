@@ -1,4 +1,5 @@
 import random
+from itertools import product
 
 import pytest
 
@@ -37,6 +38,21 @@ def test_fields_are_used_or_left_out_with_a_reason():
     assert left_out.keys() == {"sku", "currency", "age"}
     assert columns.texts.fields == [Text("story", 9, prose=True)] and columns.spans == {"image": slice(2, 5)}
     assert "ignore_fields" in left_out["age"]
+
+
+def test_a_title_is_text_also_where_each_product_comes_in_many_sizes():
+    names = ["".join(letters) for letters in product("abcdef", repeat=3)]
+    rows = [
+        {
+            "product_name": name,
+            "titel": f"Hut aus {name}",
+            "brand_name": name,
+            "delivery": f"free by {name[0]}",
+        }
+        for name in names * 8
+    ]
+    columns, _ = choose_columns(rows, Holders([], rows), (), ())
+    assert [text.name for text in columns.texts.fields] == ["product_name", "titel"]
 
 
 @pytest.mark.parametrize("rate", [0.005, 0.3])

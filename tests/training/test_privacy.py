@@ -6,6 +6,7 @@ from slatewise.registry import Registry
 from tests.trained import write_events
 from tests.training.test_odd_logs import START, log
 from tests.training.test_suites import add_suite
+from training.fields import choose_columns
 from training.privacy import Holders
 
 SECRETS = "ann@example.org", "203.0.113.77", "5551234567", "profile/ann", "anns_own_key", "ann-on-each-row"
@@ -17,6 +18,13 @@ def test_a_number_is_rounded_until_five_users_have_it():
     holders = Holders([(f"u{n}", {"age": age}) for n, age in enumerate(ages)] * 9, [{"age": 7.25}])
     assert holders.blurred("age", [30, 62, 118, 7.25]) == [30, 60, 100, 7.25]
     assert Holders([(f"u{n % 4}", {"age": n}) for n in range(99)]).blurred("age", [5]) == []
+
+
+@pytest.mark.parametrize("senders", [1, 4, 5])
+def test_a_vector_is_read_only_if_five_users_send_one(senders):
+    held = [(f"u{n}", {"face": [0.1 + n, 0.2 - n] if n < senders else None}) for n in range(9)] * 3
+    columns, _ = choose_columns((own for _, own in held), Holders(held), (), ())
+    assert columns.names == ({"face"} if senders == 5 else set())
 
 
 def with_personal_fields(events):
