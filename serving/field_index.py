@@ -43,7 +43,7 @@ class Columns(dict[tuple[str, Kind], Column]):
                         found[kind][name][0].append(row)
                         found[kind][name][1].append(number)
         return cls(
-            ((name, kind), Column(*map(np.asarray, arrays)))
+            ((name, kind), _column(*arrays))
             for kind, columns in found.items()
             for name, arrays in columns.items()
         )
@@ -129,8 +129,12 @@ def _arrays(code: str) -> tuple[array[int], array[Any]]:
     return array("i"), array(code)
 
 
+def _column(rows: array[int], values: array[Any]) -> Column:
+    return Column(np.asarray(rows, np.int32), np.asarray(values))
+
+
 _CODES: dict[Kind, str] = {"keys": "q", "numbers": "d", "times": "d", "days": "d"}
-_EMPTY = {kind: Column(*map(np.asarray, _arrays(code))) for kind, code in _CODES.items()}
+_EMPTY = {kind: _column(*_arrays(code)) for kind, code in _CODES.items()}
 
 
 def _ordered(value: Any) -> tuple[tuple[Kind, float], ...]:
