@@ -128,16 +128,18 @@ class Ranking:
         rows = np.unique(np.concatenate([*(shortlist(group, self._k) for group in groups), *rare]))
         ids = catalog.names(rows)
         ranked = best_first(ids, worth := self._board.worth(ids))
-        while self._limits and len(taken := self._limits.take(ranked, self._k)) < self._k:
-            rest = self._with_room(allowed, taken).copy()
-            rest[catalog.rows(ids)] = False
-            found = [
-                shortlist(some, self._k - len(taken)) for group in groups if (some := group & rest).any()
-            ]
-            if not (more := [item for rows in found for item in catalog.names(rows)]):
+        unscored, stuck = allowed.copy(), False
+        while self._limits and not stuck and len(taken := self._limits.take(ranked, self._k)) < self._k:
+            unscored[rows] = False
+            pools = [self._with_room(unscored, taken)]
+            if stuck := not pools[0].any():  # a row with room under one limit may fit beside other items
+                pools = [unscored & catalog.index.matching([one])[:-1] for one in self._limits.room(taken)]
+            masks = (pool & group for pool in pools for group in groups)
+            if not (found := [shortlist(mask, self._k - len(taken)) for mask in masks if mask.any()]):
                 break
+            more = catalog.names(rows := np.unique(np.concatenate(found)))
             ids, worth = ids + more, np.append(worth, self._board.worth(more))
-            ranked = best_first(ids, worth)
+            ranked, stuck = best_first(ids, worth), stuck or not more
         return ranked
 
     def _with_room(self, rows: Mask, beside: list[str]) -> Mask:

@@ -65,8 +65,10 @@ def shop(tmp_path_factory):
         item("e", seller="y", brand="Bolt", campaign="spring", ends="1950-05-01"),
         item("f", brand="Acme", ends="soon", unitPrice="7.50", listed="1782000001"),
         item("gone", False, seller="z"),
-        *(item(one, seller="giant") for one in GIANT),
-        *(item(one, seller=one, campaign="small") for one in SMALL),
+        *(item(one, seller="giant", row=1, column=1) for one in GIANT),
+        item("s0", seller="s0", campaign="small", row=1, column=2),
+        item("s1", seller="s1", campaign="small", row=2, column=1),
+        *(item(one, seller=one, campaign="small") for one in SMALL[2:]),
         *(one for n in range(60) for one in visit(n, "r", NOW - HOUR, BEST, BEST[: 6 - n // 10])),
         *(
             one
@@ -174,9 +176,8 @@ def test_k_items_come_back_whenever_any_k_fit_together(fields, k, most):
     assert (len(best) == k) == any(map(fit, itertools.combinations(every, k)))
 
 
-def test_the_best_item_makes_way_if_only_that_fills_the_list(scorer):
-    items = [{"item_id": one, "fields": {"p": one[0], "q": one[1]}} for one in ("11", "12", "21")]
-    assert ids(ask(scorer, items=items, k=2, limit_per={"p": 1, "q": 1})) == ["12", "21"]
+def test_the_best_item_makes_way_if_only_that_fills_the_list(ranked):
+    assert sorted(ids(ranked(2, filter={"row": [1, 2]}, limit_per={"row": 1, "column": 1}))) == ["s0", "s1"]
 
 
 def test_pins(ranked):
