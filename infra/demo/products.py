@@ -11,11 +11,17 @@ SIZES = "XS", "S", "M", "L", "XL"
 
 
 def named(message: dict[str, Any]) -> dict[str, Any]:
-    """Each of the default scenario's thousand items gets a title of its own."""
+    """Each of the default scenario's thousand items gets a title of its own, and a search a real word."""
+    fields = message.get("fields", {})
+    if "query" in fields:
+        return message | {"fields": fields | {"query": _category(fields["query"])}}
     if message["type"] != "item":
         return message
-    fields, number = message["fields"], int(message["item_id"].removeprefix("i"))
-    category = CATEGORIES[int(fields["category"].removeprefix("category-"))]
+    category, number = _category(fields["category"]), int(message["item_id"].removeprefix("i"))
     size, series = divmod(number // len(CATEGORIES), len(SERIES))
     title = f"{SERIES[series]} {category} {SIZES[size]}"
     return message | {"fields": fields | {"category": category, "title": title}}
+
+
+def _category(numbered: str) -> str:
+    return CATEGORIES[int(numbered.removeprefix("category-"))]

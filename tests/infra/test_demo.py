@@ -1,6 +1,5 @@
 import json
 import subprocess
-from itertools import islice
 
 import msgspec
 import pytest
@@ -138,9 +137,12 @@ def test_a_wrong_file_is_refused_before_anything_starts(cli, settings, tmp_path)
     assert not settings.home.exists()
 
 
-def test_the_simulated_items_have_titles_of_their_own():
-    records = [named(message) for message in islice(simulate(Scenario()), Scenario().items)]
-    assert len({record["fields"]["title"] for record in records}) == len(records)
+def test_the_simulated_items_have_titles_of_their_own_and_searches_name_them():
+    messages = list(map(named, simulate(Scenario(lists=20))))
+    titles = {one["item_id"]: one["fields"]["title"] for one in messages if one["type"] == "item"}
+    assert len(set(titles.values())) == Scenario().items
+    search = next(one for one in messages if "query" in one.get("fields", ()))
+    assert all(search["fields"]["query"] in titles[item] for item in search["items"])
 
 
 def test_the_demo_empties_no_home_but_its_own(tmp_path):
