@@ -29,10 +29,13 @@ def daily_chart(lines: Mapping[str, Mapping[int, float]]) -> Chart:
         name: [(day - last, value) for day, value in sorted(line.items())] for name, line in lines.items()
     }
     drawn = chart(points, whole_x=True, from_zero=True)
+    counts = all(isinstance(value, int) for line in lines.values() for value in line.values())
     return replace(
         drawn,
         x_ticks=[(x, _date((last + int(label)) * clock.DAY)) for x, label in drawn.x_ticks],
-        y_ticks=[(y, _short(float(label))) for y, label in drawn.y_ticks],
+        y_ticks=[
+            (y, _short(float(label))) for y, label in drawn.y_ticks if not (counts and float(label) % 1)
+        ],
     )
 
 
@@ -53,7 +56,13 @@ def _span(duration: int) -> str:
 
 
 def _percent(share: float | None, digits: int = 1) -> str:
-    return "–" if share is None or math.isnan(share) else f"{share:.{digits}%}"
+    """Rounding makes nothing look like none or all."""
+    if share is None or math.isnan(share):
+        return "–"
+    step = 10.0 ** -(digits + 2)
+    if 0 < share < step / 2:
+        return f"<{step:.{digits}%}"
+    return f">{1 - step:.{digits}%}" if 1 - step / 2 <= share < 1 else f"{share:.{digits}%}"
 
 
 def _with_code(text: str) -> Markup:

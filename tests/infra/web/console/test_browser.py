@@ -68,6 +68,8 @@ def test_events_appear_as_they_arrive_and_go_with_their_user_and_the_page_with_i
     expect(taken).to_contain_text(["cy on a"])
     expect(refused).to_contain_text(["item_id"])
     assert "bob" not in page.content()
+    web.post(item("lamp", available=False))
+    expect(taken.first).to_contain_text("lamp is unavailable")
     KeyStore(web.settings).rotate()
     KeyStore(web.settings).revoke()
     expect(page.get_by_label("Secret key")).to_be_visible()

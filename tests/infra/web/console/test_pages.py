@@ -5,6 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from feature_repo.forget import forget
+from infra.web.console.pages import _percent
 from infra.web.console.traffic import count_traffic
 from slatewise import clock
 from slatewise.registry import INCOMING, Registry
@@ -62,6 +63,11 @@ def test_the_overview_counts_the_newest_days(console, shop):
     assert "visitors 2 Lists 3 Displayed items 10 Click rate 30.00% Clicks that join 60.0%" in text
     assert "Revenue from lists 25 " in text and "click 5 3 30.00% purchase 2 1 10.00%" in text
     assert "The user has no list with that impression_id 1 No impression_id" in text
+
+
+def test_rounding_hides_no_rare_goal_and_no_lost_click():
+    shown = [_percent(share) for share in (0, 0.0004, 0.0006, 0.9994, 0.9996, 1)]
+    assert shown == ["0.0%", "<0.1%", "0.1%", "99.9%", ">99.9%", "100.0%"]
 
 
 def test_a_log_of_actions_alone_is_counted(settings):
