@@ -22,6 +22,8 @@ _SIGNATURES = {
     rb"\x80[\x02-\x05]": f"a Python pickle; {_EXPORT}",
     rb"SQLite format 3\0": f"an SQLite database; {_EXPORT}",
     rb"%PDF-": "a PDF document",
+    rb"\x89PNG|\xff\xd8\xff": "a picture",
+    rb"\S+ \S+ \S+ \[\d\d/\w{3}/\d{4}:": "a web server's access log, which holds no lists; use the tracker",
     rb"(?i)\s*<(\?xml|!doctype|html)": "a web page or XML, perhaps an error that a download gave",
     rb"version https://git-lfs": "a Git LFS pointer; run `git lfs pull`",
 }

@@ -64,11 +64,13 @@ def test_how_a_file_was_saved_changes_nothing(read, name, save):
         ("a.parquet", USER, "looks like JSON"),
         ("a.jsonl", "item_id,price\na,1\n".encode("utf-16"), "looks like a table of text"),
         ("a.jsonl", b"Obj\1", "looks like Avro"),
+        ("a.csv", b"\x89PNG", "looks like a picture"),
+        ("a.log", b'192.0.2.1 - - [01/Dec/2026:10:00:00 +0000] "GET /"', "looks like a web server's"),
         ("a.jsonl", b"\n<!DOCTYPE html>", "looks like a web page"),
         ("a.jsonl", b'{"who": "u", "tiles": [{"sku": "a"}]}', "another tool's events.*'tiles'.*--mapping"),
         ("a.jsonl", b'{"who": "u", "at": {"page": 1}}', "Found 'who', 'at.page'.*--mapping"),
     ],
-    ids=range(16),
+    ids=range(18),
 )
 def test_a_file_that_cannot_be_read_stops_with_the_cause(read, name, content, cause):
     with pytest.raises(SlatewiseError, match=cause):
