@@ -1,12 +1,14 @@
 """Events as rows of the typed tables, and back."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, chain, repeat
 from typing import Any
 
 import mmh3
 import msgspec
 import polars as pl
-from msgspec.structs import astuple, replace
+import pyarrow as pa
+from msgspec.structs import astuple
 
 from feature_repo.offline import sql
 from feature_repo.offline.buckets import bucket
@@ -61,6 +63,7 @@ PART = pl.Schema(
     {"type": _TEXT}
     | {name: kind for table in EVENT_TABLES.values() for name, kind in table.items() if name != "messages"}
 )
+_ARROW = PART.to_arrow(compat_level=pl.CompatLevel.oldest())
 TYPES = {
     "impressions": ["impression"],
     "interactions": ["click", "action"],
@@ -69,27 +72,27 @@ TYPES = {
     "aliases": ["identify"],
 }
 _DEFAULTS = {"action": CLICK, "revenue": 0.0, "ordered": True, "retrieved": False, "swap_chance": 0.0}
-_PARSED = {name: kind for name, kind in PART.items() if name not in (*_JSON, "bucket", *_ORIGIN)}
+_NULL_IF_EMPTY = "impression_id", "event_id", "surface", "top", "pinned"
 
 decode: Callable[[str], Any] = msgspec.json.Decoder(Event).decode  # each query knows which types it gets
 _encode = msgspec.json.Encoder().encode
 
 
-def _digest(event: Event) -> int:
+def digest(event: Event) -> int:
     """Of the values, since an event's own JSON has a default or not by where that came from."""
     return mmh3.mmh3_x64_128_stupledigest(_encode((event.__struct_config__.tag, astuple(event))))[0]
 
 
-def _id(event: Event) -> str:
+def own_id(event: Event) -> str:
     """The item's in an item record, the device's in a login, and otherwise the user's as sent."""
     if isinstance(event, ItemRecord):
         return event.item_id
     return event.anonymous_id if isinstance(event, Identify) else event.user_id
 
 
-def batches(sized: Iterable[tuple[Event, int]]) -> Iterator[list[Event]]:
+def batches[T](sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
     """Events, each with its size in bytes, as many at a time as suit one part."""
-    batch: list[Event] = []
+    batch: list[T] = []
     room = BATCH_BYTES
     for event, size in sized:
         batch.append(event)
@@ -100,37 +103,50 @@ def batches(sized: Iterable[tuple[Event, int]]) -> Iterator[list[Event]]:
         yield batch
 
 
-def _typed_part(event: Event) -> Event:
-    """Without its free-form values: Polars fails on an integer of over 128 bits, even in a key it skips."""
-    own = {name: None for name in _JSON if getattr(event, name, None)}
-    return replace(event, **own) if own else event
-
-
 def to_part(events: Sequence[Event], source: str, arrival: int) -> pl.DataFrame:
     """Records arrive a microsecond apart, which keeps their order."""
-    encoded = [_encode(_typed_part(event)) for event in events]
-    free_form = [
-        pl.Series(
-            name,
-            [((value := getattr(one, name, None)) and _encode(value)) or None for one in events],
-            pl.Binary,
-        )
-        for name in _JSON
-    ]
-    order = pl.col("type").is_in(["item", "user"]) * pl.int_range(pl.len())
-    arrived = pl.struct(source=pl.lit(source), arrived_at=(arrival + order).cast(_TIME))
-    parsed = pl.read_ndjson(b"\n".join(encoded), schema=_PARSED | {"timestamp": pl.Int64})
-    return (
-        parsed.with_columns(
-            *free_form,
-            *(pl.col(name).fill_null(value) for name, value in _DEFAULTS.items()),
-            bucket=pl.Series([bucket(_id(event)) for event in events]),
-            digest=pl.Series(list(map(_digest, events))),
-            arrivals=pl.concat_list(arrived),
-        )
-        .select(*PART)
-        .cast(PART)
+    tags = {kind: kind.__struct_config__.tag for kind in set(map(type, events))}
+    held = {name for kind in tags for name in kind.__struct_fields__}
+    types = [tags[type(event)] for event in events]
+    arrived = [arrival + at if kind in TYPES["records"] else arrival for at, kind in enumerate(types)]
+    origins = pa.StructArray.from_arrays(
+        [_array([source] * len(events), _TEXT), _array(arrived, _TIME)], ["source", "arrived_at"]
     )
+    columns = {name: _column(events, name) for name in PART.keys() & {*held, *_DEFAULTS}} | {
+        "type": _array(types, _TEXT),
+        "bucket": _array(buckets(list(map(own_id, events))), PART["bucket"]),
+        "digest": _array(list(map(digest, events)), PART["digest"]),
+        "arrivals": pa.LargeListArray.from_arrays(_array(list(range(len(events) + 1)), pl.Int64()), origins),
+    }
+    arrays = [columns[one.name] if one.name in columns else pa.nulls(len(events), one.type) for one in _ARROW]
+    return pl.DataFrame(pa.RecordBatch.from_arrays(arrays, _ARROW.names))
+
+
+def _column(events: Sequence[Event], name: str) -> pa.Array:
+    values: list[Any] = list(map(getattr, events, repeat(name), repeat(_DEFAULTS.get(name))))
+    if name in _JSON:
+        values = [_encode(value).decode() if value else None for value in values]
+    elif name in _NULL_IF_EMPTY:
+        values = [value or None for value in values]
+    if not isinstance(kind := PART[name], pl.List):
+        return _array(values, kind)
+    return pa.LargeListArray.from_arrays(
+        _array(list(accumulate((len(value or ()) for value in values), initial=0)), pl.Int64()),
+        _array(list(chain.from_iterable(filter(None, values))), kind.inner),
+        mask=_array([value is None for value in values], pl.Boolean()),
+    )
+
+
+def _array(values: list[Any], kind: Any) -> pa.Array:
+    """By way of Polars, since PyArrow would import pandas. Polars in turn is slow to make lists."""
+    if kind == _TIME:
+        return _array(values, pl.Int64()).view(_ARROW.field("timestamp").type)
+    return pl.Series(values, dtype=kind).to_arrow()
+
+
+def buckets(ids: list[str]) -> list[int]:
+    known = {one: bucket(one) for one in set(ids)}
+    return [known[one] for one in ids]
 
 
 def part_rows(table: str, parts: str) -> str:
@@ -149,7 +165,7 @@ def messages(lists: str) -> str:
 
 def as_log(table: str, rows: str) -> str:
     """Events of a table or of `parts`, with the columns that all share: `kind`, `id`, times as numbers."""
-    kind, own_id = {
+    kind, sender = {
         "impressions": ("'impression'", "user_id"),
         "interactions": (f"if(action = '{CLICK}' AND impression_id != '', 'click', 'action')", "user_id"),
         "decisions": ("'answer'", "user_id"),
@@ -160,7 +176,7 @@ def as_log(table: str, rows: str) -> str:
     named, replaced = (
         ("coalesce(impression_id, '')", ", impression_id") if table in (*DATED, "parts") else ("''", "")
     )
-    return f"""SELECT {kind} AS kind, {own_id} AS id, {named} AS impression_id,
+    return f"""SELECT {kind} AS kind, {sender} AS id, {named} AS impression_id,
         epoch_us(timestamp) AS timestamp, * EXCLUDE (timestamp {replaced}) FROM {rows}"""
 
 

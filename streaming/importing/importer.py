@@ -20,24 +20,23 @@ from tqdm import tqdm
 from feature_repo.materialize import materialize
 from feature_repo.offline import sql
 from feature_repo.offline.buckets import in_buckets
-from feature_repo.offline.changes import first_kept_day
-from feature_repo.offline.event_rows import ARRIVAL, EVENT, PART, as_log, batches, decode
+from feature_repo.offline.event_rows import ARRIVAL, EVENT, batches, decode
 from feature_repo.offline.folders import open_offline
 from feature_repo.offline.imports import begin_import, imports, update_import
 from feature_repo.offline.instant import around, reach, read
-from feature_repo.offline.tombstones import Tombstones
 from feature_repo.users.ingest import Ingest
-from slatewise import clock, records
-from slatewise.errors import InvalidEvent, UsageError
+from slatewise import records
+from slatewise.errors import UsageError
 from slatewise.events import Click, Event, Record
-from slatewise.messages import message_type, parse
+from slatewise.messages import message_type
 from slatewise.settings import Settings
-from slatewise.shards import Shard, map_shards
+from slatewise.shards import Shard, map_shards, same_workers
 from slatewise.slate import canonical
 from streaming.files import Row
+from streaming.importing.checking import check_rows
 from streaming.importing.joins import count_joins
 from streaming.importing.rejects import Rejects
-from streaming.importing.staged import KEPT, Staged
+from streaming.importing.staged import STAGED, Staged
 
 _PLURALS = {"click": "clicks", "action": "actions", "identify": "identifies", "answer": "answers"}
 # `extended` rows add items to a known list, `forgotten` ones belong to erased users, and `expired` ones are
@@ -58,11 +57,12 @@ _Sized = tuple[Event, int]
 # The first five columns group the rows that may repeat each other. In a group, the log's come first.
 _BESIDE_THE_LOG = f"""
     SELECT kind = 'item', id, impression_id, if(kind = 'click', 'impression', kind),
-        if(kind IN ('action', 'identify', 'answer'), digest, 0), new, {EVENT}
+        if(kind IN ('action', 'identify', 'answer'), digest, 0), new, event
     FROM (
-        SELECT *, false AS new FROM known SEMI JOIN incoming USING (id, impression_id)
-        UNION ALL BY NAME SELECT *, true AS new FROM incoming)
-    ORDER BY 1, 2, 3, 4, 5, 6, {ARRIVAL}"""
+        SELECT kind, id, impression_id, digest, {EVENT} AS event, {ARRIVAL} AS place, false AS new
+        FROM known SEMI JOIN incoming USING (id, impression_id)
+        UNION ALL SELECT kind, id, impression_id, digest, event, place, true FROM incoming)
+    ORDER BY 1, 2, 3, 4, 5, 6, place"""
 
 
 def import_rows(
@@ -70,27 +70,29 @@ def import_rows(
 ) -> dict[str, Any]:
     """Store and materialize the rows, and count them. With `check`, only count."""
     counts, offline = Counter(dict.fromkeys(COUNTS, 0)), open_offline(settings)
-    with Rejects(settings) as rejects, tempfile.TemporaryDirectory(prefix="slatewise-") as scratch:
-        staged = Staged(Path(scratch))
-        rows = tqdm(rows, "reading", unit=" rows", delay=1, disable=None)
-        for events in batches(_validated(settings, rows, rejects, counts)):
-            staged.add(events)
-        days = around(staged.days, reach(settings))
-        joins = count_joins(settings, staged.rows(), days)
-        import_id = None if check else begin_import(offline, list(files))
-        for own in map_shards(settings, partial(_load, settings, import_id, days), staged, "loading"):
-            counts.update(own)
-        counts["rejected"] = rejects.count
-        report = {
-            "import_id": import_id,
-            **counts,
-            "joins": joins,
-            "first_rejected": rejects.first,
-            "rejects_file": None if check else rejects.keep(),
-        }
-    if import_id:
-        update_import(offline, import_id, counts=dict(counts))
-        materialize(settings)
+    with same_workers(settings):
+        with Rejects(settings) as rejects, tempfile.TemporaryDirectory(prefix="slatewise-") as scratch:
+            staged, days = Staged(Path(scratch)), set[int]()
+            rows = tqdm(rows, "reading", unit=" rows", delay=1, disable=None)
+            for checked in check_rows(settings, rows, rejects):
+                staged.add(checked.part, checked.events)
+                days |= around(checked.days, reach(settings))
+                counts.update(checked.dropped)
+            joins = count_joins(settings, staged.rows(), days)
+            import_id = None if check else begin_import(offline, list(files))
+            for own in map_shards(settings, partial(_load, settings, import_id, days), staged, "loading"):
+                counts.update(own)
+            counts["rejected"] = rejects.count
+            report = {
+                "import_id": import_id,
+                **counts,
+                "joins": joins,
+                "first_rejected": rejects.first,
+                "rejects_file": None if check else rejects.keep(),
+            }
+        if import_id:
+            update_import(offline, import_id, counts=dict(counts))
+            materialize(settings)
     return report
 
 
@@ -116,7 +118,7 @@ def _load(
             Path(path).write_bytes(part)
 
         def beside_the_log(db: sql.Database) -> Iterator[Any]:
-            db.execute(f"CREATE VIEW incoming AS {as_log('parts', sql.scan(paths, PART))}")
+            db.execute(f"CREATE VIEW incoming AS FROM {sql.scan(paths, STAGED)}")
             db.execute(f"CREATE VIEW known AS FROM log WHERE {in_buckets(shard)}")
             return sql.rows(db, _BESIDE_THE_LOG)
 
@@ -124,26 +126,6 @@ def _load(
             if ingest:
                 ingest.write(events)
     return counts
-
-
-def _validated(
-    settings: Settings, rows: Iterable[Row], rejects: Rejects, counts: Counter[str]
-) -> Iterator[_Sized]:
-    arrival, tombstones, horizon = clock.now(), Tombstones(settings), first_kept_day(settings) * clock.DAY
-    for sequence, (origin, raw, message, problem, mapping) in enumerate(rows):
-        try:
-            if message is None:
-                raise InvalidEvent(problem)
-            event = parse(message, arrival=arrival, sequence=sequence, first_position=settings.first_position)
-        except InvalidEvent as reason:
-            rejects.add(origin, str(reason), raw, mapping)
-            continue
-        if tombstones.covers(event):
-            counts["forgotten"] += 1
-        elif event.timestamp < horizon and not isinstance(event, KEPT):
-            counts["expired"] += 1
-        else:
-            yield event, len(message)
 
 
 def _counted(rows: Iterable[Any], counts: Counter[str]) -> Iterator[_Sized]:

@@ -65,11 +65,16 @@ def test_shards_on_two_processes_load_what_one_does(settings, tmp_path, monkeypa
     logins = ({"type": "identify", "user_id": f"u{n}", "anonymous_id": f"u{n + 9}"} for n in range(6))
     messages += (json.dumps(one | {"timestamp": scenario.time_of(150)}).encode() for one in logins)
     rows = [Row("", one, one) for one in messages + messages[-50:]]
-    whole = counts(importer.import_rows(settings, rows))
+    spoilt = [Row("early", b"{", b"{"), *rows, Row("late", b"a,b", None, "too many cells")]
+    whole = importer.import_rows(settings, spoilt)
+    assert [(row["origin"], row["reason"][:8]) for row in whole["first_rejected"]] == [
+        ("early", "event: n"),
+        ("late", "too many"),
+    ]
 
     monkeypatch.setattr("feature_repo.offline.event_rows.BATCH_BYTES", sum(map(len, messages)) // 12)
     sharded = Settings(home=tmp_path / "sharded", processes=2)
-    assert counts(importer.import_rows(sharded, rows)) == whole
+    assert importer.import_rows(sharded, spoilt) | {"rejects_file": 0} == whole | {"rejects_file": 0}
     assert contents(sharded) == contents(settings)
     again = importer.import_rows(Settings(home=sharded.home, processes=1), rows, check=True)
     assert counts(again) == {"duplicates": len(rows)}

@@ -1,0 +1,78 @@
+"""Validates an import's rows a batch at a time, on every core where there are many."""
+
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain, islice
+from typing import NamedTuple
+
+from feature_repo.offline.changes import first_kept_day
+from feature_repo.offline.event_rows import batches
+from feature_repo.offline.tombstones import Tombstones
+from slatewise import clock
+from slatewise.errors import InvalidEvent
+from slatewise.events import Identify, Record
+from slatewise.messages import parse
+from slatewise.settings import Settings
+from slatewise.shards import map_shards
+from streaming.files import Row
+from streaming.importing.rejects import Rejects
+from streaming.importing.staged import SHARD_PARTS, stage
+
+_KEPT = Record, Identify  # these are read and kept whatever their day
+_Batch = tuple[int, list[bytes]]  # the place of its first message, and the messages
+
+
+class Checked(NamedTuple):
+    part: bytes  # the valid events, staged
+    events: int
+    days: set[int]  # on which there is a list, a click or an action
+    dropped: Counter[str]
+    reasons: dict[int, str]  # why messages are invalid, by their index in the batch
+
+
+def check_rows(settings: Settings, rows: Iterable[Row], rejects: Rejects) -> Iterator[Checked]:
+    waiting = deque[list[Row]]()
+
+    def messages() -> Iterator[_Batch]:
+        first = 0
+        for batch in batches((row, _size(row)) for row in rows):
+            waiting.append(batch)
+            yield first, [row.message or b"" for row in batch]
+            first += len(batch)
+
+    rest, work = messages(), partial(_check, settings, clock.now(), first_kept_day(settings) * clock.DAY)
+    start = list(islice(rest, SHARD_PARTS + 1))  # one shard's worth does not pay for starting processes
+    results = map_shards(settings, work, chain(start, rest)) if start[SHARD_PARTS:] else map(work, start)
+    for checked in results:
+        batch = waiting.popleft()
+        for at, reason in checked.reasons.items():
+            row = batch[at]
+            rejects.add(row.origin, row.problem or reason, row.raw, row.mapping)
+        yield checked
+
+
+def _check(settings: Settings, arrival: int, horizon: int, batch: _Batch) -> Checked:
+    (first, messages), tombstones = batch, Tombstones(settings)
+    events, dropped, reasons = [], Counter[str](), {}
+    for at, message in enumerate(messages):
+        try:
+            event = parse(
+                message, arrival=arrival, sequence=first + at, first_position=settings.first_position
+            )
+        except InvalidEvent as reason:
+            reasons[at] = str(reason)
+            continue
+        if tombstones.covers(event):
+            dropped["forgotten"] += 1
+        elif event.timestamp < horizon and not isinstance(event, _KEPT):
+            dropped["expired"] += 1
+        else:
+            events.append(event)
+    days = {event.timestamp // clock.DAY for event in events if not isinstance(event, _KEPT)}
+    return Checked(stage(events, first), len(events), days, dropped, reasons)
+
+
+def _size(row: Row) -> int:
+    """A translated row holds its original too, which many rows share if it is long."""
+    return max(len(row.message or row.raw), min(len(row.raw), 4096), 64)
