@@ -80,7 +80,10 @@ def _keep_heaviest(offline: Offline, new: pl.DataFrame, days: set[int], whole_da
 
 
 def _view(files: Files, minutes: pl.DataFrame) -> None:
-    Snapshot(files, []).view("log", around(minutes["day"].unique(), reach(files.offline.settings)), ())
+    """`dirty_days` has the events stored under the minutes' days, and `log` also those around them."""
+    snapshot, days = Snapshot(files, []), set(minutes["day"].unique())
+    snapshot.view("dirty_days", days, ())
+    snapshot.view("log", around(days, reach(files.offline.settings)), ())
     files.db.register("dirty", minutes)
 
 
@@ -114,7 +117,7 @@ def _count(settings: Settings, task: _Task) -> tuple[list[File], list[pl.DataFra
     sides = [(rows.partition_by("day", as_dict=True), rows.clear()) for rows in found]
     counts, capped = [], []
     for key, minutes in sorted(by_day.items()):
-        counted = count_day(*(own.get(key, empty).lazy().drop("day") for own, empty in sides))
+        counted = count_day(*(own.get(key, empty) for own, empty in sides))
         is_dirty = pl.col("origin").is_in(minutes["minute"].implode())
         counts.append(counted["minute_counts"].filter(is_dirty).with_columns(day=key[0]))
         capped.append(counted["capped_users"].with_columns(day=key[0]))
@@ -122,7 +125,7 @@ def _count(settings: Settings, task: _Task) -> tuple[list[File], list[pl.DataFra
 
 
 def _attributed(db: sql.Database, shard: Shard, window: int) -> list[pl.DataFrame]:
-    """The whole day's displays, with their clicks, and actions of each id that has one in a dirty minute."""
+    """The whole day's lists, their clicks, and the actions of each id that has one in a dirty minute."""
     senders = f"""
         CREATE TABLE senders AS SELECT DISTINCT id, timestamp // {DAY} AS day FROM log
         WHERE {IS_COUNTED} AND {in_buckets(shard)} AND {MINUTE_OF} IN (SELECT minute FROM dirty)"""
@@ -134,39 +137,36 @@ def _attributed(db: sql.Database, shard: Shard, window: int) -> list[pl.DataFram
         db, "periods", "log", f"device IN (SELECT device FROM logins WHERE account IN ({accounts}))"
     )
     theirs = f"""(
-        SELECT kind, id, impression_id, timestamp, digest, items, item_id, action FROM log
-        WHERE kind IN ('impression', 'click', 'action')
-        AND {"true" if linked else in_buckets(shard)} AND id IN (
+        SELECT kind, id, impression_id, timestamp, digest, items, item_id, action, timestamp // {DAY} AS day
+        FROM {{}} WHERE {"true" if linked else in_buckets(shard)} AND id IN (
             SELECT id FROM senders UNION SELECT account FROM periods UNION SELECT device FROM periods))"""
-    sql.run(db, f"CREATE TABLE owned AS {owned(theirs, 'periods')}")
-    load_joins(db, "joins", "owned", window, event="NULL")
-    # Most lists come in one message, and their items need no grouping.
-    displays = f"""
-        WITH messages AS (SELECT *, timestamp // {DAY} AS day FROM owned WHERE kind = 'impression'),
-        lists AS MATERIALIZED (
-            SELECT owner, impression_id, count(*) AS sent FROM messages
-            SEMI JOIN (FROM messages SEMI JOIN senders USING (id, day)) USING (owner, impression_id)
-            GROUP BY ALL
-        ), each AS NOT MATERIALIZED (
-            SELECT owner, impression_id, id, sent, timestamp, unnest(items) AS item_id
-            FROM messages JOIN lists USING (owner, impression_id)
-        ), shown AS (
-            SELECT * EXCLUDE sent FROM each WHERE sent = 1
-            UNION ALL BY NAME SELECT owner, impression_id, item_id, min(timestamp) AS timestamp,
-                min((timestamp, id))[2] AS id
-            FROM each WHERE sent > 1 GROUP BY owner, impression_id, item_id
-        ), clicks AS (
-            SELECT owner, impression_id, item_id, min(timestamp) AS clicked FROM (
-                SELECT owner, impression_id, item_id, timestamp FROM owned WHERE kind = 'click'
-                UNION ALL SELECT owner, list_id, item_id, timestamp FROM joins WHERE until = {FOREVER}
-            ) SEMI JOIN lists USING (owner, impression_id) GROUP BY ALL
-        )
-        SELECT id, timestamp // {DAY} AS day, impression_id, item_id, timestamp AS shown_at,
-            if(clicked <= timestamp + {window}, clicked, NULL) AS clicked_at
-        FROM shown LEFT JOIN clicks USING (owner, impression_id, item_id)"""
+    near, own = (owned(theirs.format(rows), "periods") for rows in ("log", "dirty_days"))
+    load_joins(db, "joins", near, window, event="NULL")
+    # Most lists come in one message. Their items need no grouping, and are read on their own day only.
+    several = f"""
+        CREATE TABLE several AS SELECT impression_id FROM {near} WHERE kind = 'impression'
+        GROUP BY ALL HAVING count(*) > 1 AND bool_or(day IN (SELECT day FROM dirty))"""
+    whole = f"""
+        SELECT owner, impression_id, id, timestamp, items FROM (FROM {own} WHERE kind = 'impression')
+        ANTI JOIN several USING (impression_id)"""
+    pieced = f"""
+        UNION ALL SELECT owner, impression_id, first[2], first[1], list(item_id) FROM (
+            SELECT owner, impression_id, item_id, min((timestamp, id)) AS first FROM (
+                SELECT owner, impression_id, id, timestamp, unnest(items) AS item_id
+                FROM (FROM {near} WHERE kind = 'impression') SEMI JOIN several USING (impression_id)
+            ) GROUP BY ALL
+        ) GROUP BY ALL"""
+    wanted = f"FROM (SELECT *, timestamp // {DAY} AS day FROM ({{}})) SEMI JOIN senders USING (id, day)"
+    sql.run(db, f"CREATE TABLE shown AS {wanted.format(whole + pieced * any(sql.column(db, several)))}")
+    lists = "SELECT day, rowid AS list, id AS user_id, impression_id, timestamp AS shown_at, items FROM shown"
+    clicks = f"""
+        SELECT day, shown.rowid AS list, item_id, min(click.timestamp) AS clicked_at FROM (
+            SELECT owner, impression_id, item_id, timestamp FROM {near} WHERE kind = 'click'
+            UNION ALL SELECT owner, list_id, item_id, timestamp FROM joins WHERE until = {FOREVER}
+        ) click JOIN shown USING (owner, impression_id)
+        WHERE list_contains(items, item_id) AND click.timestamp <= shown.timestamp + {window} GROUP BY ALL"""
     actions = f"""
-        SELECT id, timestamp // {DAY} AS day, item_id, timestamp,
+        SELECT id, id AS user_id, item_id, timestamp,
             if(action = '{CLICK}', '{UNNAMED_CLICK}', action) AS action
-        FROM owned WHERE kind = 'action'"""
-    wanted = "SELECT * RENAME id AS user_id FROM ({}) SEMI JOIN senders USING (id, day)"
-    return [sql.run(db, wanted.format(query)).pl() for query in (displays, actions)]
+        FROM {own} WHERE kind = 'action'"""
+    return [sql.run(db, query).pl() for query in (lists, clicks, wanted.format(actions))]

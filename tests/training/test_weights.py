@@ -2,10 +2,9 @@ import random
 
 import polars as pl
 
-from feature_repo.items.counting import count_day
 from slatewise.clock import DAY, HOUR
 from slatewise.slate import Slate
-from tests.feature_repo.items.test_counting import ACTIONS, DISPLAYS
+from tests.feature_repo.items.test_counting import DISPLAYS, counted
 from training.weights import Cap
 
 
@@ -22,8 +21,6 @@ def test_training_keeps_the_displays_that_the_counts_keep():
     ]
     rows = [(user, one.impression_id, item, one.timestamp, None) for user, one in lists for item in one.items]
     days = pl.DataFrame(rows, DISPLAYS, orient="row").group_by(pl.col("shown_at") // DAY)
-    counts = pl.concat(
-        count_day(day.lazy(), pl.LazyFrame(schema=ACTIONS))["minute_counts"] for _, day in days
-    )
-    counted = [(item, minute) for item, minute, *_, count in counts.rows() for _ in range(count)]
-    assert sorted(kept) == sorted(counted) and len(kept) < len(rows) / 2
+    counts = pl.concat(counted(day.rows())["minute_counts"] for _, day in days)
+    found = [(item, minute) for item, minute, *_, count in counts.rows() for _ in range(count)]
+    assert sorted(kept) == sorted(found) and len(kept) < len(rows) / 2

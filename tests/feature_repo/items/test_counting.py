@@ -1,6 +1,6 @@
 import polars as pl
 
-from feature_repo.items.counting import DAILY_CAP, TABLES, count_day, fingerprint
+from feature_repo.items.counting import DAILY_CAP, TABLES, count_day, fingerprint, roll_up
 from slatewise.clock import DAY, MINUTE
 
 DISPLAYS = dict.fromkeys(["user_id", "impression_id", "item_id"], pl.String) | {
@@ -11,10 +11,14 @@ ACTIONS = dict.fromkeys(["user_id", "item_id", "action"], pl.String) | {"timesta
 
 
 def counted(displays=(), actions=()):
-    return count_day(
-        pl.LazyFrame(list(displays), DISPLAYS, orient="row"),
-        pl.LazyFrame(list(actions), ACTIONS, orient="row"),
+    rows = pl.DataFrame(list(displays), DISPLAYS, orient="row").with_row_index("list")
+    lists, clicks = rows.with_columns(items=pl.concat_list("item_id")), rows.drop_nulls("clicked_at")
+    tables = count_day(
+        lists,
+        clicks.select("list", "item_id", "clicked_at"),
+        pl.DataFrame(list(actions), ACTIONS, orient="row"),
     )
+    return tables | roll_up(tables["minute_counts"].lazy())
 
 
 def totals(tables):
