@@ -21,13 +21,23 @@ def commit(snapshot: Snapshot, name: str, days: Collection[int]) -> None:
     """Rewrite the files of `days` whose rows change. Reads the tables `erased`, `undone` and `leaving`."""
     db, table, schema = snapshot.db, snapshot.tables[name], EVENT_TABLES[name]
     key = "hash(user_id, impression_id)" if name == "impressions" else "digest"  # of the row that holds it
-    stored, landed = snapshot.stored(name, days), part_rows(name, "landed")
+    landed, scan = part_rows(name, "landed"), snapshot.files.scan
     columns = sql.names(column for column in schema if column in PART and column != "arrivals")
+    # Most landed rows meet no other. They go straight to the files, and only the rest are pooled.
+    meeting = f"""
+        CREATE OR REPLACE TABLE meeting AS
+        WITH touched AS MATERIALIZED (
+            SELECT {key} AS key, false AS leaves FROM {landed} UNION ALL SELECT {key}, true FROM leaving)
+        SELECT key, NULL AS filename FROM touched GROUP BY key HAVING count(*) > 1 OR bool_or(leaves)
+        UNION ALL SELECT {key}, filename FROM {scan(table.on(days), schema)}
+        WHERE {key} IN (SELECT key FROM touched)"""
+    sql.run(db, meeting)
+    meets = f"{key} IN (SELECT key FROM meeting)"
+    holding = set(sql.column(db, "SELECT DISTINCT filename FROM meeting"))
+    stored = snapshot.stored(name, [file for file in table.files if file.name in holding])
     pool = f"""
-        CREATE OR REPLACE TABLE pool AS
-        SELECT *, {key} AS key FROM {stored} WHERE {key} IN (
-            SELECT {key} FROM {landed} UNION ALL SELECT {key} FROM leaving)
-        UNION ALL BY NAME SELECT *, {key} AS key FROM {landed}"""
+        CREATE OR REPLACE TABLE pool AS SELECT *, {key} AS key FROM {stored} WHERE {meets}
+        UNION ALL BY NAME SELECT *, {key} AS key FROM {landed} WHERE {meets}"""
     arrivals = """
         CREATE OR REPLACE TABLE arrived AS
         SELECT key, digest, source, min(arrived_at) AS arrived_at, min(copy) AS copy,
@@ -42,20 +52,21 @@ def commit(snapshot: Snapshot, name: str, days: Collection[int]) -> None:
                 [{{source: one.source, arrived_at: one.arrived_at}} FOR one IN list_sort(found)] AS merged
             FROM arrived SEMI JOIN changed USING (key) WHERE stays GROUP BY digest
         ) ON pool.rowid = copy"""
-    for statement in pool, arrivals, changed:
-        if sql.column(db, statement) == [0]:
-            return
-    sql.run(db, events)
+    for statement in pool, arrivals, changed, events:
+        sql.run(db, statement)
     if name == "impressions":
         _merge_lists(db, reach(snapshot.files.offline.settings) * DAY)
     losing = set(sql.column(db, "SELECT DISTINCT filename FROM pool SEMI JOIN changed USING (key)")) - {None}
-    gaining = dict(db.execute(f"SELECT {_DAY}, count(*) FROM events GROUP BY ALL").fetchall())
+    new = f"""(
+        SELECT * EXCLUDE key FROM events
+        UNION ALL BY NAME SELECT * EXCLUDE filename FROM {landed} WHERE NOT {meets})"""
+    gaining = dict(db.execute(f"SELECT {_DAY}, count(*) FROM {new} GROUP BY ALL").fetchall())
     taken = {file for file in table.files if file.name in losing}.union(table.small_files(gaining))
     rows = f"""
         SELECT *, {_DAY} AS day FROM (
-            SELECT * EXCLUDE filename FROM {snapshot.files.scan(taken, schema)}
+            SELECT * EXCLUDE filename FROM {scan(taken, schema)}
             WHERE NOT (filename IN {sql.listed(losing or [""])} AND {key} IN (FROM changed))
-            UNION ALL BY NAME SELECT * EXCLUDE key FROM events
+            UNION ALL BY NAME FROM {new}
         ) ORDER BY day, user_id IS NULL, bucket"""
     db.execute("DROP TABLE pool; DROP TABLE arrived")
     table.commit(table.write(sql.frames(db, rows, ROW_GROUP)), taken)

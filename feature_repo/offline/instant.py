@@ -81,10 +81,15 @@ class Snapshot:
         sql.run(self.db, f"CREATE {'TABLE' if copy and parts else 'VIEW'} landed AS {landed}")
         self.tables = {name: files.offline.table(name) for name in EVENT_TABLES}
 
-    def stored(self, table: str, days: Collection[int]) -> str:
-        """A table's events in the partitions of some days."""
-        rows = self.files.scan(self.tables[table].on(days), EVENT_TABLES[table])
-        return messages(rows) if table == "impressions" else rows
+    def stored(self, table: str, files: Collection[File]) -> str:
+        """The events in some of a table's files."""
+        schema = EVENT_TABLES[table]
+        if table != "impressions":
+            return self.files.scan(files, schema)
+        plain, rest = (
+            self.files.scan([one for one in files if one.is_plain == kind], schema) for kind in (True, False)
+        )
+        return f"(SELECT * EXCLUDE messages FROM {plain} UNION ALL BY NAME FROM {messages(rest)})"
 
     def view(
         self, name: str, days: Collection[int] = ALL_DAYS, record_days: Collection[int] = ALL_DAYS
@@ -92,9 +97,9 @@ class Snapshot:
         """Make a view of the events, some of them more than once. A landed one has no `filename`."""
         wanted = dict.fromkeys(DATED, days) | {"records": record_days, "aliases": ALL_DAYS}
         branches = [as_log("parts", "landed")] + [
-            as_log(table, self.stored(table, some))
+            as_log(table, self.stored(table, files))
             for table, some in wanted.items()
-            if self.tables[table].on(some)
+            if (files := self.tables[table].on(some))
         ]
         self.db.execute(f"CREATE VIEW {name} AS {' UNION ALL BY NAME '.join(branches)}")
 

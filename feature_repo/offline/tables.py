@@ -3,6 +3,7 @@
 import io
 import json
 import os
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from datetime import date, timedelta
@@ -24,7 +25,9 @@ from slatewise.storage import Storage
 
 FILE_ROWS, FILE_BYTES = 2**18, 64 * 2**20  # a change to one row rewrites its file
 ROW_GROUP = 2**16
+FEW_ROWS, SEVERAL_FILES = 10_000, 3  # a merge of more rows waits until it saves that many files
 GRACE_MINUTES = 10  # for which a replaced file stays, for those who are reading it
+_PLAIN = "-plain.parquet"
 _EPOCH = date(1970, 1, 1)
 _PROPERTIES = {
     "delta.deletedFileRetentionDuration": f"interval {GRACE_MINUTES} minutes",
@@ -43,6 +46,11 @@ class File(NamedTuple):
     @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether no row has `messages`. Even empty, that column takes longer to read than all ids do."""
+        return self.path.endswith(_PLAIN)
 
 
 class Table:
@@ -94,15 +102,16 @@ class Table:
         for day, same in groupby(self._by_day(frames), itemgetter(0)):
             groups = map(itemgetter(1), same)
             for first in groups:
-                content, rows = io.BytesIO(), len(first)
+                content, rows, plain = io.BytesIO(), len(first), _is_plain(first)
                 with pq.ParquetWriter(
                     content, first.schema, compression="zstd", store_schema=False
                 ) as writer:
                     writer.write_table(first)
                     while rows < FILE_ROWS and content.tell() < FILE_BYTES and (group := next(groups, None)):
                         writer.write_table(group)
-                        rows += len(group)
-                path = f"{self._folder}/day={day}/part-{os.urandom(12).hex()}.parquet"
+                        rows, plain = rows + len(group), plain and _is_plain(group)
+                name = os.urandom(12).hex() + (_PLAIN if plain else ".parquet")
+                path = f"{self._folder}/day={day}/part-{name}"
                 self._storage.put(path, content.getvalue())
                 files.append(File(path, (day - _EPOCH).days, rows, content.tell()))
         return files
@@ -114,7 +123,8 @@ class Table:
             if file.size < FILE_BYTES // 2 and file.rows <= min(2 * rows[file.day], FILE_ROWS // 2):
                 taken.append(file)
                 rows[file.day] += file.rows
-        return taken
+        merged = Counter(file.day for file in taken)
+        return [file for file in taken if rows[file.day] <= FEW_ROWS or merged[file.day] >= SEVERAL_FILES]
 
     def commit(self, added: Iterable[File], removed: Iterable[File]) -> None:
         """Durable on return."""
@@ -166,6 +176,10 @@ class Table:
             newest = [path for path in log.iterdir() if path.name >= f"{self._delta.version() - 1:020}"]
             for path in *newest, log, self._local, self._local.parent:
                 flush(path)
+
+
+def _is_plain(rows: pa.Table) -> bool:
+    return "messages" in rows.column_names and rows["messages"].null_count == len(rows)
 
 
 def _partition(file: File) -> dict[str, str | None]:
