@@ -62,17 +62,20 @@ class Fit:
             recipe.denoiser, dataset.clicks, recipe.epochs or RAMP_EPOCHS, recipe.strength, self._device
         )
         blinds = Blinds(dataset.schema, torch.from_numpy)
-        self._order, self._popularity = blinds.columns(ORDER), blinds.columns(POPULARITY)
+        order, popularity = blinds.columns(ORDER), blinds.columns(POPULARITY)
+        self._hidden = torch.stack([torch.zeros_like(order), order, popularity, order | popularity])
         self.curve: list[tuple[float, float]] = []  # each epoch's training and validation loss
 
     @property
     def loss(self) -> float:
         return min(validation for _, validation in self.curve)
 
-    def run(self) -> Fit:
+    def run(self, go_on: Callable[[Fit], bool] = lambda _: True) -> Fit:
         """Learn from the FIT part, until the VALIDATION part stops improving, and keep the best epoch."""
         best: dict[str, Any] = {}
         for _ in range(self.recipe.epochs or MAX_EPOCHS):
+            if not go_on(self):
+                break
             training_loss = self.epoch(Part.FIT)
             self.curve.append((training_loss, self._calibrate()))
             if not processes.rank():
@@ -134,7 +137,7 @@ class Fit:
         """Some lists lose their order and some items their past, so that the model can do without either."""
         unordered = (torch.rand(len(batch.surfaces)) < self.recipe.unordered)[batch.list_of]
         new = torch.rand(len(batch.item)) < self.recipe.new_items
-        hidden = unordered[:, None] & self._order | new[batch.rows, None] & self._popularity
+        hidden = self._hidden.index_select(0, unordered + 2 * new[batch.rows])
         features = batch.features.masked_fill_(hidden, 0)
         return batch._replace(item=batch.item * ~new, ranks=batch.ranks * ~unordered, features=features)
 

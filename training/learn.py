@@ -19,6 +19,7 @@ from training.value import fit_value
 
 STRENGTHS = 0.0, 0.02, 0.08
 SEARCH_ROWS = 200_000
+FIRST_DENOISED = 2  # of the epochs
 FEWEST_CONFIRMED, MOST_CONFIRMED = 100, 0.95  # a number of clicks, and a share of them
 CLEAR_GAIN = 0.0005  # the share of the validation loss that denoising must save to be used
 
@@ -33,13 +34,22 @@ class Learned:
 def learn(dataset: Dataset, recipe: Recipe, *, search: bool) -> Learned:
     """With `search`, the recipe's strength is replaced by the best of STRENGTHS."""
     trials: dict[float, Fit] = {}
+    early: dict[float, np.ndarray] = {}
     losses: dict[float, np.ndarray] = {}
-    confirmed = False
+    confirmed, best = False, STRENGTHS[0]
+
+    def keeps_up(trial: Fit) -> bool:
+        """A trial is given up if its first denoised epoch leaves it clearly behind."""
+        if len(trial.curve) != FIRST_DENOISED:
+            return True
+        early[trial.recipe.strength] = own = _losses(trial)[0]
+        return not _clearly_lower(early.get(best, own), own)
+
     if search and recipe.denoiser != "none" and recipe.epochs != 1:
         with TemporaryDirectory(dir=dataset.folder) as folder:
-            sample, best = _sample(dataset, Path(folder)), STRENGTHS[0]
+            sample = _sample(dataset, Path(folder))
             for strength in STRENGTHS:  # for as long as each is better than the one before
-                trials[strength] = Fit(sample, replace(recipe, strength=strength)).run()
+                trials[strength] = Fit(sample, replace(recipe, strength=strength)).run(keeps_up)
                 losses[strength], confirmed = _losses(trials[strength])
                 if strength and not _clearly_lower(losses[strength], losses[best]):
                     break

@@ -42,3 +42,17 @@ def test_what_ships_has_learned_the_validation_lists_and_none_of_the_gates(tmp_p
         networks.append(learn(dataset, Recipe(epochs=2), search=False).network)
     torch.testing.assert_close(*(network.state_dict() for network in networks))
     assert measure(predict_parts(networks[0], dataset, Part.VALIDATION)).auc > 0.99
+
+
+@pytest.mark.parametrize(("denoised", "epochs"), [(0.6, [3, 2]), (0.5, [3, 3]), (0.4, [3, 3, 3])])
+def test_a_strength_that_is_clearly_behind_is_given_up_early(tmp_path, monkeypatch, denoised, epochs):
+    fits = {}
+
+    def losses(fit):
+        fits[fit.recipe.strength] = fit
+        return np.full(4, denoised if fit.recipe.strength else 0.5), False
+
+    monkeypatch.setattr("training.learn._losses", losses)
+    chunk = [one for part in Part for one in lists(part, "p", "q", 10)]
+    learn(dataset_of(make_predictor(), tmp_path / "lists", chunk), Recipe(epochs=3), search=True)
+    assert [len(fit.curve) for fit in fits.values()] == epochs
