@@ -11,6 +11,7 @@ from typing import Any
 import onnx
 import torch
 from torch import Tensor, nn
+from torch.onnx import register_custom_op_symbolic  # type: ignore[attr-defined]
 
 from slatewise.features import kernel
 from slatewise.features.batch import Batch
@@ -83,8 +84,8 @@ def _trace(graph: _Graph, example: dict[str, Tensor]) -> bytes:
     free |= {name: {0: "clicks"} for name in ("rows", "positions", "vectors")} | {"history": {1: "history"}}
     file = io.BytesIO()
     with _exporting, warnings.catch_warnings(action="ignore"), torch.no_grad():
-        torch.onnx.register_custom_op_symbolic("aten::searchsorted", _searchsorted, OPSET)
-        torch.onnx.register_custom_op_symbolic("aten::asinh", lambda g, x: g.op("Asinh", x), OPSET)
+        register_custom_op_symbolic("aten::searchsorted", _searchsorted, OPSET)
+        register_custom_op_symbolic("aten::asinh", lambda g, x: g.op("Asinh", x), OPSET)
         torch.onnx.export(
             graph.eval(),
             tuple(example.values()),
@@ -110,7 +111,7 @@ def _with_named_weights(model: onnx.ModelProto, graph: _Graph) -> bytes:
         constant = model.graph.initializer.add(name=f"network.{name}", dims=weight.shape)
         constant.data_type, constant.data_location = onnx.TensorProto.FLOAT, onnx.TensorProto.EXTERNAL
         constant.external_data.add(key="location", value=name)
-    return model.SerializeToString()
+    return bytes(model.SerializeToString())
 
 
 def _searchsorted(g: Any, table: Any, values: Any, *_: Any) -> Any:

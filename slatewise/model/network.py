@@ -19,7 +19,7 @@ from slatewise.features.schema import Columns, Schema
 from slatewise.model.dcin import FCFM, IMM, PCAM, weighted_sum
 from slatewise.model.position import Position
 from slatewise.model.sizes import Sizes
-from slatewise.model.tower import Tower
+from slatewise.model.tower import Tower, is_tracing
 from slatewise.model.value import Value
 from slatewise.objective import REVENUE
 
@@ -36,7 +36,7 @@ class FieldEmbedding(nn.Module):
         self.numbers = nn.Parameter(torch.randn(columns.number_width, width) * 0.05)
 
     def forward(self, tokens: Tensor, numbers: Tensor) -> Tensor:
-        if torch.jit.is_tracing():
+        if is_tracing():
             return numbers @ self.numbers + (pick(self.tokens, tokens) * (tokens > 0)[..., None]).sum(1)
         # `embedding_bag` would sort the tokens in each backward pass.
         rows, slots = tokens.nonzero(as_tuple=True)
@@ -155,7 +155,7 @@ def add_to_click(logits: Tensor, term: Tensor) -> Tensor:
 
 def pick(table: Tensor, rows: Tensor) -> Tensor:
     """`table[rows]`, with a backward pass several times faster than indexing has."""
-    if torch.jit.is_tracing():
+    if is_tracing():
         return embedding(rows, table)
     return table.index_select(0, rows.flatten()).view(*rows.shape, table.shape[1])
 

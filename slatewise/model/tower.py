@@ -14,6 +14,11 @@ _ROW_STEP = 8
 ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
+def is_tracing() -> bool:
+    """Whether export.py is the caller. It needs plain operators, and no size that passes through Python."""
+    return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+
+
 class Tower(nn.Module):
     def __init__(self, inputs: int, widths: Sequence[int], heads: int) -> None:
         super().__init__()
@@ -23,7 +28,7 @@ class Tower(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """[N, inputs] -> [N, heads]."""
-        if torch.jit.is_tracing():
+        if is_tracing():
             for layer in self.layers:
                 inputs = layer(inputs).relu()
             return inputs @ self.output
