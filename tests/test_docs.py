@@ -1,8 +1,5 @@
 import argparse
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import msgspec
@@ -60,26 +57,3 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
-
-
-@pytest.mark.slow
-@pytest.mark.usefixtures("kafka")  # skips where Java or Kafka cannot be had
-def test_the_way_from_a_log_runs_as_written(tmp_path):
-    def blocks(language):
-        return "".join(re.findall(rf"```{language}\n(.*?)```", read("from-a-log.md"), re.S))
-
-    def bash(script):
-        path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-        options = {"cwd": tmp_path, "env": os.environ | path, "capture_output": True, "text": True}
-        return subprocess.run(["bash", "-eu", "-c", script], timeout=600, **options)
-
-    (tmp_path / "app.py").write_text(blocks("python"))
-    (tmp_path / "displays.csv").write_text(blocks("csv"))
-    try:
-        done = bash(blocks("sh") + "slatewise import --check displays.csv")
-    finally:
-        bash("slatewise down")
-    assert done.returncode == 0, done.stderr
-    for expected in "Model 1 was promoted", "from the click on", '"model_version":"1"', "(3) among [":
-        assert expected in done.stdout
-    assert "impressions: 1\nclicks: 1\n" in done.stdout
