@@ -107,6 +107,13 @@ def test_a_home_page_is_filled_from_the_catalogue(shop):
 
 
 @pytest.mark.slow
+def test_a_product_page_gets_other_items_and_its_shelf_is_logged(shop):
+    shop.save("product.py", "similar", "python")
+    shown, [slate] = shop.run("python product.py").split(), shop.lists("ben")
+    assert (slate.items, slate.surface, len(set(shown) - {"i3"})) == (shown, "product", 5)
+
+
+@pytest.mark.slow
 def test_ranking_for_revenue_gives_up_clicks_and_a_sale_is_credited_to_its_list(shop):
     shop.save("revenue.py", "revenue", "python")
     printed = shop.run(*blocks("revenue", "sh"))
