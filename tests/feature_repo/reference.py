@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from msgspec.structs import replace
 
 from slatewise import state as limits
+from slatewise import trail
 from slatewise.clock import MINUTE
 from slatewise.events import Action, Answer, Click, Identify, Impression, UserRecord
 from slatewise.slate import merge
@@ -62,7 +63,8 @@ class Reference:
         while sum(map(len, actions.values())) > limits.MAX_ACTIONS:
             longest = max(map(len, actions.values()))
             _, name = min((min(own)[:4], name) for name, own in actions.items() if len(own) == longest)
-            actions[name].remove(min(actions[name]))
+            actions[name].remove(oldest := min(actions[name]))
+            state.trails = trail.extended(state.trails, name, oldest[0], [oldest[1]])
         state.actions = {
             name: [PastAction(at, item, named, paid, key) for at, item, paid, key, named in sorted(own)]
             for name, own in actions.items()

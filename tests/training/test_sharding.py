@@ -75,7 +75,8 @@ def test_processes_and_nodes_build_the_training_set_of_one_process(on_ray, tmp_p
         other, its_arrays = built(settings, tmp_path / name)
         assert (other.split, other.dataset.schema) == (one.split, one.dataset.schema)
         assert its_arrays == arrays
-    assert len(Storage(local).list("training")) == len(one.dataset.files)
+    stored = {entry.path for entry in Storage(local).list("training")}  # more, if a task ran twice
+    assert {f"training/{file.name}" for file in other.dataset.files} <= stored
 
 
 def test_nodes_import_count_and_recommend_as_one_process_does(cluster, settings, tmp_path, monkeypatch):
