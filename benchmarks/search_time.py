@@ -1,4 +1,4 @@
-"""The time of a search of the simulated shop's catalogue, in process and before any model.
+"""The CPU time of a search of the simulated shop's catalogue, in process and before any model.
 
 python -m benchmarks.search_time [ITEMS]
 """
@@ -21,9 +21,9 @@ def main(items: int = 100_000) -> None:
     holdout, seconds = Holdout(records.__iter__, END), []
     scorer = Scorer(holdout.settings)
     for query in [shop.search().query for _ in range(1 + SEARCHES)]:
-        started = time.perf_counter()
+        started = time.process_time()
         assert scorer.rank(RankRequest("u", query=query)).items
-        seconds.append(time.perf_counter() - started)
+        seconds.append(time.process_time() - started)
     first, *others = seconds
     print(f"{items:,} items: indexed in {first:.1f} s, searched in {1000 * statistics.median(others):.1f} ms")
 
