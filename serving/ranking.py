@@ -61,22 +61,23 @@ class Ranking:
         self._ranked: list[str] = []
 
     def given(self, candidates: Candidates, share: float | None) -> Selection:
-        ids, _, bids = candidates
+        ids, rows, _, bids = candidates
         worth = self._board.worth(ids)
         best = self._best(best_first(ids, worth if bids is None else worth * bids))
         if share is not None or bids is not None:
             return self._with_share(best, self._slots(share))
-        shown = self._catalog.shown[self._catalog.rows(ids)]
+        shown, taken = self._catalog.shown[rows], {*best[: self._first_slots(best)], *self._pinned}
         few = shown < FEW_DISPLAYS
-        if few.any():
-            taken = {*best[: self._first_slots(best)], *self._pinned}
-            few &= np.array([item not in taken for item in ids])
 
         def little_shown() -> Pool:
-            pool = few & np.array(self._limits.fitting(ids, best[:-1])) if self._limits else few
+            pool = few & np.array([item not in taken for item in ids])
+            if self._limits:
+                pool &= np.array(self._limits.fitting(ids, best[:-1]))
             return list(compress(ids, pool)), worth[pool], shown[pool]
 
-        return self._with_chance(best, little_shown if few.any() else None)
+        return self._with_chance(
+            best, None if taken.issuperset(compress(ids, few.tolist())) else little_shown
+        )
 
     def incoming(self, ids: list[str], share: float | None) -> Selection:
         """The caller's order, in which an item is worth 1 / its rank."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import chain, count, repeat
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from serving.exploration import Selection
 from serving.scoring import Scored
 from slatewise.api import RankedItem
+from slatewise.events import CLICK
 from slatewise.objective import REVENUE, boosted
 
 Worth = NDArray[np.float64]
@@ -44,18 +46,21 @@ class Scoreboard:
         if not ids:
             return []
         place = dict(zip(chain.from_iterable(part.ids for part in scored), count(), strict=False))
-        chosen = np.fromiter(map(place.get, ids, repeat(-1)), np.int64, len(ids))
-        if chosen.min() < 0:
+        try:
+            chosen = np.fromiter(map(place.__getitem__, ids), np.int64, len(ids))
+        except KeyError:
             self.worth([item for item in ids if item not in place])
             return self.items(selection)
-        scores = np.concatenate([part.scores for part in scored])[chosen].tolist()
-        columns = {
-            goal: np.concatenate([part.expected[goal] for part in scored])[chosen].tolist()
-            for goal in scored[0].expected
-        }
-        revenue = columns.pop(REVENUE, repeat(None))
-        goals: list[dict[str, float]] = [{} for _ in ids]
+
+        def picked(parts: list[NDArray[Any]]) -> list[float]:
+            found: list[float] = (np.concatenate(parts) if parts[1:] else parts[0])[chosen].tolist()
+            return found
+
+        scores = picked([part.scores for part in scored])
+        columns = {goal: picked([part.expected[goal] for part in scored]) for goal in scored[0].expected}
+        revenue, goals = columns.pop(REVENUE, repeat(None)), [{CLICK: one} for one in columns.pop(CLICK)]
         for goal, column in columns.items():
             for chances, chance in zip(goals, column, strict=True):
                 chances[goal] = chance
-        return list(map(RankedItem, ids, scores, map(marked.__contains__, ids), repeat(None), goals, revenue))
+        explored = map(marked.__contains__, ids) if marked else repeat(False)
+        return list(map(RankedItem, ids, scores, explored, repeat(None), goals, revenue))

@@ -1,6 +1,6 @@
 """A request's way to its answer: source and filter the candidates, score them, select, record."""
 
-import uuid
+import os
 from collections.abc import Callable
 from functools import partial
 
@@ -82,7 +82,7 @@ class Scorer:
             if query:
                 matches = snapshot.search(query, model)
                 allowed &= matches.found
-            candidates, as_given = Candidates(sample(catalog, allowed)), False
+            candidates, as_given = Candidates(ids := sample(catalog, allowed), catalog.rows(ids)), False
         else:
             candidates = source.given(keys.items)
             unfit = deployment.refused or (model is None and query is not None)  # click rates know no query
@@ -91,7 +91,7 @@ class Scorer:
         version = None if model is None else INCOMING if as_given else model.predictor.version
         answer = Answer(
             user_id or "",
-            uuid.uuid4().hex,
+            os.urandom(16).hex(),
             now,
             candidates.ids,
             candidates.fields,

@@ -9,7 +9,7 @@ from slatewise.features.schema import Ints
 
 def best_first(ids: list[str], worth: NDArray[np.floating]) -> list[str]:
     """Ties keep the candidates' order."""
-    return [ids[at] for at in np.argsort(-worth, kind="stable").tolist()]
+    return [ids[at] for at in (-worth).argsort(kind="stable").tolist()]
 
 
 def best_rows(worth: NDArray[np.floating], allowed: Mask, k: int) -> Ints:

@@ -23,6 +23,7 @@ LEAST_SHOWN = 1000  # a share of the slots is drawn from this many of the qualif
 
 class Candidates(NamedTuple):
     ids: list[str]
+    rows: Ints  # in the catalogue
     fields: list[Fields] | None = None
     bids: NDArray[np.float64] | None = None
 
@@ -37,7 +38,7 @@ class Source:
     def given(self, items: list[str | int | Candidate]) -> Candidates:
         """Of a repeated item, the first mention counts."""
         if Candidate not in set(map(type, items)):
-            return Candidates(self._qualified(request_ids(items, "items")))  # type: ignore[arg-type]
+            return Candidates(*self._qualified(request_ids(items, "items")))  # type: ignore[arg-type]
         detailed = [item if isinstance(item, Candidate) else Candidate(item) for item in items]
         bidders = sum(item.bid is not None for item in detailed)
         if 0 < bidders < len(items):
@@ -45,10 +46,10 @@ class Source:
         ids = request_ids([item.item_id for item in detailed], "items")
         first = dict(zip(reversed(ids), reversed(detailed), strict=True))
         self._own = {item_id: normal_fields(item.fields) for item_id, item in first.items()}
-        ids = self._qualified(ids)
+        ids, rows = self._qualified(ids)
         bids = np.array([first[item].bid for item in ids], np.float64) if bidders else None
         fields = list(map(self._own.__getitem__, ids))
-        return Candidates(ids, fields if any(fields) else None, bids)
+        return Candidates(ids, rows, fields if any(fields) else None, bids)
 
     def allowed(self) -> Mask:
         """The rows of the catalogue that a request without items may be given."""
@@ -58,10 +59,10 @@ class Source:
 
     def pinned(self, slots: dict[str, int], given: Collection[str]) -> dict[str, int]:
         """An item may be pinned if it is among the `given` ones, or could be recommended."""
-        ids = self._qualified(request_ids(list(slots), "pin"))
+        ids, rows = self._qualified(request_ids(list(slots), "pin"))
         return {
             item: slots[item]
-            for item, row in zip(ids, self.catalog.rows(ids).tolist(), strict=True)
+            for item, row in zip(ids, rows.tolist(), strict=True)
             if item in given or (row >= 0 and self.catalog.recommendable[row])
         }
 
@@ -69,12 +70,13 @@ class Source:
         own = [self._own.get(item, {}) for item in ids] if self._own else None
         return ItemFields(self.catalog.index, self.catalog.rows(ids), own)
 
-    def _qualified(self, ids: list[str]) -> list[str]:
-        ids = list(filterfalse(self._left_out.__contains__, dict.fromkeys(ids)))
-        kept = self.catalog.available[self.catalog.rows(ids)]
+    def _qualified(self, ids: list[str]) -> tuple[list[str], Ints]:
+        distinct = dict.fromkeys(ids)
+        ids = list(filterfalse(self._left_out.__contains__, distinct) if self._left_out else distinct)
+        kept = self.catalog.available[rows := self.catalog.rows(ids)]
         if self._conditions:
             kept &= self.fields_of(ids).matching(self._conditions)
-        return list(compress(ids, kept.tolist()))
+        return list(compress(ids, kept.tolist())), rows[kept]
 
 
 def sample(catalog: Catalog, allowed: Mask) -> list[str]:

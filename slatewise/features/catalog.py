@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 import polars as pl
+from numba import njit
 
 from slatewise.events import Fields
 from slatewise.features.related import NO_TABLES, Related
@@ -81,22 +82,31 @@ class Catalog:
         """
         items = np.fromiter(map(self.index.get, item_ids, repeat(-1)), np.int64, len(item_ids))
         strangers: dict[str, int] = {}
-        for at in np.flatnonzero(items < 0).tolist():
+        for at in (items < 0).nonzero()[0].tolist():
             items[at] = strangers.setdefault(item_ids[at], 2**30 + len(strangers))
-        versions = self.versions.before(items, timestamps)
-
-        # A list, and the contexts cut from it, hold the very same dictionaries: encode each of them once.
-        keys, names = items << 32 | versions, self.schema.item.names
-        own: dict[tuple[int, int], tuple[int, Fields]] = {}
-        for at, fields in shown_with:
-            if not names.isdisjoint(fields):
-                place, _ = own.setdefault((int(keys[at]), id(fields)), (len(own), fields))
-                keys[at] = items[at] << 32 | 2**31 + place
-        keys, first, row_of = np.unique(keys, return_index=True, return_inverse=True)
-        rows = Rows(items[first], *self.versions.read(items[first], versions[first]))
+        versions, names = self.versions.before(items, timestamps), self.schema.item.names
+        keys = items << 32 | versions
+        if own := {at: fields for at, fields in shown_with if not names.isdisjoint(fields)}:
+            # A list, and the contexts cut from it, hold the very same dictionaries: encode each of them once.
+            places, seen = np.fromiter(own, np.int64, len(own)), dict[tuple[int, int], int]()
+            pairs = zip(keys[places].tolist(), map(id, own.values()), strict=True)
+            keys[places] = items[places] << 32 | [seen.setdefault(one, 2**31 + len(seen)) for one in pairs]
+        chosen, row_of = _distinct(keys, keys.argsort())
+        rows = Rows(items := items[chosen], *self.versions.read(items, versions[chosen]))
         if own:
-            changed, every = np.flatnonzero(keys & 2**31), list(own.values())
-            own_fields = [every[place][1] for place in (keys[changed] & 2**31 - 1).tolist()]
+            changed = (keys[chosen] & 2**31).nonzero()[0]
+            own_fields = [own[at] for at in chosen[changed].tolist()]
             self.schema.item.overwrite(rows.tokens, rows.numbers, changed, own_fields)
             self.schema.item.texts.overwrite(rows.terms, changed, own_fields)
-        return rows, row_of.astype(np.int32)
+        return rows, row_of
+
+
+@njit(cache=True)
+def _distinct(keys: Ints, order: Ints) -> tuple[Ints, Ints]:
+    """The place of one of each distinct key, and each key's number among those. `np.unique` is far slower."""
+    chosen, numbers, count = np.empty(len(keys), np.int64), np.empty(len(keys), np.int32), 0
+    for at in order:
+        if not count or keys[at] != keys[chosen[count - 1]]:
+            chosen[count], count = at, count + 1
+        numbers[at] = count - 1
+    return chosen[:count], numbers

@@ -20,14 +20,25 @@ def features(schema: Schema) -> list[Feature]:
 
 
 def compute(
-    schema: Schema, everyones: Floats, lists: Lists, history: History, items: Items, matched: list[Floats]
+    schema: Schema,
+    everyones: list[Floats],
+    lists: Lists,
+    history: History,
+    items: Items,
+    matched: list[Floats],
 ) -> Floats:
-    """A row for each item of each list."""
-    blocks = [everyones]
-    for name, width in schema.blocks.items():
-        blocks.append(np.zeros((len(lists.rows), width), np.float32))
-        BLOCKS[name].fill(lists, history, items, blocks[-1])
-    return np.hstack(blocks + matched)
+    """A row for each item of each list. The blocks write into it, between the columns that are given."""
+    parts, size = [*everyones, *schema.blocks, *matched], len(lists.rows)
+    widths = [schema.blocks[part] if isinstance(part, str) else part.shape[1] for part in parts]
+    # With a single row the columns would count as contiguous, and each block be compiled a second time.
+    out, end = np.zeros((max(size, 2), sum(widths)), np.float32), 0
+    for part, width in zip(parts, widths, strict=True):
+        columns = out[:, end : (end := end + width)]
+        if not isinstance(part, str):
+            columns[:size] = part
+        elif width:
+            BLOCKS[part].fill(lists, history, items, columns)
+    return out[:size]
 
 
 def with_blocks(schema: Schema, names: Iterable[str] = BLOCKS) -> Schema:

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +32,7 @@ def popularity(count: Any, total: Any) -> Any:
     return np.log1p(POPULARITY_SCALE * count / (total + 1))
 
 
-_smoothed_rate = njit(cache=True)(smoothed_rate)
+_smoothed_rate, _popularity = map(njit(cache=True, error_model="numpy"), (smoothed_rate, popularity))
 
 
 def names(schema: Schema) -> list[Feature]:
@@ -102,18 +102,28 @@ class Rates:
         self.overall = float(smoothed_rate(self._total[1], self._total[0], catalog.schema.click_rate))
         self.per_display = np.append(self.overall, (self._total[2:] + 1) / (self._total[0] + 10))
 
+    def of_lists(self, rows: Rows, shown: Ints, starts: Ints, timestamps: Ints) -> tuple[Floats, Floats]:
+        """The `features` of lists' items and each list's `per_display`, all as of the list's time."""
+        out = np.zeros((len(shown), self.width), np.float32)
+        minutes = [timestamp // MINUTE for timestamp in timestamps.tolist()]
+        overall = np.empty((len(minutes), len(self._kinds) - 1), np.float32)
+        for minute, group in groupby(
+            sorted(range(len(minutes)), key=minutes.__getitem__), minutes.__getitem__
+        ):
+            self.move_to(minute * MINUTE)
+            overall[lists := np.array(list(group))] = self.per_display
+            self._read(lists, starts, shown, rows, out)
+        return out, overall
+
     def features(self, rows: Rows, shown: Ints) -> Floats:
-        """The columns that `names` lists, for each of `shown`."""
-        bounds = self._catalog.schema.item.bounds
-        found: Floats = _read(shown, rows.item, rows.tokens, bounds, self.items, self.tokens, self.overall)
-        if self._catalog.schema.actions:
-            per_click = (self._total[2:] + 1) / (self._total[1] + 1)
-            acted = _read_actions(shown, rows.item, rows.tokens, bounds, self.items, self.tokens, per_click)
-            found = np.hstack([found, acted])
-        if self._catalog.schema.sampled:
-            chosen = self.items.take(rows.item[shown], 0, mode="clip")[:, 1:].sum(1, keepdims=True)
-            found = np.hstack([found, popularity(chosen, self._total[1:].sum())], dtype=np.float32)
-        return found
+        """The columns that `names` lists, for each of `shown`, as of now."""
+        out = np.zeros((len(shown), self.width), np.float32)
+        self._read(np.array([0]), np.array([0, len(shown)]), shown, rows, out)
+        return out
+
+    def _read(self, lists: Ints, starts: Ints, shown: Ints, rows: Rows, out: Floats) -> None:
+        schema, counts = self._catalog.schema, (self.items, self.tokens, self._total, self.overall)
+        _read(lists, starts, shown, rows.item, rows.tokens, schema.item.bounds, *counts, schema.sampled, out)
 
     def _load(self, since: int) -> None:
         """Put the counts and the changes of attributes on tapes, from the minute `since` on."""
@@ -175,55 +185,61 @@ def _add(
             out[tokens[item, slot], kinds[at]] += counts[at]
 
 
-@njit(cache=True)
+@njit(cache=True, error_model="numpy")
 def _read(
-    shown: Ints, item_of: Ints, tokens: Ints, bounds: Ints, items: Counts, counts: Counts, overall: float
-) -> Floats:
-    out = np.zeros((len(shown), len(bounds), 2), np.float32)
-    for at, row in enumerate(shown):
-        item = min(item_of[row], len(items) - 1)
-        out[at, 0, 0] = np.log(_smoothed_rate(items[item, 1], items[item, 0], overall) / overall)
-        out[at, 0, 1] = _evidence(items[item, 0] * overall)
-        for field in range(1, len(bounds)):
-            rate, evidence, filled = 0.0, 0.0, 0
-            for slot in range(bounds[field - 1], bounds[field]):
-                token = tokens[row, slot]
-                if token:
-                    rate += _smoothed_rate(counts[token, 1], counts[token, 0], overall)
-                    evidence += _evidence(counts[token, 0] * overall)
-                    filled += 1
-            if filled:
-                out[at, field, 0] = np.log(rate / filled / overall)
-                out[at, field, 1] = evidence / filled
-    return out.reshape(len(shown), 2 * len(bounds))
-
-
-@njit(cache=True)
-def _read_actions(
-    shown: Ints, item_of: Ints, tokens: Ints, bounds: Ints, items: Counts, counts: Counts, per_click: Floats
-) -> Floats:
-    """The logarithm of each kind's count over what so many clicks usually bring."""
-    out = np.zeros((len(shown), len(per_click), len(bounds)), np.float32)
-    for at, row in enumerate(shown):
-        item = min(item_of[row], len(items) - 1)
-        for kind, usual in enumerate(per_click):
-            lift = (items[item, 2 + kind] + _PRIOR_ACTIONS) / (items[item, 1] * usual + _PRIOR_ACTIONS)
-            out[at, kind, 0] = np.log(lift)
-            for field in range(1, len(bounds)):
-                lift, filled = 0.0, 0
+    lists: Ints,
+    starts: Ints,
+    shown: Ints,
+    item_of: Ints,
+    tokens: Ints,
+    bounds: Ints,
+    items: Counts,
+    counts: Counts,
+    total: Counts,
+    overall: float,
+    sampled: bool,
+    out: Floats,
+) -> None:
+    """An action's columns are the logarithm of its count over what so many clicks usually bring."""
+    keys, all_chosen = len(bounds), sum(total[1:])
+    for at in lists:
+        for place in range(starts[at], starts[at + 1]):
+            row = shown[place]
+            item = min(item_of[row], len(items) - 1)
+            out[place, 0] = np.log(_smoothed_rate(items[item, 1], items[item, 0], overall) / overall)
+            out[place, 1] = _evidence(items[item, 0] * overall)
+            for field in range(1, keys):
+                rate, evidence, filled = 0.0, 0.0, 0
                 for slot in range(bounds[field - 1], bounds[field]):
                     token = tokens[row, slot]
                     if token:
-                        lift += (counts[token, 2 + kind] + PRIOR_CLICKS) / (
-                            counts[token, 1] * usual + PRIOR_CLICKS
-                        )
+                        rate += _smoothed_rate(counts[token, 1], counts[token, 0], overall)
+                        evidence += _evidence(counts[token, 0] * overall)
                         filled += 1
                 if filled:
-                    out[at, kind, field] = np.log(lift / filled)
-    return out.reshape(len(shown), len(per_click) * len(bounds))
+                    out[place, 2 * field] = np.log(np.float32(rate / (filled * overall)))
+                    out[place, 2 * field + 1] = evidence / filled
+            chosen = items[item, 1]
+            for kind in range(2, len(total)):
+                usual, chosen = (total[kind] + 1) / (total[1] + 1), chosen + items[item, kind]
+                lift = (items[item, kind] + _PRIOR_ACTIONS) / (items[item, 1] * usual + _PRIOR_ACTIONS)
+                out[place, kind * keys] = np.log(lift)
+                for field in range(1, keys):
+                    lift, filled = 0.0, 0
+                    for slot in range(bounds[field - 1], bounds[field]):
+                        token = tokens[row, slot]
+                        if token:
+                            lift += (counts[token, kind] + PRIOR_CLICKS) / (
+                                counts[token, 1] * usual + PRIOR_CLICKS
+                            )
+                            filled += 1
+                    if filled:
+                        out[place, kind * keys + field] = np.log(np.float32(lift / filled))
+            if sampled:
+                out[place, len(total) * keys] = _popularity(chosen, all_chosen)
 
 
-@njit(cache=True)
+@njit(cache=True, error_model="numpy")
 def _evidence(expected_clicks: float) -> float:
     """Levels off, so that ever larger counts do not carry the model out of the range it learned."""
     return expected_clicks / (expected_clicks + PRIOR_CLICKS)

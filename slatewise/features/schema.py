@@ -10,7 +10,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from slatewise.clock import SECOND
-from slatewise.events import QUERY, Fields, Value
+from slatewise.events import CLICK, QUERY, Fields, Value
 from slatewise.features.encoder import Encoder
 from slatewise.features.terms import Text, Texts
 from slatewise.features.text import words
@@ -56,6 +56,11 @@ class Columns(Struct, frozen=True, dict=True):
     def bounds(self) -> Ints:
         """Field `f` fills the token slots from `bounds[f]` up to `bounds[f + 1]`."""
         return np.array([0, *accumulate(field.slots for field in self.fields)], np.int32)
+
+    @cached_property
+    def after_id(self) -> tuple[Ints, Ints]:
+        """`bounds` and `number_slots`, when the item's id is put before the fields."""
+        return np.append(0, self.bounds + 1), self.number_slots + 1
 
     @cached_property
     def in_order(self) -> list[str]:
@@ -106,21 +111,23 @@ class Columns(Struct, frozen=True, dict=True):
                 numbers[at[named], self.spans[vector.name]] = vector.encode(
                     [rows[i][vector.name] for i in named]
                 )
-        column = -1
+        column, given = -1, set[str]().union(*rows)
         for f, field in enumerate(self.fields):
             column += bool(field.knots)
-            named = [i for i, row in enumerate(rows) if field.name in row]
-            if not named:
+            if field.name not in given:
                 continue
-            values, slots = [rows[i][field.name] for i in named], slice(*self.bounds[f : f + 2])
+            values = [row[field.name] for row in rows if field.name in row]
+            places = at if len(values) == len(rows) else at[[field.name in row for row in rows]]
+            start = self.bounds[f]
             if field.knots:
-                rank = np.interp([as_number(value) for value in values], field.knots, field.ranks)
+                rank = np.interp(list(map(as_number, values)), field.knots, field.ranks)
                 bucket = self._first_tokens[f] + np.minimum(rank * BUCKETS, BUCKETS - 1)
-                tokens[at[named], slots] = np.nan_to_num(bucket)[:, None]
-                numbers[at[named], column] = np.nan_to_num(rank - 0.5) * NUMBER_SCALE
+                missing = np.isnan(rank)
+                tokens[places, start] = np.where(missing, 0, bucket)
+                numbers[places, column] = np.where(missing, 0, (rank - 0.5) * NUMBER_SCALE)
             else:
                 known, blank = self._tokens[f].get, [0] * field.slots
-                tokens[at[named], slots] = [
+                tokens[places, start : start + field.slots] = [
                     [*filter(None, map(known, field.labels(value))), *blank][: field.slots]
                     for value in values
                 ]
@@ -184,6 +191,11 @@ class Schema(Struct, frozen=True, dict=True):
     def item_keys(self) -> list[str]:
         """What is counted: the item, and each of its fields."""
         return ["item_id", *(field.name for field in self.item.fields)]
+
+    @cached_property
+    def action_kinds(self) -> dict[str, int]:
+        """As `History` numbers them."""
+        return dict.fromkeys(self.dislikes, -2) | {name: at for at, name in enumerate([CLICK, *self.actions])}
 
     @cached_property
     def names(self) -> tuple[str, ...]:

@@ -77,15 +77,15 @@ class EncodedVersions:
         """The number of each item's last version before a time. One of time 0 holds from the start."""
         items, timestamps = np.minimum(items, len(self._newest) - 1), np.maximum(timestamps, 1)
         found: Ints = self._newest["number"][items]
-        older = np.flatnonzero(self._newest["valid_from"][items] >= timestamps)
-        for some in self._in_turns(older[np.argsort(found[older])]):
-            found[some] = _search(found[some], timestamps[some], *self._links)
+        if len(older := (self._newest["valid_from"][items] >= timestamps).nonzero()[0]):
+            for some in self._in_turns(older[found[older].argsort()]):
+                found[some] = _search(found[some], timestamps[some], *self._links)
         return found
 
     def read(self, items: Ints, numbers: Ints) -> tuple[Ints, Floats, Ints]:
         """The tokens, numbers and terms of some versions of the items."""
         rows = self._newest.take(items, mode="clip")
-        for some in self._in_turns(np.flatnonzero(rows["number"] != numbers)):
+        for some in self._in_turns((rows["number"] != numbers).nonzero()[0]):
             rows[some] = self._all[numbers[some]]
         return rows["tokens"].copy(), rows["numbers"].copy(), rows["terms"].copy()
 

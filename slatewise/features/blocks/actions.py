@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 
 from slatewise.events import CLICK
-from slatewise.features.arrays import Factor, Feature, History, Items, Lists, recency, touches
+from slatewise.features.arrays import Factor, Feature, History, Items, Lists, log1p_mean, recency, touches
 from slatewise.features.schema import Floats, Schema
 
 OVERALL = ("count", "since", "lift", "surface_lift")
@@ -28,7 +28,7 @@ def names(schema: Schema) -> list[Feature]:
     ]
 
 
-@njit(cache=True)
+@njit(cache=True, error_model="numpy")
 def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
     tokens, bounds, kind_count = items.tokens, items.bounds, lists.rates.shape[1]
     width = _PER_FIELD + len(bounds) - 1
@@ -83,7 +83,7 @@ def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
                         if tokens[row, slot]:
                             total, filled = total + counts[tokens[row, slot], kind], filled + 1
                     if total:
-                        out[place, first + _PER_FIELD + field] = np.log1p(total / filled)
+                        out[place, first + _PER_FIELD + field] = log1p_mean(total, filled)
 
         for touch in range(len(rows)):
             if kinds[touch] >= 0:

@@ -13,7 +13,7 @@ def names(schema: Schema) -> list[Feature]:
     ]
 
 
-@njit(cache=True)
+@njit(cache=True, error_model="numpy")
 def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
     values = np.empty(len(lists.candidate_rows), np.float32)
     for at in range(len(lists.timestamps)):

@@ -4,8 +4,8 @@ import numpy as np
 from numba import njit
 
 from slatewise.events import CLICK
-from slatewise.features.arrays import Factor, Feature, History, Items, Lists, recency
-from slatewise.features.schema import Floats, Ints, Schema
+from slatewise.features.arrays import Factor, Feature, History, Items, Lists, log1p_mean, recency
+from slatewise.features.schema import Floats, Schema
 
 OVERALL = ("rate_lift", "lists", "clicks", "last_list_lift", "since_list", "since_click", "low", "high")
 PER_FIELD = ("lift", "shown", "clicked", "clicked_lately", "shown_lately")
@@ -33,7 +33,7 @@ def names(schema: Schema) -> list[Feature]:
     ]
 
 
-@njit(cache=True)
+@njit(cache=True, error_model="numpy")
 def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
     tokens, numbers, bounds, token_count = items.tokens, items.numbers, items.bounds, items.token_count
     fields, columns, everyone = len(bounds) - 1, numbers.shape[1], lists.rates[:, 0]
@@ -84,34 +84,33 @@ def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
         overall[0], overall[2] = np.log(rate / everyone[at]), np.log1p(liked)
 
         for place in range(lists.starts[at], lists.starts[at + 1]):
-            row, features = lists.rows[place], out[place]
-            features[: len(OVERALL)] = overall
+            row = lists.rows[place]
+            for column in range(len(OVERALL)):
+                out[place, column] = overall[column]
             for field in range(fields):
-                first = len(OVERALL) + len(PER_FIELD) * field
-                _read(tokens[row, bounds[field] : bounds[field + 1]], counts, rate, features[first:])
+                lift, shown, clicks, clicked_lately, shown_lately, filled = 1.0, 0.0, 0.0, 0.0, 0.0, 0
+                for slot in range(bounds[field], bounds[field + 1]):
+                    token = tokens[row, slot]
+                    if token:
+                        lift *= (counts[token, _JOINED] + 1) / (counts[token, _SHOWN] * rate + 1)
+                        shown += counts[token, _SHOWN]
+                        clicks += counts[token, _CLICKED]
+                        clicked_lately += counts[token, _CLICKED_LATELY]
+                        shown_lately += counts[token, _SHOWN_LATELY]
+                        filled += 1
+                if shown or clicks:
+                    first = len(OVERALL) + len(PER_FIELD) * field
+                    out[place, first] = np.log(lift) / np.sqrt(filled)
+                    out[place, first + 1] = log1p_mean(shown, filled)
+                    out[place, first + 2] = log1p_mean(clicks, filled)
+                    out[place, first + 3] = clicked_lately / filled
+                    out[place, first + 4] = shown_lately / filled
             for column in range(columns if liked else 0):
                 first = len(OVERALL) + len(PER_FIELD) * fields + len(PER_NUMBER) * column
                 usual, value = shown_sum[column] / max(seen, 1), numbers[row, column]
                 leaning = (clicked_sum[column] - liked * usual) / (liked + 3)
-                features[first] = leaning * (value - usual)
-                features[first + 1] = abs(value - clicked_sum[column] / liked) - abs(value - usual)
-        counts[touched[:used]] = 0
-
-
-@njit(cache=True, inline="always")
-def _read(tokens: Ints, counts: Floats, rate: float, out: Floats) -> None:
-    lift, shown, clicked, clicked_lately, shown_lately, filled = 1.0, 0.0, 0.0, 0.0, 0.0, 0
-    for token in tokens:
-        if token:
-            lift *= (counts[token, _JOINED] + 1) / (counts[token, _SHOWN] * rate + 1)
-            shown += counts[token, _SHOWN]
-            clicked += counts[token, _CLICKED]
-            clicked_lately += counts[token, _CLICKED_LATELY]
-            shown_lately += counts[token, _SHOWN_LATELY]
-            filled += 1
-    if shown or clicked:
-        out[0] = np.log(lift) / np.sqrt(filled)
-        out[1] = np.log1p(shown / filled)
-        out[2] = np.log1p(clicked / filled)
-        out[3] = clicked_lately / filled
-        out[4] = shown_lately / filled
+                out[place, first] = leaning * (value - usual)
+                out[place, first + 1] = abs(value - clicked_sum[column] / liked) - abs(value - usual)
+        for token in touched[:used]:
+            for column in range(counts.shape[1]):
+                counts[token, column] = 0

@@ -21,7 +21,7 @@ def names(schema: Schema) -> list[Feature]:
     ]
 
 
-@njit(cache=True)
+@njit(cache=True, error_model="numpy")
 def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
     ids, scratch = items.tokens[:, 0], np.zeros(items.token_count, np.int32)
     for at in range(len(lists.timestamps)):

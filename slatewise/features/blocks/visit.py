@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 
 from slatewise.clock import MINUTE
-from slatewise.features.arrays import Factor, Feature, History, Items, Lists, recency, touches
+from slatewise.features.arrays import Factor, Feature, History, Items, Lists, log1p_mean, recency, touches
 from slatewise.features.schema import Floats, Ints, Schema
 
 PAUSE = 30 * MINUTE  # ends a visit
@@ -23,7 +23,7 @@ def names(schema: Schema) -> list[Feature]:
     ]
 
 
-@njit(cache=True)
+@njit(cache=True, error_model="numpy")
 def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
     tokens, bounds = items.tokens, items.bounds
     numbers_from = len(OVERALL) + len(PER_FIELD) * (len(bounds) - 1)
@@ -47,7 +47,7 @@ def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
             row = lists.rows[place]
             for column in range(len(overall)):
                 out[place, column] = overall[column]
-            out[place, len(overall)] = np.log1p(shown[tokens[row, 0]])
+            out[place, len(overall)] = log1p_mean(shown[tokens[row, 0]], 1)
             if not len(rows):
                 continue
             for field in range(len(bounds) - 1):
@@ -59,7 +59,7 @@ def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
                         fresh = max(fresh, touched[token, 1])
                 if fresh or last:
                     first = len(OVERALL) + len(PER_FIELD) * field
-                    out[place, first] = np.log1p(count / filled)
+                    out[place, first] = log1p_mean(count, filled)
                     out[place, first + 1], out[place, first + 2] = fresh, last / filled
             for column, slot in enumerate(items.number_slots):
                 if tokens[row, slot] and tokens[rows[-1], slot]:
