@@ -23,6 +23,10 @@ class ClickContext(Struct, frozen=True, omit_defaults=True, gc=False):
     context_positions: list[int]
     item_fields: list[Fields] | None = None  # the clicked item's, then its context's
 
+    @property
+    def clicked_fields(self) -> Fields | None:
+        return self.item_fields[0] if self.item_fields else None
+
     def unpacked(self) -> ClickContext:
         return self
 

@@ -61,6 +61,12 @@ class _PackedList(Struct, array_like=True, frozen=True, gc=False):
         return getattr(self.unpacked(), name)
 
 
+class _First(Struct, array_like=True, gc=False):
+    """Reads the first of a list of fields, and skips the others."""
+
+    fields: dict[str, Any] | None = None
+
+
 class _PackedClick(Struct, array_like=True, frozen=True, gc=False):
     """Stands for a ClickContext. Only encoding and explaining read its neighbours."""
 
@@ -85,6 +91,11 @@ class _PackedClick(Struct, array_like=True, frozen=True, gc=False):
     def item_fields(self) -> list[Fields] | None:
         return _unpack(self.fields)  # type: ignore[no-any-return]
 
+    @property
+    def clicked_fields(self) -> Fields | None:
+        first: _First | None = _unpack_first(self.fields)
+        return first and first.fields
+
     def unpacked(self) -> ClickContext:
         return ClickContext(*_unpack(_pack(self)))
 
@@ -97,6 +108,7 @@ _STATE = _array_of(UserState, lists=list[_PackedList], clicks=list[_PackedClick]
 _pack, _unpack = msgpack.Encoder().encode, msgpack.Decoder().decode
 _unpack_value, _unpack_state = msgpack.Decoder(_Value).decode, msgpack.Decoder(_STATE).decode
 _unpack_rest = msgpack.Decoder(_array_of(Slate, 2)).decode
+_unpack_first = msgpack.Decoder(_First | None).decode
 
 
 def encode(row: UserRow) -> bytes:

@@ -45,10 +45,15 @@ class SqliteRows:
         self._thread = threading.local()
 
     def read(self, user_ids: Sequence[str]) -> tuple[Header, list[Stored]]:
-        with self._transaction() as db:
-            header = _header(db)
-            query = f"SELECT user_id, revision, value FROM users WHERE user_id IN ({_slots(user_ids)})"
-            found = {user: Stored(*row) for user, *row in db.execute(query, user_ids)}
+        # One statement sees one instant, so it needs no transaction around it.
+        query = f"""SELECT name, NULL, value FROM header
+            UNION ALL SELECT user_id, revision, value FROM users WHERE user_id IN ({_slots(user_ids)})"""
+        try:
+            rows = self._connection(False).execute(query, user_ids).fetchall()
+        except (sqlite3.Error, OSError) as error:
+            raise self._unavailable(error) from None
+        header = {name: value for name, revision, value in rows if revision is None}
+        found = {user: Stored(revision, value) for user, revision, value in rows if revision is not None}
         return header, [found.get(user) or Stored(b"", b"") for user in user_ids]
 
     def write(self, epoch: str, writes: Sequence[Write]) -> list[str]:
@@ -145,13 +150,19 @@ class SqliteRows:
                 db.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
                 yield db
         except (sqlite3.Error, OSError) as error:
-            raise StoreUnavailable(f"the online store ({self._file}) failed: {error}") from None
+            raise self._unavailable(error) from None
+
+    def _unavailable(self, error: Exception) -> StoreUnavailable:
+        return StoreUnavailable(f"the online store ({self._file}) failed: {error}")
 
     def _connection(self, writing: bool) -> sqlite3.Connection:
         """This thread's, opened again if the file was deleted or replaced. Reading makes no file."""
         if writing and not self._file.exists():
             self._create()
-        inode = self._file.stat().st_ino if self._file.exists() else None
+        try:
+            inode = self._file.stat().st_ino
+        except FileNotFoundError:
+            inode = None
         if getattr(self._thread, "inode", 0) != inode:
             opened = sqlite3.connect(
                 self._file if inode else ":memory:", timeout=self._timeout, isolation_level=None

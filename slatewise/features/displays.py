@@ -37,12 +37,15 @@ class Displays:
         return slice(start, len(self._item_ids))
 
     def add_clicks(self, clicks: Sequence[ClickContext], contexts: bool) -> slice:
-        timestamps, fields = [click.shown_at for click in clicks], [click.item_fields for click in clicks]
+        timestamps = [click.shown_at for click in clicks]
         if contexts:
-            starts = self._add([[click.item_id, *click.context] for click in clicks], timestamps, fields)
+            runs = [[click.item_id, *click.context] for click in clicks]
+            starts = self._add(runs, timestamps, [click.item_fields for click in clicks])
             return slice(starts[0], starts[-1])
         added = self.add_items([click.item_id for click in clicks], timestamps)
-        self._own |= {at: own[0] for at, own in enumerate(fields, added.start) if own}
+        self._own |= {
+            at: own for at, click in enumerate(clicks, added.start) if (own := click.clicked_fields)
+        }
         return added
 
     def look_up(self) -> tuple[Rows, Ints]:

@@ -79,7 +79,7 @@ class Predictor:
         collector = Collector(self.catalog, self.bundle.window, contexts=False)
         collector.add(state, slate)
         found = collector.finish(self.rates)
-        items = (column[found.rows] for column in (found.item, found.tokens, found.numbers))
+        items = (column.take(found.rows, 0) for column in (found.item, found.tokens, found.numbers))
         return Inputs._make([*items, *(getattr(found, name) for name in Inputs._fields[3:])])
 
     def _score(self, batch: Inputs, vectors: Floats) -> Scores:
