@@ -66,7 +66,8 @@ class History(NamedTuple):
 class Items(NamedTuple):
     """The item's id counts as field 0, so `tokens[row, 0]` is the same for all rows of one item.
 
-    Tokens are numbered anew, so that scratch space for each is as small as the request.
+    Tokens are numbered anew, so that scratch space for each is as small as the request. Blocks keep zeros
+    for token 0, and so add up a field's slots without a branch for the empty ones.
     """
 
     tokens: Ints
@@ -85,7 +86,7 @@ class Items(NamedTuple):
 
 @njit(cache=True)
 def _renumbered(item: Ints, tokens: Ints, new: Ints) -> tuple[Ints, int]:
-    out, count = np.empty((len(item), 1 + tokens.shape[1]), np.int32), 0
+    out, count = np.empty((len(item), 1 + tokens.shape[1]), np.uint32), 0
     for row in range(len(item)):
         if row and item[row] == item[row - 1]:
             out[row, 0] = out[row - 1, 0]
@@ -93,7 +94,7 @@ def _renumbered(item: Ints, tokens: Ints, new: Ints) -> tuple[Ints, int]:
             out[row, 0] = count = count + 1
         for slot in range(tokens.shape[1]):
             token = np.uint32(tokens[row, slot])
-            unseen = (token > 0) & (new[token] == 0)  # without a branch, which would be mispredicted
+            unseen = (token > 0) & (new[token] == 0)
             count += unseen
             out[row, 1 + slot] = new[token] = new[token] + unseen * count
     return out, count + 1

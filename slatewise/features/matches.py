@@ -85,30 +85,42 @@ def _chosen(lists: Lists, history: History, items: Items) -> Ints:
 def _like_terms(starts: Ints, rows: Ints, chosen: Ints, terms: Ints, first: int, end: int) -> Floats:
     """Products with the chosen items' mean, their fading sum, and each word's greatest weight in them."""
     out = np.zeros((len(rows), len(CHOSEN)), np.float32)
-    table, weights = np.zeros(_CELLS, np.int32), np.zeros((_CELLS, len(CHOSEN)), np.float32)
-    used = np.empty(MAX_CHOSEN * (end - first), np.int32)
+    # The chosen items' words are numbered from 1, and `table` finds the numbers. Any other word is 0.
+    table, most = np.zeros(_CELLS, np.uint16), 1 + MAX_CHOSEN * (end - first)
+    words, cells = np.empty(most, np.int32), np.empty(most, np.uint16)
+    weights = np.empty((most, len(CHOSEN)), np.float32)
+    weights[0] = 0
     for at in range(len(chosen)):
-        count = filled = 0
+        count, filled = 0, 1
         for row in chosen[at]:
             if row < 0:
                 break
             fade, count = _FADE**count, count + 1
-            for term in terms[row, first:end]:
-                if term:
-                    cell, weight = _cell(table, term), _weight(term)
-                    table[cell], used[filled], filled = term, cell, filled + 1
-                    weights[cell, 0] += weight
-                    weights[cell, 1] += weight * fade
-                    weights[cell, 2] = max(weights[cell, 2], weight)
+            for slot in range(first, end):
+                term = terms[row, slot]
+                if not term:
+                    break
+                cell, weight = _cell(table, words, term), _weight(term)
+                if not table[cell]:
+                    table[cell], words[filled], cells[filled] = filled, term >> WEIGHT_BITS, cell
+                    weights[filled, 0] = weights[filled, 1] = weights[filled, 2] = 0
+                    filled += 1
+                word = table[cell]
+                weights[word, 0] += weight
+                weights[word, 1] += weight * fade
+                weights[word, 2] = max(weights[word, 2], weight)
         for place in range(starts[at], starts[at + 1] if count else 0):
-            for term in terms[rows[place], first:end]:
-                if term:
-                    cell = _cell(table, term)
-                    for column in range(len(CHOSEN)):
-                        out[place, column] += _weight(term) * weights[cell, column]
-            out[place, 0] /= np.sqrt(count)
-        for cell in used[:filled]:
-            table[cell] = weights[cell, 0] = weights[cell, 1] = weights[cell, 2] = 0
+            row, usual, lately, nearest = rows[place], 0.0, 0.0, 0.0
+            for slot in range(first, end):
+                term = terms[row, slot]
+                if not term:
+                    break
+                word, weight = table[_cell(table, words, term)], _weight(term)
+                usual, lately = usual + weight * weights[word, 0], lately + weight * weights[word, 1]
+                nearest += weight * weights[word, 2]
+            out[place, 0], out[place, 1], out[place, 2] = usual / np.sqrt(count), lately, nearest
+        for cell in cells[1:filled]:
+            table[cell] = 0
     return out
 
 
@@ -168,14 +180,14 @@ def _match(
 
 
 @njit(cache=True)
-def _cell(table: Ints, term: int) -> int:
-    """The one that holds the term's word, or else the empty one where it belongs."""
+def _cell(table: Ints, words: Ints, term: int) -> int:
+    """The one that holds the number of the term's word, or else the empty one where that belongs."""
     cell = (term >> WEIGHT_BITS) % _CELLS
-    while table[cell] and table[cell] >> WEIGHT_BITS != term >> WEIGHT_BITS:
+    while table[cell] and words[table[cell]] != term >> WEIGHT_BITS:
         cell = (cell + 1) % _CELLS
     return cell
 
 
 @njit(cache=True)
 def _weight(term: int) -> float:
-    return (term & FULL_WEIGHT) / FULL_WEIGHT
+    return (term & FULL_WEIGHT) * (1 / FULL_WEIGHT)

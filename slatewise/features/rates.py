@@ -211,11 +211,11 @@ def _read(
             for field in range(1, keys):
                 rate, evidence, filled = 0.0, 0.0, 0
                 for slot in range(bounds[field - 1], bounds[field]):
-                    token = tokens[row, slot]
-                    if token:
-                        rate += _smoothed_rate(counts[token, 1], counts[token, 0], overall)
-                        evidence += _evidence(counts[token, 0] * overall)
-                        filled += 1
+                    token = np.uint32(tokens[row, slot])
+                    known = token > 0  # a branch on it would often be mispredicted
+                    rate += known * _smoothed_rate(counts[token, 1], counts[token, 0], overall)
+                    evidence += known * _evidence(counts[token, 0] * overall)
+                    filled += known
                 if filled:
                     out[place, 2 * field] = np.log(np.float32(rate / (filled * overall)))
                     out[place, 2 * field + 1] = evidence / filled

@@ -66,6 +66,7 @@ class Related:
 
     def __init__(self, schema: Schema, tables: Table, numbers: Ints) -> None:
         self._schema, self._tables = schema, np.asarray(tables)
+        self._width = len(names(schema))
         self._rows = np.full(numbers.max(initial=0) + 2, -1)
         self._rows[numbers] = np.arange(len(numbers))
         self._liked = np.array(
@@ -76,13 +77,14 @@ class Related:
         self, slates: Sequence[Slate], numbers: Ints, lists: Lists, history: History, items: Items
     ) -> Floats:
         """The columns that `names` lists. `numbers` are the catalogue's, for the rows of `items`."""
-        out = np.zeros((len(lists.rows), len(names(self._schema))), np.float32)
+        out = np.zeros((len(lists.rows), self._width), np.float32)
         table_of, rows = table_at(self._tables, lists.timestamps), self._rows.take(numbers, mode="clip")
-        for number in np.unique(table_of[table_of >= 0]):
-            table, own = self._tables[number], np.flatnonzero(table_of == number)
+        for number in set(table_of.tolist()) - {-1}:
+            table, own = self._tables[number], (table_of == number).nonzero()[0]
             columns = table["neighbours"], table["lifts"], table["factors"], table["trends"]
             _fill(own, lists, history, items, rows, self._liked, *columns, out)
-        if self._schema.calibrated:  # one network serves both kinds of list, and may tell them apart
+        # One network serves both kinds of list, and may tell them apart.
+        if self._schema.calibrated and Sampled in map(type, slates):
             out[:, -1] = np.repeat([type(slate) is Sampled for slate in slates], np.diff(lists.starts))
         return out
 

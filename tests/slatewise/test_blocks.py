@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from slatewise.clock import DAY, HOUR, MINUTE, SECOND
 from slatewise.events import Action, Answer, Click, Impression
+from slatewise.features import kernel
 from slatewise.features.incoming import incoming
 from slatewise.state import UserState
 from tests.slatewise.shop import T, features, history, make_predictor, slate
@@ -209,3 +210,24 @@ def test_a_purchase_still_counts_after_hundreds_of_views():
     found = features(PREDICTOR, (history(Action("u", "purchase", T - DAY, "a"), *views), slate("ab")))
     assert found["action.purchase.item_id.count"].to_list() == pytest.approx([math.log(2), 0])
     assert found["visit.item_id.last_touched"].to_list() == [0, 1]
+
+
+@pytest.mark.parametrize("size", [16, 17, 18])
+def test_counts_are_right_on_either_side_of_the_table_of_logarithms(size):
+    items, state = [f"i{number}" for number in range(size)], UserState()
+    hats, positions = [{"kind": "hat"}] * size, slate(items).positions
+    state.fold([Impression("u", str(age), T - age, items, positions, hats) for age in range(1, 31)], HOUR)
+    shown = features(PREDICTOR, (state, slate("a")))["user.kind.shown"]
+    assert shown.to_list() == pytest.approx([math.log1p(30 * size)])
+
+
+def test_a_click_and_actions_of_one_instant_are_touched_in_the_order_of_their_names():
+    state = history(Action("u", "view", T - 5, "d"), Action("u", "purchase", T - 5, "e"))
+    assert features(PREDICTOR, (state, slate("cde")))["visit.item_id.last_touched"].to_list() == [0, 1, 0]
+
+
+def test_no_size_of_request_has_a_block_compiled_again():
+    for request in (UserState(), slate("a")), (history(), slate("abc")):
+        features(PREDICTOR, request)
+        features(PREDICTOR, request, request)
+    assert {len(block.fill.signatures) for block in kernel.BLOCKS.values()} == {1}

@@ -62,6 +62,7 @@ def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
                 overall[kind, 3] += recent and on_surface[item] == at
                 last[kind] = item
         for kind in range(kind_count):
+            counts[0, kind] = 0
             rate = lists.rates[at, kind]
             overall[kind, 0] = np.log1p(overall[kind, 0])
             overall[kind, 2] = np.log((overall[kind, 2] + _PRIOR) / (shown * rate + _PRIOR))
@@ -80,10 +81,9 @@ def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
                 for field in range(len(bounds) - 1):
                     total, filled = 0.0, 0
                     for slot in range(bounds[field], bounds[field + 1]):
-                        if tokens[row, slot]:
-                            total, filled = total + counts[tokens[row, slot], kind], filled + 1
-                    if total:
-                        out[place, first + _PER_FIELD + field] = log1p_mean(total, filled)
+                        token = tokens[row, slot]
+                        total, filled = total + counts[token, kind], filled + (token > 0)
+                    out[place, first + _PER_FIELD + field] = log1p_mean(total, max(filled, 1))
 
         for touch in range(len(rows)):
             if kinds[touch] >= 0:

@@ -38,7 +38,7 @@ def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
     tokens, numbers, bounds, token_count = items.tokens, items.numbers, items.bounds, items.token_count
     fields, columns, everyone = len(bounds) - 1, numbers.shape[1], lists.rates[:, 0]
     counts = np.zeros((token_count, 5), np.float32)
-    touched = np.empty(token_count, np.int32)
+    touched = np.empty(token_count + 1, np.uint32)
 
     for at, now in enumerate(lists.timestamps):
         overall = np.zeros(len(OVERALL), np.float32)
@@ -53,8 +53,7 @@ def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
                 seen, joined = seen + 1, joined + clicked
                 for slot in range(tokens.shape[1]):
                     token = tokens[row, slot]
-                    if counts[token, _SHOWN] == 0:
-                        touched[used], used = token, used + 1
+                    touched[used], used = token, used + (counts[token, _SHOWN] == 0)
                     counts[token, _SHOWN] += 1
                     counts[token, _JOINED] += clicked
                     counts[token, _SHOWN_LATELY] += fade
@@ -72,8 +71,7 @@ def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
             row, fade, liked = history.click_rows[earlier], _FADE**age, liked + 1
             for slot in range(tokens.shape[1]):
                 token = tokens[row, slot]
-                if counts[token, _SHOWN] == 0 and counts[token, _CLICKED] == 0:
-                    touched[used], used = token, used + 1
+                touched[used], used = token, used + (counts[token, _SHOWN] + counts[token, _CLICKED] == 0)
                 counts[token, _CLICKED] += 1
                 counts[token, _CLICKED_LATELY] += fade
             for column in range(columns):
@@ -82,25 +80,34 @@ def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
                 overall[5] = recency(now - history.click_timestamps[earlier])
         rate = (joined + 1) / (seen + 1 / everyone[at])
         overall[0], overall[2] = np.log(rate / everyone[at]), np.log1p(liked)
+        counts[0] = 0
 
         for place in range(lists.starts[at], lists.starts[at + 1]):
             row = lists.rows[place]
             for column in range(len(OVERALL)):
                 out[place, column] = overall[column]
             for field in range(fields):
-                lift, shown, clicks, clicked_lately, shown_lately, filled = 1.0, 0.0, 0.0, 0.0, 0.0, 0
+                got, due, shown, clicks, clicked_lately, shown_lately, filled = (
+                    1.0,
+                    1.0,
+                    0.0,
+                    0.0,
+                    0.0,
+                    0.0,
+                    0,
+                )
                 for slot in range(bounds[field], bounds[field + 1]):
                     token = tokens[row, slot]
-                    if token:
-                        lift *= (counts[token, _JOINED] + 1) / (counts[token, _SHOWN] * rate + 1)
-                        shown += counts[token, _SHOWN]
-                        clicks += counts[token, _CLICKED]
-                        clicked_lately += counts[token, _CLICKED_LATELY]
-                        shown_lately += counts[token, _SHOWN_LATELY]
-                        filled += 1
-                if shown or clicks:
+                    got *= counts[token, _JOINED] + 1
+                    due *= counts[token, _SHOWN] * rate + 1
+                    shown += counts[token, _SHOWN]
+                    clicks += counts[token, _CLICKED]
+                    clicked_lately += counts[token, _CLICKED_LATELY]
+                    shown_lately += counts[token, _SHOWN_LATELY]
+                    filled += token > 0
+                if shown + clicks:
                     first = len(OVERALL) + len(PER_FIELD) * field
-                    out[place, first] = np.log(lift) / np.sqrt(filled)
+                    out[place, first] = np.log(got / due) / np.sqrt(filled)
                     out[place, first + 1] = log1p_mean(shown, filled)
                     out[place, first + 2] = log1p_mean(clicks, filled)
                     out[place, first + 3] = clicked_lately / filled

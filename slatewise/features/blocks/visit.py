@@ -39,6 +39,7 @@ def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
             for token in tokens[row]:
                 touched[token, 0] += timestamps[touch] >= began
                 touched[token, 1], touched[token, 2] = fresh, touch == len(rows) - 1
+        touched[0] = 0
         _count_displays(history, history.earlier_lists[at, :list_count], tokens, shown, 1)
         since_touch = recency(now - timestamps[-1]) if len(rows) else 0.0
         overall = np.log1p(list_count), np.log1p(touch_count), np.log1p((now - began) / MINUTE), since_touch
@@ -54,13 +55,15 @@ def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
                 count, fresh, last, filled = 0.0, 0.0, 0.0, 0
                 for slot in range(bounds[field], bounds[field + 1]):
                     token = tokens[row, slot]
-                    if token:
-                        count, last, filled = count + touched[token, 0], last + touched[token, 2], filled + 1
-                        fresh = max(fresh, touched[token, 1])
-                if fresh or last:
-                    first = len(OVERALL) + len(PER_FIELD) * field
-                    out[place, first] = log1p_mean(count, filled)
-                    out[place, first + 1], out[place, first + 2] = fresh, last / filled
+                    count, last, filled = (
+                        count + touched[token, 0],
+                        last + touched[token, 2],
+                        filled + (token > 0),
+                    )
+                    fresh = max(fresh, touched[token, 1])
+                first, filled = len(OVERALL) + len(PER_FIELD) * field, max(filled, 1)
+                out[place, first] = log1p_mean(count, filled)
+                out[place, first + 1], out[place, first + 2] = fresh, last / filled
             for column, slot in enumerate(items.number_slots):
                 if tokens[row, slot] and tokens[rows[-1], slot]:
                     above = items.numbers[row, column] - items.numbers[rows[-1], column]
