@@ -11,7 +11,7 @@ from feature_repo.online import StoreUnavailable, UserRow, open_online
 from feature_repo.online.backend import ViewRow, position
 from infra.ports import free_ports
 from slatewise.errors import SlatewiseError, UsageError
-from slatewise.events import UserRecord
+from slatewise.events import Impression, UserRecord
 from tests.feature_repo.homes import START, click, shown
 
 
@@ -38,7 +38,7 @@ def wipe(settings):
 
 
 def test_rows_come_back_as_written_whatever_the_id(each_store):
-    online, users = open_online(each_store), ["7", "007", "ü/*'\"\0 x", "=", "x" * 256]
+    online, users = open_online(each_store), ["7", "007", "format", "ü/*'\"\0 x", "=", "x" * 256]
     for user in users:
         put(online, user, row("a", user))
     *found, stranger = online.read([*users, "stranger"])
@@ -47,6 +47,17 @@ def test_rows_come_back_as_written_whatever_the_id(each_store):
         np.testing.assert_array_equal(stored.vectors, row("a", user).vectors)
     assert stranger == UserRow()
     assert sorted(online.users()) == sorted(users)
+
+
+@pytest.mark.parametrize("fields", [None, [{"size": 1}, {"size": 2, "tags": ["x"]}, {}]])
+def test_a_request_reads_the_fields_that_a_clicked_item_was_shown_with(settings, fields):
+    online, made = open_online(settings), UserRow()
+    made.state.fold(
+        [Impression("u", "r", START, list("abc"), [1, 2, 3], fields), click("u", "r", "b")], 10**9
+    )
+    put(online, "u", made)
+    [stored], [original] = online.read_for_request("u")[0].state.clicks, made.state.clicks
+    assert stored.clicked_fields == original.clicked_fields == (fields and fields[1])
 
 
 @pytest.mark.parametrize("meanwhile", ["write", "recreate", "wipe", "epoch", "mark_dirty"])
