@@ -161,7 +161,7 @@ class SqliteRows:
             self._create()
         try:
             inode = self._file.stat().st_ino
-        except FileNotFoundError:
+        except FileNotFoundError, NotADirectoryError:
             inode = None
         if getattr(self._thread, "inode", 0) != inode:
             opened = sqlite3.connect(
