@@ -2,12 +2,13 @@
 
 python -m benchmarks.rules [--items 1000 1000000] [--stores sqlite redis] [--folder KEEP]
 
-Requests go over HTTP to `slatewise serve`, and events through Kafka and `slatewise stream`. The model is
-trained on 1,000 items, and the others are added after it.
+A sell-out goes through Kafka and `slatewise stream`, and is looked for over HTTP in `slatewise serve`. The
+model is trained on 1,000 items, and the others are added after it.
 """
 
 import argparse
 import dataclasses
+import math
 import statistics
 import time
 from collections.abc import Iterator
@@ -22,11 +23,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from benchmarks import stream_rig as rig
-from benchmarks.request_time import Samples, Server, call, serving
+from benchmarks.request_time import Samples, Server, serving
 from benchmarks.retrieval import deploy, load
 from feature_repo.materialize import materialize
 from feature_repo.online.store import batches
 from feature_repo.users.ingest import Ingest
+from serving.scorer import Scorer
 from slatewise import clock
 from slatewise.api import parse_request
 from slatewise.client import Client
@@ -51,7 +53,7 @@ RULES: dict[str, dict[str, Any]] = {
 }
 RULES["The last five together"] = {key: one for name in list(RULES)[3:] for key, one in RULES[name].items()}
 RULES["`limit_per`, one of each of 20 categories"] = {"limit_per": {"category": 1}}
-CALLS = 25
+ROUNDS, USERS = 6, 10
 EDITS_PER_SECOND = 100
 
 
@@ -71,24 +73,20 @@ def grow(settings: Settings, items: int) -> None:
     materialize(settings, feast=False)
 
 
-def request_times(server: Server, rounds: int) -> Iterator[str]:
-    """The CPU time of TorchServe and its worker. The rules take turns, so that noise weighs on all alike."""
-    processes = server.child.family()
-    seconds = {(name, given): 0.0 for name in RULES for given in (True, False)}
-
-    def used() -> float:
-        return float(sum(sum(process.cpu_times()[:2]) for process in processes))
-
-    for _ in range(rounds):
+def request_times(settings: Settings) -> Iterator[str]:
+    """From a request's JSON to its answer's, by CPU time. The rules take turns, and the best round counts."""
+    scorer = Scorer(settings, warm=True)
+    seconds = {(name, given): math.inf for name in RULES for given in (True, False)}
+    for _ in range(ROUNDS):
         for name, given in seconds:
-            body = {"user_id": USER, "k": 10, "items": GIVEN if given else None, **RULES[name]}
-            call(server, request := parse_request(msgspec.json.encode(body)), 1)
-            before = used()
-            call(server, request, CALLS)
-            seconds[name, given] += (used() - before) / (CALLS * rounds)
+            keys = {"k": 10, "items": GIVEN if given else None, **RULES[name]}
+            bodies = [msgspec.json.encode(keys | {"user_id": f"u{number}"}) for number in range(USERS)]
+            started = time.process_time()
+            for body in bodies:
+                msgspec.json.encode(scorer.rank(parse_request(body)))
+            seconds[name, given] = min(seconds[name, given], (time.process_time() - started) / USERS)
     for name in RULES:
-        given, found = (1000 * seconds[name, given] for given in (True, False))
-        yield f"| {name} | {given:.1f} | {found:.1f} |"
+        yield f"| {name} | {1000 * seconds[name, True]:.1f} | {1000 * seconds[name, False]:.1f} |"
 
 
 def sell_outs(settings: Settings, server: Server, items: int, seconds: float) -> Iterator[str]:
@@ -147,16 +145,12 @@ def main() -> None:
                 if store == "redis":
                     settings = replace(settings, redis_url=stack.enter_context(Redis(home / "redis")).url)
                 grow(settings, items)
+                print(f"\n{items:,} items on {store}\n| Rule | 10 of 200 given, ms | 10 of all, ms |")
+                print(*request_times(settings), sep="\n", flush=True)
                 (worker := rig.worker(settings)).start()
                 stack.callback(worker.stop)
                 server = stack.enter_context(serving(settings))
                 worker.wait_until(lambda: rig.is_ready(settings, worker), 300)  # noqa: B023
-                call(server, parse_request(b'{"items": []}'), 3000, 4)  # the JVM compiles what runs often
-                print(
-                    f"\n{items:,} items on {store}\n| Rule | 10 of 200 given, CPU ms | 10 of all, CPU ms |",
-                    flush=True,
-                )
-                print(*request_times(server, 4), sep="\n")
                 print("| Meanwhile | Delay: median, longest | Requests: median, p99, longest |", flush=True)
                 print(*sell_outs(settings, server, items, arguments.seconds), sep="\n", flush=True)
 
