@@ -11,6 +11,8 @@ import pytest
 
 from feature_repo.items.counting import fingerprint
 from infra.cli import build_parser, main
+from serving.scorer import Scorer
+from slatewise.api import parse_request
 from slatewise.settings import load_settings
 from tests.test_docs import ROOT, read
 
@@ -68,8 +70,16 @@ def test_the_table_is_checked_and_then_loaded(run):
     assert all("impressions: 1\nclicks: 1\n" in report for report in (checked, loaded))
 
 
-def test_simulated_traffic_is_loaded(run):
+def test_simulated_traffic_is_loaded_and_ranked_for(run):
     assert run(blocks("simulator", "sh")[0]).count("impressions: 5") == 2
+    assert re.search(r'\n +3 .* i\d+.*\n{"user_id":"u1"', run(blocks("commands", "sh")[0]))
+
+    request = re.search(r"-d '(.*)'", blocks("api", "sh")[0])[1]
+    response = Scorer(load_settings()).rank(parse_request(request.encode()))
+    assert {item.item_id for item in response.items} == {"a", "b"}
+
+    run(blocks("scaling", "sh")[1])
+    assert pl.read_parquet("top.parquet")["rank"].max() == 20
 
 
 def test_the_query_finds_the_user_whom_a_report_names():
