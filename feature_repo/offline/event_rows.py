@@ -105,7 +105,7 @@ def batches[T](sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
 
 def to_part(events: Sequence[Event], source: str, arrival: int) -> pl.DataFrame:
     """Records arrive a microsecond apart, which keeps their order."""
-    tags = {kind: kind.__struct_config__.tag for kind in set(map(type, events))}
+    tags = {kind: kind.__struct_config__.tag for kind in {type(event) for event in events}}
     held = {name for kind in tags for name in kind.__struct_fields__}
     types = [tags[type(event)] for event in events]
     arrived = [arrival + at if kind in TYPES["records"] else arrival for at, kind in enumerate(types)]

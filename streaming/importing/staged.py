@@ -28,7 +28,7 @@ _encode = msgspec.json.Encoder().encode
 def stage(events: list[Event], first: int) -> bytes:
     """A part, as Parquet. `first` is its first event's place in the files."""
     ids = list(map(own_id, events))
-    kinds = {kind: kind.__struct_config__.tag for kind in set(map(type, events))}
+    kinds = {kind: kind.__struct_config__.tag for kind in {type(event) for event in events}}
     columns = {name: [getattr(event, name, "") for event in events] for name in (*_TEXTS, "timestamp")} | {
         "kind": [kinds[type(event)] for event in events],
         "id": ids,
