@@ -38,9 +38,9 @@ from training.pipeline import train
 
 MILLION = Scenario(items=1_000_000, lists=20_000, list_size=20, users=500)
 FILTERS: dict[str, tuple[Filter | None, int]] = {  # each with a number of users
-    "One category": ({"category": "category-3"}, 40),
-    "A price range": ({"price": Range(20, 30)}, 10),
-    "No filter": (None, 4),
+    "One category": ({"category": "category-3"}, 30),
+    "A price range": ({"price": Range(20, 30)}, 8),
+    "No filter": (None, 3),
 }
 K, POPULAR = 10, 300
 INDEXED = 1500  # so long a shortlist from the index takes more time than Slatewise's whole request
@@ -148,13 +148,13 @@ class DotProducts:
 
 
 def milliseconds(works: dict[str, Callable[[str], object]], users: list[str]) -> dict[str, float]:
-    """Medians. The works take turns, so that a busy moment weighs on all alike."""
+    """Medians of CPU time. The works take turns, so that a busy moment weighs on all alike."""
     times: dict[str, list[float]] = {name: [] for name in works}
     for user in users:
         for name, work in works.items():
-            started = time.perf_counter()
+            started = time.process_time()
             work(user)
-            times[name].append(1000 * (time.perf_counter() - started))
+            times[name].append(1000 * (time.process_time() - started))
     return {name: statistics.median(own) for name, own in times.items()}
 
 
@@ -173,7 +173,7 @@ def timings(shop: Shop, index: DotProducts) -> dict[str, float]:
     for name, (wanted, _) in FILTERS.items():
         works[name], works[f"{name}, by FAISS"] = partial(rank, filter=wanted), partial(indexed, wanted)
         works[f"{name}, similar_to"] = partial(rank, filter=wanted, similar_to=candidates[:1])
-    return milliseconds(works, shop.users(150))
+    return milliseconds(works, shop.users(100))
 
 
 def report(home: Path) -> Iterator[str]:

@@ -143,3 +143,16 @@ def test_one_users_day_counts_only_up_to_the_caps():
 
     assert counted("repeats", ["0"] * 20) == 5
     assert counted("crawls", ids) == DAILY_CHOICES
+
+
+def test_the_next_night_faces_the_serving_model_on_the_same_draws_in_any_number_of_shards(
+    first_day, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("slatewise.shards.SHARD_ROWS", 20_000)
+    home = shutil.copytree(first_day[0].home, tmp_path / "home")
+    done = train(replace(first_day[0], home=home, processes=1, epochs=2))
+    own, rival = done["metrics"]["Candidate"], done["metrics"]["Model 1"]
+    assert done["promoted"], done["reason"]
+    assert (own["rows"], own["clicks"]) == (rival["rows"], rival["clicks"])
+    assert own["auc"] == pytest.approx(rival["auc"], abs=0.03)
+    assert done["rows"] == pytest.approx(sum(1 for _ in actions()) * (1 + NEGATIVES), rel=0.01)
