@@ -15,7 +15,7 @@ from slatewise.clock import DAY
 
 # Takes a time and a history, oldest first, and scores every item.
 Peer = Callable[[int, list[int]], np.ndarray]
-Settings = tuple[object, ...]
+PeerSettings = tuple[object, ...]
 
 HISTORIES = 1, 3, 10, 30, 10_000  # how many of a user's newest items a peer is given
 
@@ -63,7 +63,7 @@ def als(period: Period, factors: int, penalty: float, confidence: float) -> Peer
     return scores
 
 
-PEERS: dict[str, tuple[Callable[..., Peer], list[Settings]]] = {
+PEERS: dict[str, tuple[Callable[..., Peer], list[PeerSettings]]] = {
     "Trending": (trending, [(days,) for days in (0.1, 0.25, 0.5, 1, 3, 10, 30, 300)]),
     "Item-to-item": (item_to_item, list(product(("cosine", "bm25"), (20, 100, 500)))),
     "ALS": (als, list(product((4, 16, 64), (1, 30), (2, 10)))),

@@ -7,6 +7,7 @@ python -m benchmarks.first_day [--wheel WHEEL] [--kuairand FOLDER] [--period val
 import argparse
 import sys
 from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,7 +16,7 @@ import polars as pl
 
 from benchmarks import action_logs
 from benchmarks.action_logs import Case, K, Period, measure
-from benchmarks.action_peers import HISTORIES, PEERS, recommender
+from benchmarks.action_peers import HISTORIES, PEERS, PeerSettings, recommender
 from benchmarks.holdout import slatewise
 from benchmarks.kuairand import FOLDER
 from feature_repo.users.ingest import Ingest
@@ -32,23 +33,29 @@ QUESTIONS: dict[str, tuple[Callable[[Period], list[Case]], tuple[int, ...]]] = {
     "Similar to the one before": (Period.next_actions, (1,)),
 }
 Found = dict[str, np.ndarray]  # by question, each case's recall and NDCG
+# By question, the settings and the length of history that had the best NDCG on validation.
+Tuned = dict[str, tuple[PeerSettings, int]]
 
 
-def peer(name: str, validation: Period, period: Period) -> Found:
-    """For each question, with the settings and the length of history that had the best NDCG on validation."""
+def tuned(name: str, validation: Period) -> Tuned:
     make, grid = PEERS[name]
-    cases, tried = {question: ask(validation) for question, (ask, _) in QUESTIONS.items()}, []
+    cases = {question: ask(validation) for question, (ask, _) in QUESTIONS.items()}
+    tried: dict[str, list[tuple[float, PeerSettings, int]]] = {question: [] for question in QUESTIONS}
     for settings in grid:
         fitted = make(validation, *settings)
         for question, (_, histories) in QUESTIONS.items():
             for newest in histories[:1] if name == "Trending" else histories:
                 ndcg = measure(cases[question], recommender(validation, fitted, newest))[:, 1].mean()
-                tried.append((ndcg, question, settings, newest))
-    found = {}
-    for question, (ask, _) in QUESTIONS.items():
-        _, _, settings, newest = max(one for one in tried if one[1] == question)
-        print(name, question, settings, f"newest {newest}", sep=" | ", file=sys.stderr)
-        found[question] = measure(ask(period), recommender(period, make(period, *settings), newest))
+                tried[question].append((ndcg, settings, newest))
+    best = {question: max(own)[1:] for question, own in tried.items()}
+    print(name, best, file=sys.stderr)
+    return best
+
+
+def peer(name: str, best: Tuned, period: Period) -> Found:
+    found, make = {}, cache(partial(PEERS[name][0], period))
+    for question, (settings, newest) in best.items():
+        found[question] = measure(QUESTIONS[question][0](period), recommender(period, make(*settings), newest))
     return found
 
 
@@ -119,7 +126,7 @@ def main() -> None:
             print(f"{name} is skipped: there is no {path}", file=sys.stderr)
             continue
         validation, period = Period(read(path), "validation"), Period(read(path), given.period)
-        found = {model: peer(model, validation, period) for model in PEERS}
+        found = {model: peer(model, tuned(model, validation), period) for model in PEERS}
         with TemporaryDirectory(prefix="slatewise-benchmark-") as folder:
             found["Slatewise"] = product(period, load_and_train(period, Path(folder)))
         print(report(name, found))
