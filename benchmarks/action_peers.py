@@ -65,9 +65,9 @@ def als(period: Period, factors: int, penalty: float, confidence: float) -> Peer
 
 PEERS: dict[str, tuple[Callable[..., Peer], list[PeerSettings]]] = {
     "Trending": (trending, [(days,) for days in (0.1, 0.25, 0.5, 1, 3, 10, 30, 300)]),
-    "Item-to-item": (item_to_item, list(product(("cosine", "bm25"), (20, 100, 500)))),
-    "ALS": (als, list(product((4, 16, 64), (1, 30), (2, 10)))),
-    "EASE": (ease, [(penalty,) for penalty in (30, 100, 300, 1000, 3000, 10_000)]),
+    "Item-to-item": (item_to_item, list(product(("cosine", "bm25"), (20, 100, 500, 2000)))),
+    "ALS": (als, [*product((4, 16, 64), (1, 30), (2, 10)), (2, 1, 10), (4, 1, 40), (128, 100, 10)]),
+    "EASE": (ease, [(penalty,) for penalty in (30, 100, 300, 1000, 3000, 10_000, 100_000)]),
 }
 
 

@@ -55,7 +55,9 @@ def tuned(name: str, validation: Period) -> Tuned:
 def peer(name: str, best: Tuned, period: Period) -> Found:
     found, make = {}, cache(partial(PEERS[name][0], period))
     for question, (settings, newest) in best.items():
-        found[question] = measure(QUESTIONS[question][0](period), recommender(period, make(*settings), newest))
+        found[question] = measure(
+            QUESTIONS[question][0](period), recommender(period, make(*settings), newest)
+        )
     return found
 
 

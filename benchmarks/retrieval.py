@@ -14,7 +14,6 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
-import torch
 from scipy.special import logit
 
 from feature_repo.materialize import materialize
@@ -123,14 +122,13 @@ def overlaps(
 class DotProducts:
     """An exact FAISS index of the items' embeddings and a stranger's logits, asked by the mean interest."""
 
-    @torch.inference_mode()
     def __init__(self, shop: Shop) -> None:
         import faiss
 
         faiss.omp_set_num_threads(1)
         ids, everything = shop.catalog.ids, shop.allowed(None)
         rows, row_of = shop.predictor.catalog.rows(ids, np.full(len(ids), shop.now), ())
-        embedded = shop.predictor.bundle.network.embed(*map(torch.from_numpy, rows[:3])).numpy()[row_of]
+        embedded = shop.predictor.describe(rows)[0][row_of]
         bias = logit(shop.scores(UserRow(), everything, np.arange(len(ids))))
         self._faiss, self._index = faiss, faiss.IndexFlatIP(embedded.shape[1] + 1)
         self._index.add(np.column_stack([embedded, bias]).astype(np.float32))
