@@ -12,6 +12,7 @@ AISLES = "garden", "kitchen", "toys", "books", "music", "sport", "pets", "tools"
 SIZE, USERS, STEPS = 60, 400, 8  # items in an aisle; each user's views
 END = clock.parse_time("2026-06-01")
 CUT = END - DAY // 2  # the model has learned only from the events before this time
+OWN_PAGE = "account/ann"  # which only she views
 
 
 def aisle(item_id):
@@ -41,6 +42,7 @@ def records():
 
 
 def actions():
+    yield from (act("ann", OWN_PAGE, END - 5 * DAY + at * DAY // 4) for at in range(12))
     random, chance = np.random.default_rng(0), 1 / np.arange(3, SIZE + 3)
     for user in range(USERS):
         times = np.sort(random.integers(END - 5 * DAY, END, STEPS)).tolist()

@@ -20,11 +20,12 @@ from slatewise.features import related
 from slatewise.features.rates import popularity
 from slatewise.features.schema import Floats, Ints
 from slatewise.features.tape import Table
+from training.privacy import MIN_USERS
 from training.weights import DAILY_CHOICES
 
 MAX_ITEMS = 100_000
 MAX_CHOICES = 2_000_000  # the newest, for each table
-FEWEST_USERS = 2  # of an item, and of a pair
+FEWEST_USERS = 2  # of a pair, and of an item that has a record. Any other id may be somebody's secret
 FADE, REACH = 0.87, 20
 PRIOR = 50  # is added to each item's pairs, so that a rare item's factors stay small
 ROUNDS, SPARE = 8, 10  # of the search for the factors, and the further ones that speed it
@@ -49,10 +50,13 @@ def make_tables(
             QUALIFY row_number() OVER (
                 PARTITION BY person, min(owned.timestamp) // {DAY} ORDER BY min(owned.timestamp), tie
             ) <= {DAILY_CHOICES}"""
+        listed = "SELECT DISTINCT id AS item_id, true AS listed FROM log WHERE kind = 'item'"
         items = f"""
             CREATE TABLE items AS
-            SELECT item_id, row_number() OVER (ORDER BY count(*) DESC, hash(item_id)) - 1 AS item
-            FROM choices GROUP BY item_id HAVING count(*) >= {FEWEST_USERS} QUALIFY item < {MAX_ITEMS}"""
+            SELECT item_id, row_number() OVER (ORDER BY count(*) DESC, hash(item_id)) - 1 AS item, needed
+            FROM (SELECT item_id, if(listed, {FEWEST_USERS}, {MIN_USERS}) AS needed
+                FROM choices LEFT JOIN ({listed}) USING (item_id))
+            GROUP BY item_id, needed HAVING count(*) >= needed QUALIFY item < {MAX_ITEMS}"""
         for statement in choices, items:
             sql.run(db, statement)
         ids = sql.column(db, "SELECT item_id FROM items ORDER BY item")
@@ -62,7 +66,8 @@ def make_tables(
             newest = f"""
                 FROM (FROM choices WHERE timestamp < {time:d}
                     ORDER BY timestamp DESC, tie LIMIT {MAX_CHOICES})
-                JOIN items USING (item_id) SELECT person, item, timestamp ORDER BY person, timestamp, tie"""
+                JOIN items USING (item_id) SELECT person, item, timestamp
+                QUALIFY count(*) OVER (PARTITION BY item) >= needed ORDER BY person, timestamp, tie"""
             fill(table, sql.run(db, newest).pl())
         yield ids, tables
 
@@ -72,9 +77,9 @@ def make_tables(
 
 def fill(table: np.void, choices: pl.DataFrame) -> None:
     """`choices` has `person`, `item` and `timestamp`, with each person's together and in order."""
-    choices, size = choices.filter(pl.len().over("item") >= FEWEST_USERS), len(table["users"])
     if choices.is_empty():
         return
+    size = len(table["users"])
     person, item, timestamp = (choices[name].to_numpy() for name in ("person", "item", "timestamp"))
     table["users"][:] = np.bincount(item, minlength=size)
     for column, half_life in enumerate(related.HALF_LIVES.values()):

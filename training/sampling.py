@@ -95,6 +95,13 @@ class Sampler:
         [(times,)] = log.query(query, self.since, until)
         return times or []
 
+    def often_chosen(self, log: Log, until: int, users: int, most: int) -> list[str]:
+        """The items that so many users chose before `until`, most chosen first."""
+        query = f"""
+            SELECT item_id FROM log WHERE {_choices(self.dislikes, self.since, until)} GROUP BY item_id
+            HAVING count(DISTINCT id) >= {users:d} ORDER BY count(DISTINCT id) DESC, item_id LIMIT {most:d}"""
+        return [item_id for (item_id,) in log.query(query, self.since, until)]
+
     @cached_property
     def _arrays(self) -> tuple[list[str], dict[str, int], np.ndarray, np.ndarray, np.ndarray]:
         ids, weight = self.pool["item_id"].to_list(), self.pool["weight"].to_numpy()

@@ -83,10 +83,11 @@ def infer_schema(
     names = ["", *(name for name, _ in surfaces)]
     counts = Counts(settings)
     item_ids, sampled = ["", *_item_ids(counts.between(split.since, split.until))], bool(split.sampler)
-    if sampled:  # having an embedding must not give a held-out action away
-        chosen = counts.between(split.start, split.validation_from[0]).filter(pl.col("action") != CLICK)
-        chosen = chosen.group_by("item_id").agg(pl.sum("count"), action=pl.lit(DISPLAY))
-        item_ids = list(dict.fromkeys([*item_ids, *_item_ids(chosen)]))[:MAX_ITEM_IDS]
+    if split.sampler:  # having an embedding must not give a held-out action away
+        chosen = split.sampler.often_chosen(
+            Log(settings), split.validation_from[0], MIN_DISPLAYS, MAX_ITEM_IDS
+        )
+        item_ids = list(dict.fromkeys([*item_ids, *chosen]))[:MAX_ITEM_IDS]
     schema = Schema(
         item,
         request,

@@ -13,8 +13,9 @@ from slatewise.model.bundle import Bundle
 from slatewise.registry import Registry
 from slatewise.slate import Slate
 from slatewise.state import PastAction, UserState
-from tests.orders import CUT, END, act
+from tests.orders import CUT, END, OWN_PAGE, act
 from tests.serving.homes import feed
+from tests.serving.homes import item as record
 from training.backtest import Registered
 from training.related import FADE, PRIOR, fill, make_tables
 
@@ -41,6 +42,7 @@ def test_a_table_holds_only_what_two_users_chose_before_its_time(settings):
     hated, ruled_out = pair("h", "a", "d", END - 5 * HOUR, action="hate"), pair("r", "b", "c", END - 9 * HOUR)
     feed(
         settings,
+        *map(record, "abcd"),
         *pair("u", "a", "b", END - 3 * HOUR),
         *pair("v", "c", "d", END - HOUR),
         *loner,
@@ -60,6 +62,20 @@ def test_a_table_holds_only_what_two_users_chose_before_its_time(settings):
     ids, [table] = make_tables(Log(settings), [END], ["hate"], spans)
     assert neighbours(ids, table) == both_ways(("a", "b"))
     assert "d" not in ids
+
+
+def test_an_id_with_no_record_needs_five_users_before_a_tables_time(settings):
+    feed(settings, *pair("u", "a", "b", END - 3 * HOUR, 4), *pair("v", "a", "b", END - HOUR, 1))
+    feed(settings, *pair("w", "a", "orders/ann", END - 3 * HOUR, 4))
+    ids, tables = make_tables(Log(settings), [END - HOUR, END], [], [])
+    assert ids == ["a", "b"]
+    assert tables["users"].tolist() == [[8, 0], [9, 5]]
+
+
+def test_no_bundle_holds_a_page_that_one_user_keeps_viewing(first_day):
+    folder = Registry(first_day[0]).folder("1")
+    assert "garden-0" in Bundle.load(folder).schema.item_ids
+    assert not any(OWN_PAGE.encode() in file.read_bytes() for file in folder.iterdir())
 
 
 def test_lifts_are_those_of_plain_counting_and_factors_follow_them():
