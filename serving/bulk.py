@@ -23,7 +23,7 @@ from slatewise.settings import Settings
 from slatewise.shards import Shard, map_shards, shards_for
 
 COLUMNS = pl.Schema({"user_id": pl.String, "rank": pl.Int32, "item_id": pl.String, "score": pl.Float64})
-SHARD_ROWS = 100_000  # displayed items, for the default k: a user costs more than their log does
+SHARD_ROWS = 100_000  # displayed items and actions, for the default k: a user costs more than their log does
 STORE_DEADLINE_MS = 60_000
 
 
@@ -45,7 +45,10 @@ def recommend(
     if (last := log.last_timestamp(clock.now())) is None:
         raise SlatewiseError("there are no users yet: load some events with `slatewise import`")
     since = max(0, last - settings.training_days * clock.DAY)
-    shards = shards_for(log.displayed(since, None), SHARD_ROWS * DEFAULT_K // max(k, DEFAULT_K))
+    [(acted,)] = log.query(
+        f"SELECT count(*) FROM log WHERE kind = 'action' AND timestamp >= {since:d}", since
+    )
+    shards = shards_for(log.displayed(since, None) + acted, SHARD_ROWS * DEFAULT_K // max(k, DEFAULT_K))
 
     def counted(found: tuple[pl.DataFrame, int]) -> pl.DataFrame:
         rows, left_out = found

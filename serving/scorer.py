@@ -63,6 +63,7 @@ class Scorer:
         keys, now = options.keys, clock.now() if now is None else now
         incoming_arm = user_id is not None and deployment.version_for(user_id) == INCOMING
         share = 0 if incoming_arm else options.explore
+        calibrated = model is None or model.predictor.bundle.schema.calibrated
 
         row, degraded = (
             self._history.read(user_id) if user_id and (model or keys.hide) else (UserRow(), False)
@@ -85,7 +86,8 @@ class Scorer:
             candidates, as_given = Candidates(ids := sample(catalog, allowed), catalog.rows(ids)), False
         else:
             candidates = source.given(keys.items)
-            unfit = deployment.refused or (model is None and query is not None)  # click rates know no query
+            # Neither click rates nor a model of actions alone has met a query.
+            unfit = deployment.refused or (query is not None and not (model and calibrated))
             untried = unfit and options.ordered and candidates.bids is None and not seeds
             as_given = incoming_arm or untried
         version = None if model is None else INCOMING if as_given else model.predictor.version
@@ -125,7 +127,6 @@ class Scorer:
                 visit.explain(items)
         if record and self._record and user_id:
             self._record(completed(answer, selection))
-        calibrated = model is None or model.predictor.bundle.schema.calibrated
         return RankResponse(
             answer.impression_id, version, items, degraded or forgotten is not None, calibrated
         )

@@ -15,7 +15,7 @@ from feature_repo.items.counts import Counts, Span, bad_days
 from feature_repo.items.item_rows import ItemRows
 from feature_repo.items.versions import Version, Versions
 from feature_repo.offline.sources import Sources
-from feature_repo.online import open_online
+from feature_repo.online import UserRow, open_online
 from feature_repo.users.live import LiveModels
 from serving.catalog import Catalog, Records, Totals
 from serving.filter import Mask
@@ -25,6 +25,7 @@ from serving.scoring import Visit
 from serving.search import Matches, Meanings, WordIndex
 from slatewise import clock
 from slatewise.errors import SlatewiseError
+from slatewise.events import CLICK, Answer
 from slatewise.features.rates import Period, Timeline
 from slatewise.features.schema import Ints
 from slatewise.registry import Deployment
@@ -53,6 +54,11 @@ class Model:
         return (
             Meanings(self.predictor.catalog, self._catalog) if self.predictor.bundle.schema.encoder else None
         )
+
+    def warm(self) -> None:
+        """Builds the indexes and compiles the kernels. A model may come while requests are served."""
+        _, answer = (self.retriever, self.meanings), Answer("", "", self._now, ["warm-up"])
+        Visit(self.predictor, UserRow(), answer, {CLICK: 1}).score(answer.candidates)
 
     def shortlist(self, near: Near, visit: Visit, allowed: Mask, k: int) -> Ints:
         """`allowed` may be of a later catalogue."""
@@ -214,7 +220,7 @@ class Snapshots:
                 predictor, catalog, now
             )
             if self._warm:
-                _ = models[version].retriever, models[version].meanings
+                models[version].warm()
         words = old.words.updated(catalog) if old else WordIndex(catalog, self._settings.ignore_fields)
         near = old.near.updated(catalog) if old else Near(catalog, self._settings.ignore_fields)
         if self._warm:

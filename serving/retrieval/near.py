@@ -40,6 +40,9 @@ class NearIndex:
         self._content = Content(self._fields(catalog, rows[:: 1 + len(rows) // SAMPLED]))
         self._vectors, self._room = Vectors(self._content.width, len(rows)), RENEWAL * len(rows)
         self._encode(catalog, rows)
+        self.nearest(
+            np.ones(self._content.width, np.float32), rows < 2, 1
+        )  # no request waits for the compiler
 
     def updated(self, catalog: Catalog) -> NearIndex:
         if len(rows := catalog.changed_since(self._catalog)) > self._room:

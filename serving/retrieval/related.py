@@ -26,6 +26,7 @@ class RelatedIndex:
         self._places = dict(zip(ids, range(len(ids)), strict=True))
         self._rows = np.full(len(ids), -1)  # in the catalogue
         self._follow(catalog, now)
+        related.faded(self.places([]), self._table["factors"])  # so that no request waits for the compiler
 
     def updated(self, catalog: Catalog, now: int) -> RelatedIndex:
         other = copy.copy(self)

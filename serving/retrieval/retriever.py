@@ -22,7 +22,7 @@ from slatewise.model.predictor import Predictor
 EXHAUSTIVE = 400  # so few allowed items are all scored
 # How many items each source gives. A model that learned from actions leans most on the related ones.
 HISTORY, PASSED, RELATED, NEAR, TRENDING, NEW, ESTIMATED = 40, 8, (20, 100), 30, 20, 10, 100
-NEWEST = 10_000  # rows, among which the new ones are looked for
+NEWEST, SELDOM = 10_000, 20  # new items are among so many newest records, and have fewer events than this
 LATELY = 5  # touches give the content to be near to
 FAVOURITES, OTHERS = 32, 48  # a stranger's, which are always scored so that the estimate has a footing
 
@@ -40,6 +40,8 @@ class Retriever:
         self._catalog, self._schema, self._minute = catalog, predictor.bundle.schema, now // MINUTE
         self.related = RelatedIndex(self._schema.related_ids, predictor.bundle.related, catalog, now)
         self._rates, self._estimates, self._size, self._next = predictor.rates, None, 0, 0
+        dated = catalog.records.frame.top_k(NEWEST, by="valid_from").sort("valid_from", "item_id")
+        self._new = _still_new(catalog, catalog.rows([*dated["item_id"], *catalog.records.edits]))
         if len(catalog.ids) > EXHAUSTIVE:
             self._estimates, self._size = Estimates(predictor, catalog, now), len(catalog.ids)
             self._footing = self._find_footing(self._estimates, predictor, now)
@@ -49,6 +51,7 @@ class Retriever:
         other = copy.copy(self)
         other._catalog, other._minute, rows = catalog, now // MINUTE, catalog.changed_since(self._catalog)
         other.related, size = self.related.updated(catalog, now), len(catalog.ids)
+        other._new = _still_new(catalog, np.append(self._new[~np.isin(self._new, rows)], rows))
         # Finding a footing moves the rates, which requests may be using unless they are new.
         if predictor.rates is not self._rates and size > max(EXHAUSTIVE, 2 * self._size):
             return Retriever(predictor, catalog, now)
@@ -74,12 +77,12 @@ class Retriever:
 
     def _sources(self, near: Near, visit: Visit, met: _Met, allowed: Mask) -> dict[str, Ints]:
         """All but the user's own history are allowed. That tells the estimate of their taste in any case."""
-        history, newest = self.related.places(visit.liked), max(len(allowed) - NEWEST, 0)
+        history = self.related.places(visit.liked)
         found = {
             "history": np.concatenate([met.touched[-HISTORY:], met.shown[-PASSED:]]),
             "related": self.related.going_with(history, allowed, RELATED[self._schema.sampled]),
             "trending": self.related.trending(allowed, TRENDING),
-            "new": newest + np.flatnonzero(allowed[newest:])[-NEW:],
+            "new": self._new[allowed[self._new]][-NEW:],
         }
         if self._schema.item.texts.fields or self._schema.item.vectors:
             found["near"] = near.index.nearest(
@@ -107,3 +110,8 @@ class Retriever:
         line, _ = self._fit(estimates, visit, self._met(visit), rows)
         others = random.choice(np.sort(estimates.best(line, everything, size // 4)), OTHERS)
         return np.union1d(estimates.best(line, everything, FAVOURITES), others)
+
+
+def _still_new(catalog: Catalog, rows: Ints) -> Ints:
+    """`rows` are in the order of their records' times. An edit makes no well-known item new."""
+    return rows[(rows >= 0) & (catalog.shown[rows] + catalog.chosen[rows] < SELDOM)][-NEWEST:]

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 
 from slatewise.clock import DAY
 from slatewise.events import CLICK
@@ -106,7 +107,7 @@ def faded(touched: Ints, factors: Floats) -> tuple[Floats, Floats]:
     return weights, vectors
 
 
-@njit(cache=True)
+@register_jitable
 def match(product: Any) -> Any:
     """A product of factors, on the scale of a logit."""
     return np.sign(product) * np.log1p(np.abs(product))

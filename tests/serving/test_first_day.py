@@ -11,15 +11,22 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
+from numba import njit
 
 from feature_repo.users.ingest import Ingest
 from infra.cli import main
+from serving import bulk
+from serving.retrieval import scan
+from serving.retrieval.retriever import Retriever
 from serving.retrieval.scan import BYTE, Vectors
 from serving.scorer import Scorer
 from slatewise import clock
 from slatewise.api import InvalidRequest
 from slatewise.events import ItemRecord
-from tests.orders import AISLES, END, SIZE, actions, aisle
+from slatewise.features import related
+from slatewise.model.bundle import Bundle
+from slatewise.registry import Registry
+from tests.orders import AISLES, END, SIZE, USERS, act, actions, aisle, records
 from tests.serving.homes import ask, feed, ids, item, scores
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -65,6 +72,27 @@ def test_a_user_is_recommended_their_own_aisle_and_told_what_the_scores_are(scor
     assert len(own) == 240
     assert np.mean(own) > 0.8
     assert not answers[0].calibrated
+
+
+def test_a_model_of_actions_leaves_a_search_engines_order_alone(scorer):
+    asked = {"user_id": "u0", "items": ["toys-9", "garden-0"]}
+    searched = ask(scorer, query="edition", **asked)
+    assert (ids(searched), searched.model_version) == (asked["items"], "incoming")
+    assert (
+        ids(ask(scorer, **asked))[0]
+        == ids(ask(scorer, query="edition", ordered=False, **asked))[0]
+        == "garden-0"
+    )
+
+
+def test_recommend_takes_the_users_of_a_log_of_actions_in_shards(first_day, tmp_path, monkeypatch):
+    shards = []
+    monkeypatch.setattr(bulk, "SHARD_ROWS", 1000)
+    monkeypatch.setattr(bulk, "map_shards", lambda _, work, own, title: shards.extend(own) or [work(own[0])])
+    settings = replace(first_day[0], home=shutil.copytree(first_day[0].home, tmp_path / "home"))
+    done = bulk.recommend(settings, tmp_path / "all.csv")
+    assert len(shards) == 4
+    assert done["rows"] == 10 * done["users"] == pytest.approx(10 * USERS / 4, rel=0.3)
 
 
 def test_the_pages_requests_find_what_goes_with_an_item_or_a_cart(scorer):
@@ -122,6 +150,33 @@ def test_a_new_item_is_recommended_and_found_similar_with_no_materialization(fir
     assert ids(ask(scorer, user_id="u0", filter={"title": "Drain cleaner"})) == ["other"]
     others = [f"{name}-{at}" for name in AISLES for at in range(SIZE)]
     assert set(ids(ask(scorer, user_id="u0", exclude=others))) == {"sequel", "other"}
+
+
+def test_the_newest_records_are_shortlisted_after_a_restart_however_their_ids_sort(
+    first_day, tmp_path, monkeypatch
+):
+    settings = replace(first_day[0], home=shutil.copytree(first_day[0].home, tmp_path / "home"))
+    edit = item("garden-0", seller="s9") | {"timestamp": END + 99}
+    feed(settings, *(item(f"a{99 - at}", seller="s0") | {"timestamp": END + at} for at in range(30)), edit)
+    found, sources = {}, Retriever._sources
+    monkeypatch.setattr(Retriever, "_sources", lambda *given: found.update(sources(*given)) or found)
+    ask(scorer := Scorer(settings), user_id="u0")
+    assert scorer._snapshots.current.catalog.names(found["new"]) == [f"a{99 - at}" for at in range(20, 30)]
+
+
+def test_no_request_waits_for_the_compiler_after_a_promotion(first_day, tmp_path, monkeypatch):
+    kernels = []
+    for module, name in (related, "faded"), (related, "_fill"), (scan, "_best"):
+        kernels.append(njit(cache=True)(getattr(module, name).py_func))
+        monkeypatch.setattr(module, name, kernels[-1])
+    settings = replace(first_day[0], home=tmp_path / "home")
+    feed(settings, *(one for one in records() if series(one["item_id"]) < 20), act("u0", "toys-1", END))
+    scorer, registry = Scorer(settings, warm=True), Registry(settings)
+    registry.promote(registry.register(Bundle.load(Registry(first_day[0]).folder("1")).save, {}))
+    scorer.refresh()
+    assert [len(kernel.signatures) for kernel in kernels] == [1, 1, 1]
+    assert aisle(ids(ask(scorer, user_id="u0", similar_to="toys-2"))[0]) == "toys"
+    assert [len(kernel.signatures) for kernel in kernels] == [1, 1, 1]
 
 
 def test_before_any_model_records_say_what_is_similar_and_actions_what_is_popular(settings):
