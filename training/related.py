@@ -38,7 +38,7 @@ def make_tables(
     since = times[0] - HORIZON
     counted = [f"timestamp BETWEEN {since:d} AND {times[-1] - 1:d}", "kind != 'identify'"]
     counted += [f"timestamp NOT BETWEEN {start:d} AND {end - 1:d}" for start, end in ruled_out]
-    counted.append(f"action NOT IN {sql.listed(dislikes)}")
+    counted.append(f"(action IN {sql.listed(dislikes)}) IS NOT TRUE")
 
     def query(db: sql.Database) -> Iterator[tuple[list[str], Table]]:
         events = "SELECT kind, id, user_id, timestamp, bucket, item_id, action FROM log"

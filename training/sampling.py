@@ -152,4 +152,4 @@ def sampler_for(settings: Settings, since: int, until: int) -> Sampler:
 
 def _choices(disliked: list[str], since: int, until: int) -> str:
     period = f"timestamp >= {since:d} AND {before(until)}"
-    return f"kind = 'action' AND {period} AND action NOT IN {sql.listed(disliked)}"
+    return f"kind = 'action' AND {period} AND (action IN {sql.listed(disliked)}) IS NOT TRUE"
