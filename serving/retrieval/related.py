@@ -21,6 +21,8 @@ _DAYS = list(related.HALF_LIVES).index("days")
 class RelatedIndex:
     """A place is an item's row in the table, and -1 where it has none."""
 
+    _trending: Ints  # rows of the catalogue, most first
+
     def __init__(self, ids: list[str], tables: Table, catalog: Catalog, now: int) -> None:
         self._ids, self._tables, self._at_first = ids, tables, catalog.chosen[:-1]
         self._places = dict(zip(ids, range(len(ids)), strict=True))

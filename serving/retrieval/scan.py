@@ -29,7 +29,7 @@ class Vectors:
     def __getitem__(self, rows: Ints) -> Floats:
         return np.asarray(self._codes[rows, : self._width] / BYTE, np.float32)
 
-    def __setitem__(self, rows: Ints, values: Floats) -> None:
+    def __setitem__(self, rows: Ints, values: NDArray[np.floating]) -> None:
         self._codes = with_room(self._codes, rows)
         self._codes[rows, : self._width] = (values.clip(-1, 1) * BYTE).round()
 
@@ -94,7 +94,7 @@ def _best(
         if value > least:
             kept[size], values[size], size = row, value, size + 1
             if size == len(kept):
-                size, least = count, _keep_best(kept, values, count)
+                size, least = count, np.float32(_keep_best(kept, values, count))
     _keep_best(kept[:size], values[:size], count)
     return kept[:count]
 
