@@ -135,6 +135,15 @@ def test_the_client_gets_the_scorers_answer(server, home):
             client.rank("u0", [""])
 
 
+def test_a_new_item_is_recommended_and_found_similar_within_a_minute(server, home):
+    with Client(server.facts["rank_url"], server.key, timeout=120) as client:
+        stream(home, item("shrek-4", title="Shrek the ogre"), item("shrek-5", title="Shrek the ogre returns"))
+        wait_for(lambda: ids(client.rank(similar_to=["shrek-4"], k=1)) == ["shrek-5"], 60)
+        assert "shrek-5" in ids(client.rank("u0", k=1000))
+        stream(home, item("shrek-4", False), item("shrek-5", False))
+        wait_for(lambda: not client.rank(items=["shrek-4", "shrek-5"]).items)
+
+
 def test_a_sold_out_item_goes_and_comes_back_with_no_materialization(server, home):
     with Client(server.facts["rank_url"], server.key, timeout=120) as client:
         for available in False, True:
