@@ -17,7 +17,13 @@ from slatewise.settings import Settings
 
 STARTUP_SECONDS = 900
 STOP_SECONDS = 5
-JAVA_OPTIONS = (*LEAN, "-Xmx1g")
+# Java would warn of its Netty at every start.
+JAVA_OPTIONS = (
+    *LEAN,
+    "-Xmx1g",
+    "--enable-native-access=ALL-UNNAMED",
+    "--sun-misc-unsafe-memory-access=allow",
+)
 
 # The pipe to this shell closes however its parent ends, SIGKILL included. It then ends the process group.
 _TETHER = 'exec 3<&0; (read _ <&3; rm -rf "$0"; kill -KILL 0) & exec "$@"'
