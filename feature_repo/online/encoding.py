@@ -94,7 +94,7 @@ class _PackedClick(Struct, array_like=True, frozen=True, gc=False):
     @property
     def clicked_fields(self) -> Fields | None:
         first: _First | None = _unpack_first(self.fields)
-        return first and first.fields
+        return first.fields if first else None
 
     def unpacked(self) -> ClickContext:
         return ClickContext(*_unpack(_pack(self)))

@@ -28,7 +28,8 @@ def compute(
     matched: list[Floats],
 ) -> Floats:
     """A row for each item of each list. The blocks write into it, between the columns that are given."""
-    parts, size = [*everyones, *schema.blocks, *matched], len(lists.rows)
+    parts: list[Floats | str] = [*everyones, *schema.blocks, *matched]
+    size = len(lists.rows)
     widths = [schema.blocks[part] if isinstance(part, str) else part.shape[1] for part in parts]
     # With a single row the columns would count as contiguous, and each block be compiled a second time.
     out, end = np.zeros((max(size, 2), sum(widths)), np.float32), 0

@@ -32,7 +32,8 @@ def popularity(count: Any, total: Any) -> Any:
     return np.log1p(POPULARITY_SCALE * count / (total + 1))
 
 
-_smoothed_rate, _popularity = map(njit(cache=True, error_model="numpy"), (smoothed_rate, popularity))
+_smoothed_rate = njit(cache=True, error_model="numpy")(smoothed_rate)
+_popularity = njit(cache=True)(popularity)
 
 
 def names(schema: Schema) -> list[Feature]:
@@ -212,7 +213,7 @@ def _read(
                 rate, evidence, filled = 0.0, 0.0, 0
                 for slot in range(bounds[field - 1], bounds[field]):
                     token = np.uint32(tokens[row, slot])
-                    known = token > 0  # a branch on it would often be mispredicted
+                    known = bool(token)  # a branch on it would often be mispredicted
                     rate += known * _smoothed_rate(counts[token, 1], counts[token, 0], overall)
                     evidence += known * _evidence(counts[token, 0] * overall)
                     filled += known

@@ -3,6 +3,7 @@
 Shapes: N items to score, H clicks in the user's history, at least 1.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from slatewise.features.schema import Floats, Ints
@@ -20,3 +21,11 @@ class Inputs(NamedTuple):
     request_tokens: Ints
     request_numbers: Floats
     history: Ints  # [1, H]: rows of the user's vectors, newest first; -1 marks padding
+
+    def in_parts(self, size: int) -> Iterator[Inputs]:
+        """Each with so many of the items. Their features already tell of the others."""
+        of_list = self._fields.index("surfaces")
+        for start in range(0, len(self.item), size):
+            yield Inputs._make(
+                [*(column[start : start + size] for column in self[:of_list]), *self[of_list:]]
+            )

@@ -21,6 +21,7 @@ from slatewise.state import UserState
 
 FACTORS = 5
 _CLICKS_AT_ONCE = 2048
+_ITEMS_AT_ONCE = 512  # so that what the graph makes of them stays in the cache
 
 
 class Scores(NamedTuple):
@@ -83,5 +84,9 @@ class Predictor:
         return Inputs._make([*items, *(getattr(found, name) for name in Inputs._fields[3:])])
 
     def _score(self, batch: Inputs, vectors: Floats) -> Scores:
+        if len(batch.item) > _ITEMS_AT_ONCE:
+            parts = [self._score(some, vectors) for some in batch.in_parts(_ITEMS_AT_ONCE)]
+            joined = {goal: np.concatenate([part.expected[goal] for part in parts]) for goal in self.goals}
+            return Scores(joined, np.concatenate([part.attention for part in parts]))
         weights, *expected = self._graphs.score.run(**batch._asdict(), vectors=vectors)
         return Scores(dict(zip(self.goals, expected, strict=True)), weights[0, :, : len(vectors)][:, ::-1])

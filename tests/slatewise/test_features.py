@@ -101,6 +101,17 @@ def test_lists_of_mixed_lengths_score_in_one_batch_as_each_does_alone(predictor)
         assert found.numpy() == pytest.approx(np.concatenate([one[goal] for one in alone]), abs=1e-6)
 
 
+def test_a_long_list_scores_in_parts_as_it_does_whole(predictor, monkeypatch):
+    state = history()
+    request = state, predictor.encode(state.clicks), slate("abcdefg")
+    whole = predictor.score(*request)
+    monkeypatch.setattr("slatewise.model.predictor._ITEMS_AT_ONCE", 3)
+    parts = predictor.score(*request)
+    assert parts.attention == pytest.approx(whole.attention, abs=1e-6)
+    for goal, found in whole.expected.items():
+        assert parts.expected[goal] == pytest.approx(found, abs=1e-6)
+
+
 def test_a_few_displayed_items_score_as_they_did_among_all_the_candidates(predictor):
     ids = [f"i{number}" for number in range(200)]
     fields = [{"price": number**2 / 4000} for number in range(200)]
