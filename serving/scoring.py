@@ -1,4 +1,4 @@
-"""Scorer: one user's request bound to their model, or to the click rates, ready to score any items."""
+"""One user's request bound to their model, or to the click rates, ready to score any items."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple

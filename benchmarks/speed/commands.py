@@ -60,11 +60,14 @@ def memory(bench: Bench) -> Iterator[Row]:
     homes = bench.new_homes()
     try:
         at_once(lambda home: home.run("demo", "--home", home.path), homes)
-        time.sleep(IDLE_SECONDS)
-        old, new = map(gigabytes, homes)
+        samples = []
+        for _ in range(IDLE_SECONDS):
+            time.sleep(1)
+            samples.append([*map(gigabytes, homes)])
+        old, new = zip(*samples, strict=True)
     finally:
         at_once(lambda home: home.run("down"), homes)
-    yield Row("Resident memory of all parts, idle after the demo, GB", [old], [new])
+    yield Row("Resident memory of all parts, idle after the demo, GB", old, new)
 
 
 def _seconds(work: Callable[..., object], *arguments: object, **settings: object) -> float:

@@ -53,8 +53,8 @@ class Running:
         return Load(*figures)
 
     def warm_up(self) -> None:
-        """The JVM compiles what runs often."""
-        self.in_turns(lambda home: self.wrk(home, 1, self.bench.scaled(6), callers=4), turns=1)
+        """The JVM compiles what runs often, and today's server adds its workers."""
+        self.in_turns(lambda home: self.wrk(home, 1, self.bench.scaled(10), callers=4), turns=1)
 
 
 @contextmanager

@@ -79,7 +79,7 @@ def export(network: Network, schema: Schema) -> dict[str, bytes]:
 
 
 def _trace(graph: _Graph, example: dict[str, Tensor]) -> bytes:
-    """By the TorchScript exporter. Its successor takes many times as long, which every training would pay."""
+    """By the TorchScript exporter. It takes a third of a second, and needs no other package."""
     free = {name: {0: "items"} for name in ("item", "tokens", "numbers", "ranks", "features")}
     free |= {name: {0: "clicks"} for name in ("rows", "positions", "vectors")} | {"history": {1: "history"}}
     file = io.BytesIO()

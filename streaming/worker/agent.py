@@ -51,7 +51,7 @@ class Worker:
         # Faust logs each step and each late timer. The watchdog says when it matters.
         for name in "mode", BatchApp.__module__:
             logging.getLogger(name).setLevel(logging.CRITICAL)
-        os.environ.setdefault("OMP_NUM_THREADS", "1")  # torch's other threads would spin between batches
+        os.environ.setdefault("OMP_NUM_THREADS", "1")  # other threads would spin between batches
         with suppress(SlatewiseError):  # the upkeep tries again, and reports it
             self._intake.ingest.models.refresh()
         gc.freeze()  # a full collection of the libraries' objects would hold up a batch
