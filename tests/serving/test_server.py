@@ -178,6 +178,14 @@ def test_the_console_shows_the_servers_answer_with_its_reasons_and_is_not_counte
     assert counted() == before
 
 
+def test_a_new_item_is_found_by_a_search_with_no_materialization(server, home):
+    """The record stays, and changes what a fresh scorer finds similar. So this follows the console's test."""
+    with Client(server.facts["rank_url"], server.key, timeout=120) as client:
+        for available, expected in (True, ["late"]), (False, []):
+            stream(home, item("late", available, title="Acoustic guitar"))
+            wait_for(lambda: ids(client.rank("u0", query="guitars")) == expected, 60)  # noqa: B023
+
+
 def test_only_the_ranking_and_metrics_ports_are_open_and_neither_manages_models(server):
     connections = (one for process in server.child.family() for one in process.net_connections())
     found = {
