@@ -24,10 +24,10 @@ from slatewise.model.network import Network
 from slatewise.settings import Settings
 from training.accuracy import measure
 from training.backtest import predict
+from training.cap import Cap
 from training.dataset import Collected, logged_requests
 from training.outcomes import outcomes_of
 from training.prepare import Prepared, prepare
-from training.weights import Cap
 
 COLUMNS = {"AUC": "auc", "NDCG@10": "ndcg", "Log loss": "log_loss", "Pred/actual": "predicted_over_actual"}
 

@@ -15,8 +15,8 @@ from benchmarks.runs import CACHE, Figures, Runs, table
 from benchmarks.scenarios import SHOPS
 from benchmarks.served import ServedShop
 from benchmarks.shops import judge
+from serving.answer_record import completed
 from serving.exploration import Selection, explore_rarely
-from serving.record import completed
 from slatewise.api import RankRequest
 from slatewise.events import Answer
 from slatewise.registry import INCOMING

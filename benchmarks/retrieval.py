@@ -21,9 +21,9 @@ from feature_repo.online import UserRow, open_online
 from feature_repo.users.ingest import Ingest
 from serving.filter import Mask, conditions
 from serving.scorer import Scorer
-from serving.scoring import Visit
 from serving.selector import best_first, best_rows
 from serving.source import Source, sample
+from serving.visit import Visit
 from slatewise import clock
 from slatewise.api import Filter, Range, RankRequest
 from slatewise.events import CLICK, MAX_CANDIDATES, Answer

@@ -11,9 +11,8 @@ from typing import Any
 import polars as pl
 from msgspec.structs import replace
 
-from feature_repo.follow_up import follow_up
 from feature_repo.items import recent
-from feature_repo.items.catalog import derive_versions
+from feature_repo.items.derive_versions import derive_versions
 from feature_repo.items.recount import recount
 from feature_repo.offline.changes import first_kept_day, load_changes
 from feature_repo.offline.commit import changed_tables, commit
@@ -23,12 +22,13 @@ from feature_repo.offline.event_rows import DATED, EVENT_TABLES
 from feature_repo.offline.folders import DERIVED_TABLES, SCHEMAS, Offline, open_offline
 from feature_repo.offline.forgotten_devices import follow_logins
 from feature_repo.offline.imports import imports
-from feature_repo.offline.instant import ALL_DAYS, Snapshot, around, connect, reach
 from feature_repo.offline.log import Log
+from feature_repo.offline.snapshot import ALL_DAYS, Snapshot, around, connect, reach
 from feature_repo.offline.sources import Manifest, read_manifest
 from feature_repo.offline.tables import GRACE_MINUTES, File
 from feature_repo.offline.tombstones import Tombstones
 from feature_repo.online import open_online
+from feature_repo.publish import publish
 from slatewise import clock
 from slatewise.clock import DAY
 from slatewise.locks import Lock, lock
@@ -161,7 +161,7 @@ def _update_online(offline: Offline, everything: bool, feast: bool) -> dict[str,
     ):
         items = pl.concat([edited["item_id"], counted["item_id"]]).unique()
         changes: Any = {"dirty_users": users["user_id"], "edited": edited, "items": items.to_list()}
-        report = follow_up(offline.settings, **changes, everything=everything, feast=feast)
+        report = publish(offline.settings, **changes, everything=everything, feast=feast)
         if erased.height:
             open_online(offline.settings).scrub()
         if not feast:

@@ -19,9 +19,9 @@ from serving.rules.boost import Boosts
 from serving.rules.limit import Limits
 from serving.rules.pin import Pins
 from serving.scoreboard import Factors, Scoreboard
-from serving.scoring import Scored
 from serving.selector import best_first
 from serving.source import Candidates, Source, least_shown
+from serving.visit import Scored
 from slatewise.api import DEFAULT_K, MAX_PINS, AppliedRule, RankedItem, RankRequest
 from slatewise.events import MAX_CANDIDATES, Answer
 from slatewise.features.schema import Ints

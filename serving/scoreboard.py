@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from serving.exploration import Selection
-from serving.scoring import Scored
+from serving.visit import Scored
 from slatewise.api import RankedItem
 from slatewise.events import CLICK
 from slatewise.objective import REVENUE, boosted

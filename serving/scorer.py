@@ -7,18 +7,18 @@ from functools import partial
 import numpy as np
 
 from feature_repo.online import UserRow
+from serving.answer_record import completed
 from serving.field_counts import count_fields
 from serving.filter import conditions
 from serving.options import resolve
 from serving.ranking import Ranking, Shortlist
-from serving.record import completed
 from serving.rules import spelling
 from serving.rules.hide import hidden
-from serving.scoring import Scored, Visit, click_rates
 from serving.similar import Similar, seeds_of
 from serving.snapshot import Model, Snapshot, Snapshots
 from serving.source import Candidates, Source, most_clicked, sample
 from serving.user_row import History
+from serving.visit import Scored, Visit, click_rates
 from slatewise import clock
 from slatewise.api import RankRequest, RankResponse, request_ids
 from slatewise.events import QUERY, Answer

@@ -13,8 +13,8 @@ from serving.catalog import Catalog
 from serving.filter import Mask
 from serving.retrieval.near import NearIndex
 from serving.retrieval.related import RelatedIndex
-from serving.scoring import Scored
 from serving.selector import best_rows
+from serving.visit import Scored
 from slatewise.api import request_ids
 from slatewise.features.schema import Ints
 

@@ -21,8 +21,8 @@ from serving.catalog import Catalog, Records, Totals
 from serving.filter import Mask
 from serving.live_catalog import LiveCatalog
 from serving.retrieval.near import Near
-from serving.scoring import Visit
 from serving.search import Matches, Meanings, WordIndex
+from serving.visit import Visit
 from slatewise import clock
 from slatewise.errors import SlatewiseError
 from slatewise.events import CLICK, Answer

@@ -24,10 +24,10 @@ from slatewise.settings import Settings
 from slatewise.shards import Shard
 from slatewise.slate import Slate
 from slatewise.storage import Storage
+from training.cap import Cap
 from training.outcomes import Outcomes, outcomes_of
 from training.replay import Request, Sample, requests
 from training.survey import Part, Split
-from training.weights import Cap
 
 FOLDER = "training"  # in the home and in the storage
 RELATED = "related.npy"

@@ -12,7 +12,7 @@ from slatewise.features.examples import clicked
 from slatewise.features.schema import Floats, Ints, Schema
 from slatewise.objective import REVENUE
 from slatewise.slate import Sampled, Slate
-from training.weights import Cap
+from training.cap import Cap
 
 
 class Outcomes(NamedTuple):

@@ -20,8 +20,8 @@ from slatewise.features import related
 from slatewise.features.rates import popularity
 from slatewise.features.schema import Floats, Ints
 from slatewise.features.tape import Table
+from training.cap import DAILY_CHOICES
 from training.privacy import MIN_USERS
-from training.weights import DAILY_CHOICES
 
 MAX_ITEMS = 100_000
 MAX_CHOICES = 2_000_000  # the newest, for each table

@@ -15,12 +15,12 @@ from slatewise.errors import SlatewiseError
 from slatewise.settings import Settings
 from slatewise.shards import Shard, map_shards, shards_for
 from slatewise.slate import Sampled, Slate
+from training.cap import Cap
 from training.curves import CurveTally
 from training.goals import GoalTally
 from training.privacy import accounts_of
 from training.sampling import Sampler, sampler_for_training
 from training.validation import Profile
-from training.weights import Cap
 
 SAMPLED_ROWS = 250_000
 FEWEST_SAMPLED_ROWS = 5000  # of a shard

@@ -13,7 +13,7 @@ from feature_repo.offline.attribution import FOREVER, load_joins, load_periods, 
 from feature_repo.offline.buckets import Shard, in_buckets
 from feature_repo.offline.event_rows import IS_COUNTED, MINUTE_OF
 from feature_repo.offline.folders import Offline
-from feature_repo.offline.instant import Files, Snapshot, around, connect, reach
+from feature_repo.offline.snapshot import Files, Snapshot, around, connect, reach
 from feature_repo.offline.tables import File
 from slatewise.clock import DAY, MINUTE
 from slatewise.events import CLICK, UNNAMED_CLICK

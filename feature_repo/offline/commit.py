@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from feature_repo.offline import sql
 from feature_repo.offline.event_rows import EVENT_TABLES, MESSAGE, PART, TYPES, part_rows
-from feature_repo.offline.instant import Snapshot, reach
+from feature_repo.offline.snapshot import Snapshot, reach
 from slatewise.clock import DAY
 
 ROW_GROUP = 4096  # small, so that a look-up by bucket skips most of a file

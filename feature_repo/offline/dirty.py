@@ -4,7 +4,7 @@ from feature_repo.offline import sql
 from feature_repo.offline.attribution import load_periods, logins, owned
 from feature_repo.offline.buckets import sent_by
 from feature_repo.offline.event_rows import IS_ACTIVITY, IS_COUNTED, IS_UNNAMED_CLICK, MINUTE_OF
-from feature_repo.offline.instant import Snapshot
+from feature_repo.offline.snapshot import Snapshot
 from slatewise.clock import DAY
 
 

@@ -14,7 +14,7 @@ from feature_repo.offline.discards import discarded, is_within
 from feature_repo.offline.event_rows import ARRIVAL, EVENT, IS_UNNAMED_CLICK, before, decode, to_part
 from feature_repo.offline.folders import open_offline
 from feature_repo.offline.histories import Entry, read_histories, read_slates
-from feature_repo.offline.instant import ALL_DAYS, reach, read
+from feature_repo.offline.snapshot import ALL_DAYS, reach, read
 from slatewise import clock
 from slatewise.clock import DAY
 from slatewise.events import Event, Identify, UserEvent

@@ -7,11 +7,11 @@ from contextlib import closing, contextmanager
 
 from msgspec.structs import replace
 
-from feature_repo.follow_up import follow_up
 from feature_repo.online import StoreUnavailable, open_online
 from feature_repo.online.redis_rows import available, connect
 from feature_repo.online.sqlite_rows import sqlite_file
 from feature_repo.online.store import FORMAT, batches
+from feature_repo.publish import publish
 from feature_repo.repository import repository
 from slatewise.settings import Settings
 
@@ -31,7 +31,7 @@ def migrate_online(settings: Settings) -> dict[str, int]:
     for file in repository(settings).glob("registry.db*"):
         file.unlink()
     # Any other process would wait for the migration to end.
-    return follow_up(replace(settings, processes=1, ray_address=None))
+    return publish(replace(settings, processes=1, ray_address=None))
 
 
 def stop_old_writers(settings: Settings) -> None:

@@ -18,8 +18,8 @@ from scipy.special import logit
 from serving.catalog import CHUNK, Catalog
 from serving.filter import Mask
 from serving.retrieval.scan import Vectors, with_room
-from serving.scoring import Scored
 from serving.selector import best_rows
+from serving.visit import Scored
 from slatewise.features.schema import Floats, Ints
 from slatewise.model.predictor import Predictor
 from slatewise.objective import REVENUE

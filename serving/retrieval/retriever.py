@@ -11,9 +11,9 @@ from serving.filter import Mask
 from serving.retrieval.estimate import Estimates, Line, straightened
 from serving.retrieval.near import Near
 from serving.retrieval.related import RelatedIndex
-from serving.scoring import Visit
 from serving.selector import best_rows
 from serving.source import sample
+from serving.visit import Visit
 from slatewise.clock import MINUTE
 from slatewise.events import CLICK, Answer
 from slatewise.features.schema import Ints

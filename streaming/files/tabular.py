@@ -16,7 +16,7 @@ from streaming.files.cells import choose_readers
 from streaming.files.delimited import Delimited
 from streaming.files.flat import Flat
 from streaming.files.layout import lay_out
-from streaming.files.parallel import find_parallel
+from streaming.files.parallel_lists import find_parallel
 from streaming.files.parquet import Parquet
 from streaming.files.rows import FileOptions, Row
 from streaming.files.scan import Column

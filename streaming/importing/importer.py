@@ -23,7 +23,7 @@ from feature_repo.offline.buckets import in_buckets
 from feature_repo.offline.event_rows import ARRIVAL, EVENT, batches, decode
 from feature_repo.offline.folders import open_offline
 from feature_repo.offline.imports import begin_import, imports, update_import
-from feature_repo.offline.instant import around, reach, read
+from feature_repo.offline.snapshot import around, reach, read
 from feature_repo.users.ingest import Ingest
 from slatewise import records
 from slatewise.errors import UsageError

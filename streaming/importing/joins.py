@@ -7,7 +7,7 @@ from feature_repo.offline import sql
 from feature_repo.offline.attribution import load_joins, load_periods, owned
 from feature_repo.offline.event_rows import IS_UNNAMED_CLICK
 from feature_repo.offline.folders import open_offline
-from feature_repo.offline.instant import read
+from feature_repo.offline.snapshot import read
 from slatewise.settings import Settings
 
 WHY_NOT = {

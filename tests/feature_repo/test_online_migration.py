@@ -13,8 +13,8 @@ from feature_repo.online import open_online
 from feature_repo.online.migration import migrate_online
 from feature_repo.online.sqlite_rows import sqlite_file
 from tests.feature_repo.homes import load, states
-from tests.feature_repo.test_follow_up import EVENTS
 from tests.feature_repo.test_online import wipe
+from tests.feature_repo.test_publish import EVENTS
 from tests.test_released import RELEASED
 
 pytestmark = pytest.mark.slow

@@ -147,7 +147,7 @@ def test_one_users_clicks_teach_the_next_model_nothing_and_the_report_names_them
 
 
 def test_serving_reads_the_item_rows_that_feast_wrote(modelled):
-    from feature_repo.store import feature_store
+    from feature_repo.feast_store import feature_store
 
     materialize(modelled)
     scorer, request = Scorer(modelled), {"items": ["i1", "i2"], "ordered": False}

@@ -4,9 +4,9 @@ import numpy as np
 
 from slatewise.clock import DAY, HOUR
 from tests.slatewise.shop import T, collected
+from training.cap import Cap
 from training.dataset import Dataset
 from training.outcomes import outcomes_of
-from training.weights import Cap
 
 
 def dataset_of(predictor, folder, *chunks):

@@ -107,7 +107,7 @@ def test_a_list_requested_before_the_period_sees_the_counts_of_its_request(train
 
 @pytest.mark.slow
 def test_the_trainers_inputs_equal_feasts_historical_features(trained, monkeypatch):
-    from feature_repo.store import feature_store
+    from feature_repo.feast_store import feature_store
 
     monkeypatch.setattr("feature_repo.items.counts.HALF_LIFE", 10**18)  # the released view has no decay
     predictor, sample = Registered(trained, "1", 0).predictor, []

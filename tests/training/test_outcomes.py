@@ -7,10 +7,10 @@ from slatewise.events import Action, Answer
 from slatewise.features.batch import make_batch
 from slatewise.state import UserState
 from tests.slatewise.shop import SCHEMA, T, collected, make_predictor, slate
+from training.cap import Cap
 from training.dataset import Chunk
 from training.heads import heads
 from training.outcomes import goals_reached, outcomes_of
-from training.weights import Cap
 
 ACTIONS = [
     Action("", "click", T + 1, "a", revenue=0.5),

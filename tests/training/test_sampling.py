@@ -19,11 +19,11 @@ from slatewise.model.bundle import Bundle
 from slatewise.registry import Registry
 from tests.orders import AISLES, CUT, END, SIZE, USERS, act, actions, aisle, records
 from tests.serving.homes import ask, backtest_scores, feed, ids, scores, visit
+from training.cap import DAILY_CHOICES, Cap
 from training.dataset import logged_requests
 from training.pipeline import train
 from training.sampling import NEGATIVES, Sampler, sampler_for, sampler_for_training
 from training.validation.profile import Day
-from training.weights import DAILY_CHOICES, Cap
 
 SHELF = [f"{name}-7" for name in AISLES]
 

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from feature_repo.offline.event_rows import IS_DATED
-from feature_repo.offline.instant import ALL_DAYS, reach
 from feature_repo.offline.log import Log
+from feature_repo.offline.snapshot import ALL_DAYS, reach
 from infra.web.console.pages import DAYS
 from slatewise.clock import DAY
 from slatewise.settings import Settings

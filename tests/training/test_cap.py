@@ -5,7 +5,7 @@ import polars as pl
 from slatewise.clock import DAY, HOUR
 from slatewise.slate import Slate
 from tests.feature_repo.items.test_counting import DISPLAYS, counted
-from training.weights import Cap
+from training.cap import Cap
 
 
 def test_training_keeps_the_displays_that_the_counts_keep():

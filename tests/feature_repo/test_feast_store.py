@@ -54,7 +54,7 @@ RATES = ["item_click_rates:total_shown", "item_click_rates:total_clicks"]
 
 
 def store_of(settings):
-    from feature_repo.store import feature_store
+    from feature_repo.feast_store import feature_store
 
     return feature_store(settings)
 
@@ -286,7 +286,7 @@ def test_history_has_no_look_ahead_in_a_home_that_was_moved(settings, other):
 
 
 def test_feast_loads_without_torch():
-    script = "import sys, feature_repo.store; sys.exit('torch' in sys.modules)"
+    script = "import sys, feature_repo.feast_store; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], timeout=300).returncode == 0
 
 

@@ -11,7 +11,7 @@ from feature_repo.items.versions import Version, versions_after
 from feature_repo.offline import sql
 from feature_repo.offline.event_rows import ARRIVAL, EVENT, decode
 from feature_repo.offline.folders import Offline
-from feature_repo.offline.instant import ALL_DAYS, Files, Snapshot, connect
+from feature_repo.offline.snapshot import ALL_DAYS, Files, Snapshot, connect
 from feature_repo.offline.tables import ROW_GROUP, File, Table
 from slatewise import clock
 from slatewise.clock import DAY

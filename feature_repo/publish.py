@@ -23,7 +23,7 @@ from slatewise.settings import Settings
 from slatewise.shards import map_shards, shards_for
 
 
-def follow_up(
+def publish(
     settings: Settings,
     *,
     dirty_users: Iterable[str] = (),
@@ -51,7 +51,7 @@ def follow_up(
         written = Written.read(online)
         lagging = everything or len(items) or not written.is_current(settings)
         if lost or (feast and (lagging or not is_current(settings))):
-            from feature_repo.store import materialize_items  # Feast takes seconds to import
+            from feature_repo.feast_store import materialize_items  # Feast takes seconds to import
 
             report = materialize_items(settings, None if everything else items)
         elif lagging and written.revision:

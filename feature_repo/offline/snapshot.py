@@ -34,7 +34,7 @@ class Files:
     def __init__(self, offline: Offline, db: sql.Database) -> None:
         self.offline, self.db, self.objects = offline, db, None
         if offline.storage.remote:
-            from feature_repo.offline.objects import Objects
+            from feature_repo.offline.s3_files import Objects
 
             self.objects = Objects(offline.storage)
             db.register_filesystem(self.objects)

@@ -7,7 +7,7 @@ import redis
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from feature_repo import follow_up
+from feature_repo import publish
 from feature_repo.forget import forget
 from feature_repo.materialize import materialize
 from feature_repo.online import StoreUnavailable, open_online
@@ -66,7 +66,7 @@ def test_writing_everything_again_empties_the_row_of_an_item_that_the_tables_lac
 
 def test_a_store_wiped_during_its_rebuild_stays_lost(settings, monkeypatch):
     wipe(load(settings, EVENTS))
-    monkeypatch.setattr(follow_up, "_rebuild_dirty", lambda *_: wipe(settings))
+    monkeypatch.setattr(publish, "_rebuild_dirty", lambda *_: wipe(settings))
     with pytest.raises(StoreUnavailable, match="emptied"):
         materialize(settings)
     assert open_online(settings).lost()
@@ -114,7 +114,7 @@ def test_a_rebuild_in_shards_gives_the_same_rows(settings, monkeypatch):
     home = replace(settings, processes=1)
     before = states(load(home, traffic(0, users=[f"u{n}" for n in range(12)])))
     wipe(home)
-    monkeypatch.setattr(follow_up, "SHARD_USERS", 3)
+    monkeypatch.setattr(publish, "SHARD_USERS", 3)
     assert (materialize(home)["users_rebuilt"], states(home)) == (12, before)
 
 
