@@ -42,7 +42,7 @@ FILTERS: dict[str, tuple[Filter | None, int]] = {  # each with a number of users
     "No filter": (None, 3),
 }
 K, POPULAR = 10, 300
-INDEXED = 1500  # so long a shortlist from the index takes more time than Slatewise's whole request
+INDEXED = 600  # a shortlist from the index that takes about the time of Slatewise's whole request
 INTEREST_WEIGHTS = 0, 3, 10, 30, 100  # the index is given the one that turns out best for each filter
 
 
