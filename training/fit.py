@@ -53,9 +53,11 @@ class Fit:
         self.model = copy.deepcopy(self._network)
         self._network.tower.precision = torch.bfloat16 if recipe.bf16 else torch.float32
 
-        self._steps, self._displayed_only = 0, False
-        self._pace(dataset.count(Part.FIT))
+        rows = dataset.count(Part.FIT)
+        self._batch_rows = recipe.batch_rows or int(np.clip(rows / STEPS_PER_EPOCH, *BATCH_ROWS))
+        self._steps, self._epoch_steps = 0, max(1, rows // self._batch_rows)
         self._optimizer = torch.optim.AdamW(self._groups(), recipe.learning_rate, fused=True)
+        self._decay = self._retention()
         self.denoiser = make_denoiser(
             recipe.denoiser, dataset.clicks, recipe.epochs or RAMP_EPOCHS, recipe.strength, self._device
         )
@@ -69,27 +71,8 @@ class Fit:
         return min(validation for _, validation in self.curve)
 
     def run(self, go_on: Callable[[Fit], bool] = lambda _: True) -> Fit:
-        """Learn from the FIT part, until the VALIDATION part stops improving, and keep the best epoch.
-
-        Sampled lists may far outnumber the displayed ones that judge the model, so it ends on those alone.
-        """
-        self._converge(go_on)
-        if self.dataset.schema.sampled and self.dataset.schema.calibrated:
-            self._displayed_only = True
-            fitted = ((chunk, self._lists(chunk, Part.FIT, 0)) for chunk in self.dataset.chunks())
-            self._pace(sum(len(displays_of(chunk.examples, lists)) for chunk, lists in fitted))
-            self._network.load_state_dict(self.model.state_dict())
-            self._converge(go_on)
-        return self
-
-    def _pace(self, rows: int) -> None:
-        self._rows = max(rows, 1)
-        self._batch_rows = self.recipe.batch_rows or int(np.clip(rows / STEPS_PER_EPOCH, *BATCH_ROWS))
-        self._epoch_steps = max(1, rows // self._batch_rows)
-        self._decay = self._retention()
-
-    def _converge(self, go_on: Callable[[Fit], bool]) -> None:
-        best, first = copy.deepcopy(self.model.state_dict()), len(self.curve)
+        """Learn from the FIT part, until the VALIDATION part stops improving, and keep the best epoch."""
+        best: dict[str, Any] = {}
         for _ in range(self.recipe.epochs or MAX_EPOCHS):
             if not go_on(self):
                 break
@@ -99,14 +82,15 @@ class Fit:
                 progress.note(f"epoch {len(self.curve)}: validation loss {self.curve[-1][1]:.4f}")
             if self.curve[-1][1] == self.loss:
                 best = copy.deepcopy(self.model.state_dict())
-            if not self.recipe.epochs and self._has_stopped_improving(first):
+            if not self.recipe.epochs and self._has_stopped_improving():
                 break
         self.model.load_state_dict(best)
+        return self
 
     def learn_the_rest(self) -> None:
         """Go on from `model` with the VALIDATION part, mixed with as many again of the lists before it."""
         self._network.load_state_dict(self.model.state_dict())
-        self.epoch(Part.VALIDATION, self.dataset.count(Part.VALIDATION) / self._rows)
+        self.epoch(Part.VALIDATION, self.dataset.count(Part.VALIDATION) / self.dataset.count(Part.FIT))
         # The slopes need lists that the model has not learned from, so they stay.
         self._calibrate(self.model.calibration[0].tolist())
 
@@ -131,16 +115,12 @@ class Fit:
     def _batches(self, part: Part, replayed: float) -> Iterator[tuple[Chunk, Ints]]:
         for number in self._random.permutation(len(self.dataset.rows)):
             chunk = self.dataset.load(number)
-            lists = self._lists(chunk, part, replayed)
+            again = (chunk.parts == Part.FIT) & (self._random.random(len(chunk.parts)) < replayed)
+            lists = np.flatnonzero((chunk.parts == part) | again)
             run = max(1, min(RUN, self._batch_rows * len(chunk.parts) // (32 * len(chunk.click_index))))
             order = self._random.permutation(len(lists)).repeat(run)[: len(lists)].argsort(kind="stable")
             for group in batches(chunk.examples, lists[order], self._batch_rows):
                 yield chunk, group
-
-    def _lists(self, chunk: Chunk, part: Part, replayed: float) -> Ints:
-        again = (chunk.parts == Part.FIT) & (self._random.random(len(chunk.parts)) < replayed)
-        left_out = (chunk.outcomes.sampled > 0) & self._displayed_only
-        return np.flatnonzero(((chunk.parts == part) | again) & ~left_out)
 
     def _losses(self, chunk: Chunk, lists: Ints) -> torch.Tensor:
         batch = self._partly_hidden(make_batch(chunk.examples, lists)).to(self._device)
@@ -161,8 +141,8 @@ class Fit:
         features = batch.features.masked_fill_(hidden, 0)
         return batch._replace(item=batch.item * ~new, ranks=batch.ranks * ~unordered, features=features)
 
-    def _has_stopped_improving(self, first: int) -> bool:
-        patience, losses = self.recipe.patience, [validation for _, validation in self.curve[first:]]
+    def _has_stopped_improving(self) -> bool:
+        patience, losses = self.recipe.patience, [validation for _, validation in self.curve]
         return len(losses) > patience and not min(losses[-patience:]) < (1 - GAIN) * min(losses[:-patience])
 
     @torch.no_grad()
