@@ -70,8 +70,10 @@ def _name(version: str) -> str:
 
 def _notes(found: Comparison) -> Iterator[str]:
     if not math.isnan(found.split.observed):
-        verdict = "as planned" if found.split.ok else "NOT as planned: check the logging before trusting this"
+        verdict = "within chance of the plan" if found.split.ok else "NOT as planned: check the logging first"
         yield f"The challenger has {found.split.observed:.1%} of the users, {verdict}."
+    else:
+        yield "No list of either arm has been logged yet."
     if found.impressions_left_out:
         yield f"{found.impressions_left_out:,} impressions lack their arm's model_version and are left out."
     if found.recommendations_left_out:

@@ -82,7 +82,7 @@ def _train(settings: Settings, arguments: Namespace) -> Result | None:
     lines = [done["reason"]]
     if done["metrics"]["Candidate"]["clicks"]:
         lines += [lift_table(done), figures_table(done["metrics"] | done["goals"])]
-    lines.append(f"Fields used: {done['fields_used']}")
+    lines.append(f"Fields used: {', '.join(map(repr, done['fields_used'])) or 'none'}")
     lines += [f"Left out {name!r}: {reason}" for name, reason in done["fields_left_out"].items()]
     lines += [f"Left out the day {day[:10]}: it failed validation" for day in done["days_left_out"]]
     return Result(done, "\n".join([*lines, f"Report: {done['report']}"]))

@@ -40,7 +40,8 @@ def of_window(profile: Profile) -> Iterator[Measure]:
     lists, shown = sum(day.lists for day in days), sum(day.shown for day in days)
     clicks = sum(day.clicks for day in days)
     figures: dict[str, float]
-    yield Measure(None, "lists", lists, "there are no impressions to learn from", 1, figures={"lists": lists})
+    cause = "there are no impressions to learn from, and too few actions"
+    yield Measure(None, "lists", lists, cause, 1, figures={"lists": lists})
     if lists:
         yield Measure(
             None,
