@@ -91,7 +91,7 @@ def test_nodes_import_count_and_recommend_as_one_process_does(cluster, settings,
     for own in here, there:
         import_rows(own, read_rows([file], FileOptions()))
         recommend(own, own.home / "top.parquet")
-    assert len(jobs) == 3
+    assert len(jobs) == 4  # validating, loading, counting and recommending
     assert counts(there) == counts(here) and states(there) == states(here)
     assert_frame_equal(*(pl.read_parquet(own.home / "top.parquet") for own in (here, there)))
 
