@@ -16,6 +16,10 @@ def read(name):
     return (ROOT / "docs" / name).read_text()
 
 
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", read(f"{page}.md"), re.S)
+
+
 def commands(parser, name=""):
     """Each command's name, with its options other than those that `files.md` and `--help` describe."""
     groups = [action for action in parser._actions if isinstance(action, argparse._SubParsersAction)]

@@ -21,11 +21,7 @@ from slatewise.client import Client
 from slatewise.registry import INCOMING
 from slatewise.settings import load_settings
 from tests.servers import need_kafka, wait_for
-from tests.test_docs import read
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", read(f"{page}.md"), re.S)
+from tests.test_docs import blocks, read
 
 
 class Shop:

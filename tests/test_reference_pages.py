@@ -14,13 +14,9 @@ from infra.cli import build_parser, main
 from serving.scorer import Scorer
 from slatewise.api import parse_request
 from slatewise.settings import load_settings
-from tests.test_docs import ROOT, read
+from tests.test_docs import ROOT, blocks, read
 
 PAGES = ["api", "commands", "files", "nightly", "operations", "scaling", "simulator", "storage", "stream"]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", read(f"{page}.md"), re.S)
 
 
 def calls(script):

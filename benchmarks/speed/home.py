@@ -15,9 +15,9 @@ import psutil
 
 from infra.child import SLATEWISE, with_descendants
 from infra.ports import free_ports
+from slatewise.api import RANK_PATH
 
 KEY = secrets.token_hex(16)
-RANK_PATH = "/predictions/slatewise"
 PATIENCE_SECONDS = 300
 
 

@@ -10,8 +10,9 @@ from random import Random
 from typing import NamedTuple
 
 from benchmarks.speed.bench import Bench, at_once, in_turns
-from benchmarks.speed.home import KEY, RANK_PATH, Home, paused
+from benchmarks.speed.home import KEY, Home, paused
 from infra.cron import daily_from_tomorrow
+from slatewise.api import RANK_PATH
 
 
 class Load(NamedTuple):

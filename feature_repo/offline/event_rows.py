@@ -105,9 +105,8 @@ def batches[T](sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
 
 def to_part(events: Sequence[Event], source: str, arrival: int) -> pl.DataFrame:
     """Records arrive a microsecond apart, which keeps their order."""
-    tags = {kind: kind.__struct_config__.tag for kind in {type(event) for event in events}}
-    held = {name for kind in tags for name in kind.__struct_fields__}
-    types = [tags[type(event)] for event in events]
+    held = {name for kind in {type(event) for event in events} for name in kind.__struct_fields__}
+    types = tags(events)
     arrived = [arrival + at if kind in TYPES["records"] else arrival for at, kind in enumerate(types)]
     origins = pa.StructArray.from_arrays(
         [_array([source] * len(events), _TEXT), _array(arrived, _TIME)], ["source", "arrived_at"]
@@ -142,6 +141,12 @@ def _array(values: list[Any], kind: Any) -> pa.Array:
     if kind == _TIME:
         return _array(values, pl.Int64()).view(_ARROW.field("timestamp").type)
     return pl.Series(values, dtype=kind).to_arrow()
+
+
+def tags(events: Sequence[Event]) -> list[str]:
+    """Each event's type, as `TYPES` names it."""
+    known = {kind: str(kind.__struct_config__.tag) for kind in {type(event) for event in events}}
+    return [known[type(event)] for event in events]
 
 
 def buckets(ids: list[str]) -> list[int]:

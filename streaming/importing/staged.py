@@ -10,7 +10,7 @@ import polars as pl
 
 from feature_repo.offline import sql
 from feature_repo.offline.buckets import BUCKETS
-from feature_repo.offline.event_rows import buckets, digest, own_id
+from feature_repo.offline.event_rows import buckets, digest, own_id, tags
 from slatewise.events import Action, Answer, Event, Identify
 from slatewise.shards import Shard, shards_for
 
@@ -28,9 +28,8 @@ _encode = msgspec.json.Encoder().encode
 def stage(events: list[Event], first: int) -> bytes:
     """A part, as Parquet. `first` is its first event's place in the files."""
     ids = list(map(own_id, events))
-    kinds = {kind: kind.__struct_config__.tag for kind in {type(event) for event in events}}
     columns = {name: [getattr(event, name, "") for event in events] for name in (*_TEXTS, "timestamp")} | {
-        "kind": [kinds[type(event)] for event in events],
+        "kind": tags(events),
         "id": ids,
         "event": [_encode(event).decode() for event in events],
         "digest": [digest(event) if type(event) in (Action, Identify, Answer) else 0 for event in events],
