@@ -152,18 +152,17 @@
   // Lists: each element's displays, and the items that are in view, with the time since when.
 
   const displays = new WeakMap(), inView = new Map();
-  let lists = new WeakMap(), changed = true;
+  let lists = new WeakMap(), changed = true, frame;
 
-  const watcher = new IntersectionObserver(
-    (entries) => {
-      for (const { target, intersectionRatio, intersectionRect: seen, boundingClientRect: whole } of entries) {
-        const fits = Math.min(whole.width, innerWidth) * Math.min(whole.height, innerHeight);
-        if (intersectionRatio < 0.5 && seen.width * seen.height <= fits / 2) inView.delete(target);
-        else if (!inView.has(target)) inView.set(target, performance.now());
-      }
-    },
-    { threshold: [0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5] },
-  );
+  const watcher = new IntersectionObserver(noteViews, { threshold: [0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5] });
+
+  function noteViews(entries) {
+    for (const { target, intersectionRatio, intersectionRect: seen, boundingClientRect: whole } of entries) {
+      const fits = Math.min(whole.width, innerWidth) * Math.min(whole.height, innerHeight);
+      if (intersectionRatio < 0.5 && seen.width * seen.height <= fits / 2) inView.delete(target);
+      else if (!inView.has(target)) inView.set(target, performance.now());
+    }
+  }
 
   // An item keeps the position that it first had, also when those above it are removed. Returns false
   // if the items no longer fit their places, which makes them a new list.
@@ -258,6 +257,7 @@
     const element = target.closest?.(ITEM), marked = target.closest?.("[data-sw-action]");
     const name = element?.contains(marked) ? marked.dataset.swAction : "click";
     if (!element || !name || button > 1) return;
+    noteViews(watcher.takeRecords());
     scan();
     const display = element.closest(LIST) && displays.get(element);
     // Whoever clicks has seen the item and those around it, however briefly.
@@ -284,7 +284,13 @@
   if (user) identify(user, token);
 
   const attributeFilter = ["list", "impression", "item", "position"].map((name) => `data-sw-${name}`);
-  new MutationObserver(() => (changed = true)).observe(document, { subtree: true, childList: true, attributeFilter });
+  // New items are watched from their first frame, since a click may come before the next tick.
+  new MutationObserver((records) => {
+    changed = true;
+    if (records.some(({ target }) => target.closest?.(LIST) || target.querySelector(LIST))) {
+      frame ||= requestAnimationFrame(() => ((frame = 0), scan()));
+    }
+  }).observe(document, { subtree: true, childList: true, attributeFilter });
   // In the capturing phase, so that the page's own handlers can neither stop a click nor change the list first.
   for (const type of ["click", "auxclick"]) addEventListener(type, onClick, true);
   addEventListener("pagehide", leave);

@@ -193,6 +193,20 @@ def test_single_page_navigation_begins_new_lists_in_reused_elements(site, page):
     assert list(found.values()) == [[(1, "a"), (2, "b")], [(1, "a"), (2, "c")], [(1, "d")], [(1, "d")]]
 
 
+def test_a_click_in_the_frame_after_a_list_appears_has_its_neighbours(site, page):
+    page.add_init_script("setInterval = () => {}")  # the tracker's next tick is still to come
+    site.open("<main></main>")
+    page.evaluate(
+        """async (html) => {
+            document.querySelector("main").innerHTML = html;
+            for (const _ of [1, 2]) await new Promise(requestAnimationFrame);
+            document.querySelector("#b").click();
+        }""",
+        shelf("abcd"),
+    )
+    assert list(site.lists("b").values()) == [[(1, "a"), (2, "b")]]
+
+
 def test_a_click_that_unloads_the_page_arrives_with_its_list(site, page):
     site.open(shelf("ab", inside='<a href="/away" onclick="event.stopPropagation()">go</a>'))
     # With its six connections to `web` taken, the browser still holds the click when the page goes.
