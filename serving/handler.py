@@ -1,6 +1,5 @@
 """The TorchServe handler: HTTP and the key on one side, the scorer on the other."""
 
-import gc
 import logging
 import sys
 import threading
@@ -17,6 +16,7 @@ from serving.archive import FAILURE, archived_settings
 from serving.recorder import Recorder
 from serving.scorer import Scorer
 from slatewise.api import PROBE_HEADER, InvalidRequest, RankRequest, RankResponse, Refusal, parse_request
+from slatewise.garbage import freeze_heap
 from slatewise.key import Keys, bearer
 
 REFRESH_SECONDS = 0.5
@@ -41,7 +41,7 @@ class Handler:
             (folder / FAILURE).write_text(str(error))
             raise
         self._scorer.rank(RankRequest("warm-up"), record=False)  # loads the kernels, connects to the store
-        gc.freeze()  # a full collection of the imported libraries would stall a request for 100 ms
+        freeze_heap()
         for job in (self._scorer.refresh, REFRESH_SECONDS), (self._scorer.follow_stream, SELL_OUT_SECONDS):
             threading.Thread(target=self._follow, args=job, daemon=True).start()
 

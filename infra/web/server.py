@@ -1,7 +1,6 @@
 """The `web` role: its two ports, and its health."""
 
 import asyncio
-import gc
 import logging
 import socket
 
@@ -15,6 +14,7 @@ from infra.web.http_server import http_server
 from infra.web.producer import Producer
 from slatewise.disk import make_home
 from slatewise.events_api import EVENTS_PATH
+from slatewise.garbage import freeze_heap
 from slatewise.heartbeat import Heartbeat, listen_for, local_url, serve_metrics
 from slatewise.key import Keys, publishable_key
 from slatewise.settings import Settings
@@ -39,7 +39,7 @@ async def _serve(settings: Settings, events: socket.socket, console: socket.sock
     }
     producer = Producer(settings)
     server = http_server(settings, create_app(settings, Keys(settings), producer))
-    gc.freeze()  # a full collection of the imported libraries would stall every request
+    freeze_heap()
     async with asyncio.TaskGroup() as group:
         jobs = producer.stay_connected(), run_on_demand(settings, console), _beat(settings, producer, facts)
         tasks = list(map(group.create_task, jobs))
