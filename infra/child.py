@@ -26,6 +26,8 @@ class Child:
     ) -> None:
         """The process will run in `folder`, at first the one above its log's."""
         self.name, self.log, self.folder = name, log, log.parent.parent
+        # Linux shares the cores equally between sessions, so priorities count only within one.
+        self.own_session = True
         self._command, self._env = command, env
         self._process: subprocess.Popen[bytes] | None = None
         self._family: list[psutil.Process] = []
@@ -43,7 +45,7 @@ class Child:
         self.log.parent.mkdir(parents=True, exist_ok=True)
         with self.log.open("ab") as log:
             self._log_start = log.tell()
-            # A session of its own keeps the terminal's Ctrl-C away, so that parts stop in order.
+            # A group of its own keeps the terminal's Ctrl-C away, so that parts stop in order.
             self._process = subprocess.Popen(
                 self._command,
                 stdin=subprocess.DEVNULL,
@@ -51,7 +53,8 @@ class Child:
                 stderr=log,
                 cwd=self.folder,
                 env=self._env,
-                start_new_session=True,
+                start_new_session=self.own_session,
+                process_group=None if self.own_session else 0,
             )
         self._family = [psutil.Process(self._process.pid)]
 

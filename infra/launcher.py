@@ -82,7 +82,9 @@ class Launcher:
             metrics_port = settings.metrics_port + offset if settings.metrics_port else ports[role]
             own = replace(settings, metrics_port=metrics_port)
             log = self._home / "logs" / f"{role}.log"
-            roles.append(Child(role, [*SLATEWISE, role], log, own.environment()))
+            priority = ["nice"] if role == "schedule" else []  # requests and events come before its jobs
+            roles.append(Child(role, [*priority, *SLATEWISE, role], log, own.environment()))
+            roles[-1].own_session = False
         return roles
 
     def _await(self, started: list[Child], needed: list[Child]) -> None:
@@ -142,6 +144,7 @@ def up_detached(settings: Settings) -> None:
     make_home(settings.home)
     launcher = Child("up", [*SLATEWISE, "up"], settings.home / "logs" / "up.log", settings.environment())
     launcher.start()
+    logger.info("starting, which can take a minute; the logs are in %s", launcher.log.parent)
     try:
         while not ((roster := Roster.read(settings.home)).ready and roster.live_launcher()):
             if launcher.pid is None:

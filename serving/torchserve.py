@@ -74,7 +74,7 @@ def torchserve(settings: Settings, port: int) -> Iterator[tuple[subprocess.Popen
         # A request's products are too small to share well, and idle threads spin on the other roles' cores.
         environment.setdefault("OMP_NUM_THREADS", "1")
         with subprocess.Popen(
-            command, cwd=folder, env=environment, stdin=subprocess.PIPE, stdout=2, start_new_session=True
+            command, cwd=folder, env=environment, stdin=subprocess.PIPE, stdout=2, process_group=0
         ) as jvm:
             try:
                 yield jvm, folder
