@@ -124,7 +124,7 @@ class UserState(Struct, omit_defaults=True, gc=False):
         if not slate.items:
             insort(self.waiting, slate, key=_list_order)
             if len(self.waiting) > MAX_WAITING:
-                self._drop_unjoined(self.waiting.pop(0), window)
+                self._drop_unjoined(self.waiting.pop(0).unpacked(), window)
             return
         self.lists = [other for other in self.lists if other.impression_id != key]
         insort(self.lists, slate, key=_list_order)

@@ -1,6 +1,7 @@
 """A user's row, and the one value that holds it: MessagePack arrays with no field names, compressed.
 
-An event changes one list and a click or two, so the others can stay packed from the read to the write.
+An event changes one list and a click or two, so the others can stay packed from the read to the write. Each
+is packed on its own, as bytes, since MessagePack cannot pass over an array without reading every element.
 A struct's fields are stored in their order, so a change to `Slate`, `ClickContext` or `UserState` is a change
 of the store's format.
 """
@@ -10,7 +11,7 @@ from types import GenericAlias
 from typing import TYPE_CHECKING, Any
 
 from cramjam import lz4
-from msgspec import Raw, Struct, json, msgpack
+from msgspec import Struct, json, msgpack
 from msgspec.structs import astuple, fields, replace
 
 from slatewise.events import Fields
@@ -47,18 +48,15 @@ class _Value(Struct, array_like=True, gc=False):
     state: memoryview  # an LZ4 block
 
 
-class _PackedList(Struct, array_like=True, frozen=True, gc=False):
+class _PackedList(Struct, array_like=True, frozen=True, eq=False, gc=False):
     """Stands for a Slate, most of whose cost is in making its items' ids."""
 
     impression_id: str
     timestamp: int
-    rest: Raw
+    rest: bytes
 
     def unpacked(self) -> Slate:
         return Slate(self.impression_id, self.timestamp, *_unpack_rest(self.rest))
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.unpacked(), name)
 
 
 class _First(Struct, array_like=True, gc=False):
@@ -67,7 +65,7 @@ class _First(Struct, array_like=True, gc=False):
     fields: dict[str, Any] | None = None
 
 
-class _PackedClick(Struct, array_like=True, frozen=True, gc=False):
+class _PackedClick(Struct, array_like=True, frozen=True, eq=False, gc=False):
     """Stands for a ClickContext. Only encoding and explaining read its neighbours."""
 
     timestamp: int
@@ -75,29 +73,28 @@ class _PackedClick(Struct, array_like=True, frozen=True, gc=False):
     item_id: str
     position: int
     shown_at: int
-    neighbours: Raw
-    positions: Raw
-    fields: Raw
+    neighbours: bytes  # their ids, and their positions
+    fields: bytes | None
 
     @property
     def context(self) -> list[str]:
-        return _unpack(self.neighbours)  # type: ignore[no-any-return]
+        return _unpack(self.neighbours)[0]  # type: ignore[no-any-return]
 
     @property
     def context_positions(self) -> list[int]:
-        return _unpack(self.positions)  # type: ignore[no-any-return]
+        return _unpack(self.neighbours)[1]  # type: ignore[no-any-return]
 
     @property
     def item_fields(self) -> list[Fields] | None:
-        return _unpack(self.fields)  # type: ignore[no-any-return]
+        return _unpack(self.fields) if self.fields else None
 
     @property
     def clicked_fields(self) -> Fields | None:
-        first: _First | None = _unpack_first(self.fields)
-        return first.fields if first else None
+        return _unpack_first(self.fields).fields if self.fields else None
 
     def unpacked(self) -> ClickContext:
-        return ClickContext(*_unpack(_pack(self)))
+        values = *astuple(self)[:-2], *_unpack(self.neighbours), self.item_fields
+        return ClickContext(*values)
 
 
 def _array_of(struct: type[Struct], start: int = 0, **other_types: Any) -> Any:
@@ -108,7 +105,7 @@ _STATE = _array_of(UserState, lists=list[_PackedList], clicks=list[_PackedClick]
 _pack, _unpack = msgpack.Encoder().encode, msgpack.Decoder().decode
 _unpack_value, _unpack_state = msgpack.Decoder(_Value).decode, msgpack.Decoder(_STATE).decode
 _unpack_rest = msgpack.Decoder(_array_of(Slate, 2)).decode
-_unpack_first = msgpack.Decoder(_First | None).decode
+_unpack_first = msgpack.Decoder(_First).decode
 
 
 def encode(row: UserRow) -> bytes:
@@ -116,9 +113,8 @@ def encode(row: UserRow) -> bytes:
     if row.state == UserState() and not (row.logins or row.is_account):
         return b""
     lists, clicks, waiting, *rest = astuple(row.state)
-    clicks = [astuple(click) if type(click) is ClickContext else click for click in clicks]
     try:
-        state = _pack((_as_arrays(lists), clicks, _as_arrays(waiting), *rest))
+        state = _pack((_packed_lists(lists), _packed_clicks(clicks), _packed_lists(waiting), *rest))
     except OverflowError:  # a field holds an integer of more than 64 bits
         state = json.encode(_unpacked(replace(row.state)))
     vectors = b"" if row.vectors is None else row.vectors.astype("<f4", copy=False).tobytes()
@@ -127,7 +123,7 @@ def encode(row: UserRow) -> bytes:
 
 
 def decode(value: bytes, *, packed: bool = False) -> UserRow:
-    """With `packed`, lists and clicks are stand-ins that read alike, but equal only themselves."""
+    """With `packed`, lists and clicks are stand-ins, which equal only themselves. Only a click reads alike."""
     if not value:
         return UserRow()
     parts = _unpack_value(value)
@@ -146,10 +142,20 @@ def decode(value: bytes, *, packed: bool = False) -> UserRow:
     return row
 
 
-def _as_arrays(slates: list[Slate]) -> list[object]:
+def _packed_lists(slates: list[Slate]) -> list[object]:
     return [
-        (one.impression_id, one.timestamp, astuple(one)[2:]) if type(one) is Slate else one for one in slates
+        (one.impression_id, one.timestamp, _pack(astuple(one)[2:])) if type(one) is Slate else one
+        for one in slates
     ]
+
+
+def _packed_clicks(clicks: list[ClickContext]) -> list[object]:
+    return [_packed_click(*astuple(one)) if type(one) is ClickContext else one for one in clicks]
+
+
+def _packed_click(*values: Any) -> tuple[object, ...]:
+    *plain, context, positions, item_fields = values
+    return *plain, _pack((context, positions)), _pack(item_fields) if item_fields else None
 
 
 def _unpacked(state: UserState) -> UserState:

@@ -20,7 +20,9 @@ from slatewise import clock
 from slatewise.disk import locked, make_home
 from slatewise.settings import Settings
 
+# A page holds a user's whole row, and the cache holds a batch from its read to its write.
 _SET_UP = """
+    PRAGMA page_size = 16384; PRAGMA cache_size = 1000;
     PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
     CREATE TABLE IF NOT EXISTS header (name TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS users (user_id TEXT PRIMARY KEY, revision BLOB, value BLOB);

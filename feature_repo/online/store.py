@@ -75,6 +75,7 @@ class OnlineStore:
         value, header = self._owners_value(user_id)
         row = decode(value, packed=True)
         row.state.lists = [slate.unpacked() for slate in row.state.lists]
+        row.state.waiting = [slate.unpacked() for slate in row.state.waiting]
         return row, self._is_lost(header)
 
     def _owners_value(self, user_id: str) -> tuple[bytes, Header]:

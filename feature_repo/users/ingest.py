@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import filterfalse
-from operator import attrgetter
 
 from feature_repo.items import recent
 from feature_repo.offline.buckets import EVERYONE, Shard, bucket, bucket_range
@@ -21,7 +20,7 @@ from feature_repo.online.store import BATCH, batches
 from feature_repo.users.links import link, relink, unaware_accounts
 from feature_repo.users.live import LiveModels
 from feature_repo.users.states import final_state
-from feature_repo.users.vectors import encode_rows
+from feature_repo.users.vectors import encode_rows, newly_joined
 from slatewise.errors import SlatewiseError
 from slatewise.events import Answer, Event, Identify, ItemRecord, UserEvent
 from slatewise.locks import lock
@@ -32,7 +31,6 @@ from slatewise.slate import ClickContext
 
 SHARD_USERS = 10_000
 SHARDS_AT_ONCE = 100  # their ids are in memory
-_CLICK_KEY = attrgetter("impression_id", "item_id")
 logger = logging.getLogger(__name__)
 
 
@@ -183,7 +181,7 @@ class Ingest:
                     dirty[owner] = True
             refused = self._store(snapshot, rows, before, dirty)
             for owner in rows.keys() - refused:
-                joined[owner] += _newly_joined(before[owner], rows[owner].state.clicks)
+                joined[owner] += newly_joined(rows[owner].state.clicks, before[owner])
             users = list({event.user_id for owner in refused for event in owned[owner]})
 
     def _remembered[E: UserEvent](self, events: Iterable[E]) -> Iterable[E]:
@@ -250,10 +248,3 @@ class _Encoder:
 
     def __call__(self, user_ids: list[str]) -> int:
         return self._ingest.encode_here(user_ids, keep=self.keep)
-
-
-def _newly_joined(before: list[ClickContext], after: list[ClickContext]) -> list[ClickContext]:
-    if after == before:
-        return []
-    known = set(map(_CLICK_KEY, before))
-    return [click for click in after if _CLICK_KEY(click) not in known]

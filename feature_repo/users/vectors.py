@@ -1,7 +1,8 @@
 """Keeps each stored click context beside its interest vector, encoding as few as it can."""
 
 from collections import defaultdict
-from itertools import count, repeat
+from itertools import count
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +13,8 @@ from slatewise.slate import ClickContext
 
 if TYPE_CHECKING:
     from slatewise.model.predictor import Predictor
+
+_KEY = attrgetter("impression_id", "item_id")
 
 
 def encode_rows(
@@ -25,30 +28,44 @@ def encode_rows(
     `encoded` has the contexts that a row's present vectors stand for. Those vectors are kept if the model
     is the same.
     """
-    waiting: dict[str, list[tuple[UserRow, list[int]]]] = defaultdict(list)  # each click's old place, or -1
+    waiting: dict[str, list[tuple[UserRow, list[int], list[ClickContext]]]] = defaultdict(list)
     for user_id, row in rows.items():
         clicks, version = row.state.clicks, deployment.model_for(user_id)
         if not clicks or version is None:
             row.vectors = row.model_version = None
         elif (old := encoded.get(user_id, []) if row.model_version == version else []) != clicks:
-            waiting[version].append((row, _places(clicks, old)))
+            row.vectors = row.vectors if old else None
+            waiting[version].append((row, *_places(clicks, old)))
     for version, own in waiting.items():
-        wanted = [row.state.clicks[at] for row, places in own for at, old in enumerate(places) if old < 0]
-        new, start = predictors[version].encode(wanted), 0
-        for row, places in own:
-            missing = np.array(places) < 0
-            vectors = np.empty((len(places), new.shape[1]), np.float32)
-            if row.vectors is not None and max(places) >= 0:
-                row.vectors.take(places, 0, out=vectors, mode="clip")
-            vectors[missing] = new[start : (start := start + places.count(-1))]
+        new, end = predictors[version].encode([click for *_, lacking in own for click in lacking]), 0
+        for row, places, lacking in own:
+            vectors = new[end : (end := end + len(lacking))]
+            if row.vectors is not None:
+                vectors = np.concatenate([row.vectors, vectors]).take(places, 0)
             row.vectors, row.model_version = vectors, version
 
 
-def _places(clicks: list[ClickContext], old: list[ClickContext]) -> list[int]:
-    """Most are the very same objects, and need no comparing."""
-    by_object = dict(zip(map(id, old), count()))
-    places = list(map(by_object.get, map(id, clicks), repeat(-1)))
-    for left in set(range(len(old))).difference(places):
-        if (click := old[left].unpacked()) in clicks:
-            places[clicks.index(click)] = left
-    return places
+def newly_joined(clicks: list[ClickContext], old: list[ClickContext]) -> list[ClickContext]:
+    kept, others = _compare(clicks, old)
+    return [click for click in clicks[len(kept) :] if _KEY(click) not in others]
+
+
+def _places(clicks: list[ClickContext], old: list[ClickContext]) -> tuple[list[int], list[ClickContext]]:
+    """Each click's place among the old clicks followed by those that lack a vector, and the latter."""
+    kept, others = _compare(clicks, old)
+    places, lacking = list(kept), list[ClickContext]()
+    for click in clicks[len(kept) :]:
+        at = others.get(_KEY(click))
+        if at is None or (old[at] is not click and old[at].unpacked() != click):
+            at = len(old) + len(lacking)
+            lacking.append(click)
+        places.append(at)
+    return places, lacking
+
+
+def _compare(clicks: list[ClickContext], old: list[ClickContext]) -> tuple[range, dict[object, int]]:
+    """The places of the last old clicks, if `clicks` begins with them as usual, and the others' by key."""
+    start = old.index(clicks[0]) if clicks and clicks[0] in old else len(old)
+    if clicks[: len(old) - start] != old[start:]:
+        start = len(old)
+    return range(start, len(old)), dict(zip(map(_KEY, old[:start]), count()))
