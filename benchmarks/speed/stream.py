@@ -1,5 +1,6 @@
 """Events through Kafka for users whose state is full: their cost, their delay, and requests beside them."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -24,6 +25,7 @@ from tests import servers
 BACKLOG, WARM_UP = 15_000, 2000  # events
 PROBES, PROBE_SECONDS, POLL_SECONDS = 500, 0.03, 0.01
 STEADY_RATE, STEADY_SECONDS, MATERIALIZE_SECONDS = 1000, 25, 10
+_same = partial(math.isclose, rel_tol=1e-5)
 
 
 class Shop:
@@ -133,17 +135,19 @@ def click(shop: Shop) -> Iterator[Row]:
 
 
 def _delays(shop: Shop, home: Home, rate: float) -> list[float]:
-    """Visitors click at a fixed pace. A click has arrived when the explanation of a ranking names it."""
+    """Visitors who were shown the same list click the same item, at a fixed pace."""
     first, second = shop.running.items[:2]
-    names = [f"visitor-{clock.now()}-{number}" for number in range(shop.running.bench.scaled(PROBES))]
+    names = [f"visitor-{clock.now()}-{number}" for number in range(2 + shop.running.bench.scaled(PROBES))]
     visits = deque({"user_id": name, "impression_id": name, "timestamp": SHOP.end} for name in names)
     waiting, delays = deque[tuple[object, float]](), list[float]()
     with Producer(shop.kafka[home]) as producer:
         for visit in visits:
             producer.send(visit | {"type": "impression", "items": shop.running.items[:20]})
+        idle, clicker = visits.popleft(), visits.popleft()
+        producer.send(clicker | {"type": "click", "item_id": first})
         producer.flush()
         home.drain()
-        home.rank(user_id=shop.running.users[0], items=[second], explain=True)
+        probe = _Probe(home, second, idle["user_id"], clicker["user_id"])
         with shop.flowing(home, rate, 2 + len(visits) * PROBE_SECONDS):
             time.sleep(1)
             due = time.perf_counter()
@@ -152,7 +156,7 @@ def _delays(shop: Shop, home: Home, rate: float) -> list[float]:
                     waiting.append((visits[0]["user_id"], time.perf_counter()))
                     producer.send(visits.popleft() | {"type": "click", "item_id": first})
                     due += PROBE_SECONDS
-                if waiting and _explained(home, waiting[0][0], second):
+                if waiting and probe.has_clicked(waiting[0][0]):
                     delays.append(time.perf_counter() - waiting.popleft()[1])
                 elif time.perf_counter() > due + PATIENCE_SECONDS:
                     raise TimeoutError(f"{home.release}: a click changed no ranking")
@@ -161,8 +165,29 @@ def _delays(shop: Shop, home: Home, rate: float) -> list[float]:
     return delays
 
 
-def _explained(home: Home, user: object, item: str) -> bool:
-    return bool(home.rank(user_id=user, items=[item], explain=True)["items"][0].get("explanation"))
+class _Probe:
+    """Tells whether a visitor's click has arrived, by whether an item scores as for one whose click has.
+
+    An explanation would name the click, but takes so long that the probes would queue behind each other.
+    """
+
+    def __init__(self, home: Home, item: str, idle: object, clicker: object) -> None:
+        self._home, self._item, self._idle, self._clicker = home, item, idle, clicker
+        self._calibrate()
+
+    def has_clicked(self, visitor: object) -> bool:
+        score = self._score(visitor)
+        if not (_same(score, self._before) or _same(score, self._after)):
+            self._calibrate()  # scores move with everyone's counts
+        return _same(score, self._after)
+
+    def _calibrate(self) -> None:
+        self._before, self._after = self._score(self._idle), self._score(self._clicker)
+        if _same(self._before, self._after):
+            raise RuntimeError(f"{self._home.release}: a click does not change the score")
+
+    def _score(self, user: object) -> float:
+        return float(self._home.rank(user_id=user, items=[self._item])["items"][0]["score"])
 
 
 def steady(shop: Shop) -> Iterator[Row]:
