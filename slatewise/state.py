@@ -63,7 +63,7 @@ class UserState(Struct, omit_defaults=True, gc=False):
         by_list: dict[str, list[Activity]] = {}
         unnamed, exact = [], True
         for event in events:
-            if isinstance(event, Impression | Click):
+            if isinstance(event, (Impression, Click)):
                 by_list.setdefault(event.impression_id, []).append(event)
             elif isinstance(event, UserRecord):
                 exact &= self.record(event)

@@ -35,21 +35,15 @@ from slatewise.storage import Storage
 
 HOME_ID = "tables/_home-id"
 
-# KEYS: the header, then the rows.
-_READ = """
-local found = {redis.call('HGETALL', KEYS[1])}
-for i = 2, #KEYS do found[i] = redis.call('GET', KEYS[i]) or '' end
-return found
-"""
-# KEYS: the header, the dirty set, then the rows. ARGV: the epoch and the new revision; then for each row its
-# user's position, the revision that was read, an action and the value.
+# KEYS: the header, the dirty set, then the rows. ARGV: the epoch; then for each row its user's position, the
+# revision that was read, an action, and the new revision with the value.
 _WRITE = f"""
 local refused, same_epoch = {{}}, (redis.call('HGET', KEYS[1], 'epoch') or '') == ARGV[1]
 for i = 3, #KEYS do
-  local user, revision, action, value = unpack(ARGV, 4 * i - 9, 4 * i - 6)
+  local user, revision, action, value = unpack(ARGV, 4 * i - 10, 4 * i - 7)
   if same_epoch and redis.call('GETRANGE', KEYS[i], 0, {REVISION_BYTES - 1}) == revision then
     if action == 'delete' then redis.call('DEL', KEYS[i])
-    else redis.call('SET', KEYS[i], ARGV[2] .. value) end
+    else redis.call('SET', KEYS[i], value) end
     if action == 'dirty' then redis.call('ZADD', KEYS[2], 0, user)
     elseif action ~= 'keep' then redis.call('ZREM', KEYS[2], user) end
   else
@@ -143,7 +137,7 @@ class RedisRows:
     def __init__(self, settings: Settings, timeout: float) -> None:
         self._settings, self._redis = settings, connect(settings.redis_url or "", timeout)
         script = self._redis.register_script
-        self._read, self._write, self._mark_dirty = script(_READ), script(_WRITE), script(_MARK_DIRTY)
+        self._write, self._mark_dirty = script(_WRITE), script(_MARK_DIRTY)
         self._update_header, self._trim_view = script(_UPDATE_HEADER), script(_TRIM_VIEW)
         self._write_view, self._view_changes = script(_WRITE_VIEW), script(_VIEW_CHANGES)
 
@@ -153,16 +147,19 @@ class RedisRows:
 
     @available()
     def read(self, user_ids: Sequence[str]) -> tuple[Header, list[Stored]]:
-        header, *rows = self._read([self._prefix + "header", *self._user_keys(user_ids)])
-        named = {name.decode(): value.decode() for name, value in zip(header[::2], header[1::2], strict=True)}
+        # A transaction, since a script would copy and hash every row.
+        reading = self._redis.pipeline().hgetall(self._prefix + "header")
+        header, *found = (reading.mget(self._user_keys(user_ids)) if user_ids else reading).execute()
+        rows = (row or b"" for row in chain(*found))
+        named = {name.decode(): value.decode() for name, value in header.items()}
         return named, [Stored(row[:REVISION_BYTES], row[REVISION_BYTES:]) for row in rows]
 
     @available()
     def write(self, epoch: str, writes: Sequence[Write]) -> list[str]:
-        arguments = [epoch, new_revision()]
+        arguments, revision = list[str | bytes]([epoch]), new_revision()
         for write in writes:
             action = "delete" if write.deletes else _ACTIONS[write.dirty]
-            arguments += position(write.user_id), write.revision, action, write.value
+            arguments += position(write.user_id), write.revision, action, revision + write.value
         rows = self._user_keys([write.user_id for write in writes])
         refused = self._write([self._prefix + "header", self._prefix + "dirty", *rows], arguments)
         return [user_at(user.decode()) for user in refused]

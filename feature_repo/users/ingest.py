@@ -68,7 +68,7 @@ class Ingest:
         for event in events:
             if isinstance(event, Identify):
                 by_device[event.anonymous_id].append(event)
-            elif not isinstance(event, ItemRecord | Answer):
+            elif not isinstance(event, (ItemRecord, Answer)):
                 by_user[event.user_id].append(event)
         for batch in batches(by_device):
             self._link([login for device in batch for login in by_device[device]])

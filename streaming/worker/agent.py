@@ -29,6 +29,7 @@ from streaming.worker.watchdog import Watchdog
 TICK_SECONDS = 0.5
 STOP_SECONDS = 10
 SURVEY_SECONDS = 30
+GC_OBJECTS = 200_000  # more than a batch holds at once, since nearly all are freed by its end anyway
 REBUILD_SHARE = 0.2  # of the time, while events are coming in
 
 logger = logging.getLogger(__name__)
@@ -55,6 +56,7 @@ class Worker:
         with suppress(SlatewiseError):  # the upkeep tries again, and reports it
             self._intake.ingest.models.refresh()
         gc.freeze()  # a full collection of the libraries' objects would hold up a batch
+        gc.set_threshold(GC_OBJECTS)
         uvloop.run(self._run())
 
     async def _run(self) -> NoReturn:

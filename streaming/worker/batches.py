@@ -24,7 +24,7 @@ from slatewise.kafka import connection
 from slatewise.settings import Settings
 from streaming.expired import Gap
 
-MAX_BATCH_RECORDS = 5000
+MAX_BATCH_RECORDS = 20_000
 MAX_BATCH_BYTES = 8_000_000
 MIN_BATCH_SECONDS = 0.025  # each batch is a file in the log, so a trickle is gathered
 COMMIT_SECONDS = 0.2
