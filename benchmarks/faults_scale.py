@@ -62,7 +62,7 @@ def bot(settings: Settings, events: int) -> dict[str, Any]:
             producer.flush()
             worker.wait_until(lambda: online.read([person])[0].state.clicks, 3600)  # noqa: B023
             pace.append(round(2 * tenth / (sum(process.cpu_times()[:2]) - before)))
-            sizes.append(len(online.snapshot(["bot"]).stored["bot"].value))
+            sizes.append(len(online.snapshot(["bot"]).stored["bot"].body or b""))
         rig.drain(settings, worker, 3600)
         peak = rig.peak_kilobytes(worker.pid)
     newest = [click.impression_id for click in online.read(["bot"])[0].state.clicks]

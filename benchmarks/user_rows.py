@@ -6,11 +6,13 @@ python -m benchmarks.user_rows
 import random
 import timeit
 from collections.abc import Callable
+from functools import partial
 
 import msgspec
 
 from feature_repo.online import UserRow
-from feature_repo.online.encoding import decode, encode
+from feature_repo.online.encoding import decode, decode_head, encode
+from feature_repo.online.seal import MAX_HEAD
 from slatewise.clock import HOUR, SECOND, parse_time
 from slatewise.events import Action, Click, Impression, UserEvent
 from slatewise.state import MAX_ACTIONS, MAX_CLICKS, UserState
@@ -36,18 +38,28 @@ def microseconds(work: Callable[[], object]) -> float:
 
 def main() -> None:
     row, from_json = UserRow(full_state()), msgspec.json.Decoder(UserState).decode
-    value, text = encode(row), msgspec.json.encode(row.state)
-    assert decode(value).state == from_json(text) == row.state
-    packed = decode(value, packed=True)
-    figures = {
-        "JSON": (len(text), lambda: from_json(text), lambda: msgspec.json.encode(row.state)),
-        "stored": (len(value), lambda: decode(value), lambda: encode(row)),
-        "left packed": (len(value), lambda: decode(value, packed=True), lambda: encode(packed)),
-    }
-    for name, (size, read, write) in figures.items():
-        print(
-            f"{name}: {size:,} bytes, decode {microseconds(read):.0f} µs, encode {microseconds(write):.0f} µs"
+    (head, body), text = encode(row), msgspec.json.encode(row.state)
+    assert body
+    read, size = partial(decode, head, body, HOUR), len(head + body)
+    assert read().state == from_json(text) == row.state
+    packed, recent = read(packed=True), decode_head(head)
+    for number in range(MAX_HEAD // 4):
+        key, at = f"{number:032x}", row.state.lists[-1].timestamp + (1 + number) * HOUR
+        items = row.state.lists[number].items
+        recent.state.fold(
+            [Impression("u", key, at, items, list(range(1, 21))), Click("u", key, at, items[0])], HOUR
         )
+    half_full, _ = encode(recent)
+    recent = decode_head(half_full)
+    figures: dict[str, tuple[int, Callable[[], object], Callable[[], object]]] = {
+        "JSON": (len(text), lambda: from_json(text), lambda: msgspec.json.encode(row.state)),
+        "unpacked": (size, read, lambda: encode(row)),
+        "left packed": (size, lambda: read(packed=True), lambda: encode(packed)),
+        "a half-full head": (len(half_full), lambda: decode_head(half_full), lambda: encode(recent)),
+    }
+    for name, (length, *steps) in figures.items():
+        decoding, encoding = map(microseconds, steps)
+        print(f"{name}: {length:,} bytes, decode {decoding:.0f} µs, encode {encoding:.0f} µs")
 
 
 if __name__ == "__main__":

@@ -87,6 +87,23 @@ class UserState(Struct, omit_defaults=True, gc=False):
                 self.put(slate, window)
         return exact
 
+    def extend(self, later: UserState) -> None:
+        """Take in a state of newer events, which shares no list with this one and has let nothing go.
+
+        That may leave too many lists and clicks, until `trim`.
+        """
+        self.lists += later.lists
+        self.waiting += later.waiting
+        self.clicks += later.clicks
+        for name, actions in later.actions.items():
+            for action in actions:
+                self._keep(name, action)
+
+    def trim(self, window: int) -> None:
+        while len(self.lists) > MAX_LISTS:
+            self._drop_oldest(window)
+        self._drop_clicks()
+
     def absorb(self, visitor: UserState, window: int) -> None:
         """Take in another state, as at a login. Clicks that named no list stay where they are."""
         known = self._known()
@@ -166,7 +183,7 @@ class UserState(Struct, omit_defaults=True, gc=False):
             self._let_go(DISPLAY, timestamp, item_ids)
         if slate.shown_at:
             self.dropped_growth = max(self.dropped_growth, *slate.shown_at)
-        entry = slate.timestamp, _hash(slate)
+        entry = slate.timestamp, list_hash(slate.impression_id)
         at = bisect_left(self.dropped, entry)
         if self.dropped[at : at + 1] != [entry]:
             self.dropped.insert(at, entry)
@@ -179,7 +196,7 @@ class UserState(Struct, omit_defaults=True, gc=False):
         return (
             slate.timestamp < self.lists[0].timestamp
             or (len(self.dropped) == MAX_DROPPED and slate.timestamp <= self.dropped[0][0] + window)
-            or _hash(slate) in map(itemgetter(1), self.dropped)
+            or list_hash(slate.impression_id) in map(itemgetter(1), self.dropped)
         )
 
     def _known(self) -> dict[str, Slate]:
@@ -267,8 +284,8 @@ class UserState(Struct, omit_defaults=True, gc=False):
         )
 
 
-def _hash(slate: Slate) -> int:
-    return crc32(slate.impression_id.encode())
+def list_hash(impression_id: str) -> int:
+    return crc32(impression_id.encode())
 
 
 def _displays(slate: Slate) -> dict[int, list[str]]:

@@ -117,7 +117,7 @@ def _read_users(store: OnlineStore, view: str, keys: list[dict[str, Any]]) -> li
     snapshot = store.snapshot(users)
     return [
         (stored.timestamp, USER_VIEWS[view].features(snapshot.row(user)))
-        if (stored := snapshot.stored[user]).value
+        if (stored := snapshot.stored[user]).head
         else None
         for user in users
     ]

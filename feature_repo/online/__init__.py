@@ -8,7 +8,6 @@ from feature_repo.online.backend import StoreUnavailable
 from feature_repo.online.encoding import UserRow
 from feature_repo.online.store import OnlineStore, Snapshot
 from slatewise.settings import Settings
-from slatewise.storage import Storage
 
 __all__ = ["LOST", "OnlineStore", "Snapshot", "StoreUnavailable", "UserRow", "open_online"]
 
@@ -20,7 +19,7 @@ def open_online(settings: Settings, timeout: float | None = None) -> OnlineStore
     if settings.redis_url:
         from feature_repo.online.redis_rows import RedisRows
 
-        return OnlineStore(RedisRows(settings, timeout or 10), Storage(settings))
+        return OnlineStore(RedisRows(settings, timeout or 10), settings)
     from feature_repo.online.sqlite_rows import SqliteRows, sqlite_file
 
-    return OnlineStore(SqliteRows(sqlite_file(settings), timeout or 60), Storage(settings))
+    return OnlineStore(SqliteRows(sqlite_file(settings), timeout or 60), settings)

@@ -19,7 +19,8 @@ class StoreUnavailable(SlatewiseError):
 
 class Stored(NamedTuple):
     revision: bytes  # new at each write, and empty where there is no row
-    value: bytes
+    head: bytes  # empty only if the body is too
+    body: bytes | None  # None if it was not asked for
 
     @property
     def timestamp(self) -> int:
@@ -29,12 +30,13 @@ class Stored(NamedTuple):
 class Write(NamedTuple):
     user_id: str
     revision: bytes  # as it was read
-    value: bytes
+    head: bytes
+    body: bytes | None  # None leaves it as it is
     dirty: bool | None  # put the user in the dirty set, take them out, or leave that as it is
 
     @property
     def deletes(self) -> bool:
-        return self.dirty is False and not self.value
+        return self.dirty is False and not self.head
 
 
 class ViewRow(NamedTuple):
@@ -46,7 +48,7 @@ class ViewRow(NamedTuple):
 
 
 class Backend(Protocol):
-    def read(self, user_ids: Sequence[str]) -> tuple[Header, list[Stored]]: ...
+    def read(self, user_ids: Sequence[str], bodies: bool) -> tuple[Header, list[Stored]]: ...
 
     def write(self, epoch: str, writes: Sequence[Write]) -> list[str]:
         """Write each row unless its revision or the epoch has changed. Returns the users refused."""

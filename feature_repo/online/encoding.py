@@ -1,4 +1,4 @@
-"""A user's row, and the one value that holds it: MessagePack arrays with no field names, compressed.
+"""A user's row, and the two values that hold it: MessagePack arrays with no field names, compressed.
 
 An event changes one list and a click or two, so the others can stay packed from the read to the write. Each
 is packed on its own, as bytes, since MessagePack cannot pass over an array without reading every element.
@@ -6,18 +6,24 @@ A struct's fields are stored in their order, so a change to `Slate`, `ClickConte
 of the store's format.
 """
 
+from collections import UserDict
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from types import GenericAlias
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from cramjam import lz4
 from msgspec import Struct, json, msgpack
 from msgspec.structs import astuple, fields, replace
 
+from feature_repo.online.seal import Seal, seal
+from slatewise import state as limits
 from slatewise.events import Fields
 from slatewise.logins import Login
 from slatewise.slate import ClickContext, Slate
 from slatewise.state import UserState
+from slatewise.trail import Trail, Trails
 
 if TYPE_CHECKING:
     import numpy as np
@@ -31,6 +37,7 @@ class UserRow:
     model_version: str | None = None
     logins: list[Login] = field(default_factory=list)  # of a device, oldest first
     is_account: bool = False
+    seal: Seal | None = None  # given if this is only the head of a row
 
     @property
     def account(self) -> str:
@@ -39,10 +46,11 @@ class UserRow:
 
 
 class _Value(Struct, array_like=True, gc=False):
-    """The state is packed apart, so that the logins can be read without it."""
+    """A head or a body. The state is packed apart, so that the logins can be read without it."""
 
     logins: list[Login]
     is_account: bool
+    seal: Seal | None
     model_version: str | None
     vectors: memoryview  # little-endian float32
     state: memoryview  # an LZ4 block
@@ -93,25 +101,85 @@ class _PackedClick(Struct, array_like=True, frozen=True, eq=False, gc=False):
         return _unpack_first(self.fields).fields if self.fields else None
 
     def unpacked(self) -> ClickContext:
-        values = *astuple(self)[:-2], *_unpack(self.neighbours), self.item_fields
-        return ClickContext(*values)
+        *plain, neighbours, _ = astuple(self)
+        return ClickContext(*[*plain, *_unpack(neighbours), self.item_fields])
 
 
-def _array_of(struct: type[Struct], start: int = 0, **other_types: Any) -> Any:
-    return GenericAlias(tuple, tuple(other_types.get(one.name, one.type) for one in fields(struct)[start:]))
+class _Lazy(UserDict[str, Trail]):
+    def __init__(self, make: Callable[[], Trails]) -> None:
+        self._make = make
+
+    @cached_property
+    def data(self) -> Trails:  # type: ignore[override]
+        return self._make()
 
 
+def _array_of(struct: type[Struct], part: slice = slice(None), **other_types: Any) -> Any:
+    return GenericAlias(tuple, tuple(other_types.get(one.name, one.type) for one in fields(struct)[part]))
+
+
+_REST = slice(2, -2)  # of a Slate's fields: a state has no use for the last two
 _STATE = _array_of(UserState, lists=list[_PackedList], clicks=list[_PackedClick], waiting=list[_PackedList])
 _pack, _unpack = msgpack.Encoder().encode, msgpack.Decoder().decode
 _unpack_value, _unpack_state = msgpack.Decoder(_Value).decode, msgpack.Decoder(_STATE).decode
-_unpack_rest = msgpack.Decoder(_array_of(Slate, 2)).decode
+_unpack_rest = msgpack.Decoder(_array_of(Slate, _REST)).decode
 _unpack_first = msgpack.Decoder(_First).decode
 
 
-def encode(row: UserRow) -> bytes:
-    """Empty for a row that holds nothing."""
-    if row.state == UserState() and not (row.logins or row.is_account):
-        return b""
+def encode(row: UserRow) -> tuple[bytes, bytes | None]:
+    """The head, and the body unless that stays as it is. Each is empty if it would hold nothing."""
+    if row.seal:
+        return _encode(row), None
+    head = UserRow(logins=row.logins, is_account=row.is_account)
+    if row.state == head.state:
+        return _encode(head) if row.logins or row.is_account else b"", b""
+    head.seal = seal(row.state)
+    return _encode(head), _encode(UserRow(row.state, row.vectors, row.model_version))
+
+
+def decode(head: bytes, body: bytes, window: int, *, packed: bool = False) -> UserRow:
+    """With `packed`, lists and clicks are stand-ins, which equal only themselves. Only clicks read alike."""
+    row = _joined(head, body)
+    row.state.trim(window)
+    if not packed:
+        _unpacked(row.state)
+    return row
+
+
+def decode_for_request(head: bytes, body: bytes, window: int) -> UserRow:
+    """The clicks stay packed. What the head pushes out is put into the trails only if those are read."""
+    state = (row := _joined(head, body)).state
+    state.lists = [slate.unpacked() for slate in state.lists[-limits.MAX_LISTS :]]
+    state.waiting = [slate.unpacked() for slate in state.waiting]
+    del state.clicks[: -limits.MAX_CLICKS]
+    state.trails = cast(Trails, _Lazy(lambda: decode(head, body, window, packed=True).state.trails))
+    return row
+
+
+def decode_head(head: bytes) -> UserRow:
+    """Packed."""
+    row = _decode(head)
+    row.seal = row.seal or Seal()
+    return row
+
+
+def _joined(head: bytes, body: bytes) -> UserRow:
+    row, later = _decode(body), _decode(head)
+    if later.state.clicks and not row.state.clicks:
+        row.vectors, row.model_version = later.vectors, later.model_version
+    elif later.state.clicks:
+        if row.vectors is None or later.vectors is None or row.model_version != later.model_version:
+            row.vectors = row.model_version = None
+        else:
+            from numpy import concatenate
+
+            row.vectors = concatenate([row.vectors, later.vectors])[-limits.MAX_CLICKS :]
+    row.state.extend(later.state)
+    row.logins, row.is_account = later.logins, later.is_account
+    return row
+
+
+def _encode(row: UserRow) -> bytes:
     lists, clicks, waiting, *rest = astuple(row.state)
     try:
         state = _pack((_packed_lists(lists), _packed_clicks(clicks), _packed_lists(waiting), *rest))
@@ -119,11 +187,10 @@ def encode(row: UserRow) -> bytes:
         state = json.encode(_unpacked(replace(row.state)))
     vectors = b"" if row.vectors is None else row.vectors.astype("<f4", copy=False).tobytes()
     block = memoryview(lz4.compress_block(state))
-    return _pack(_Value(row.logins, row.is_account, row.model_version, memoryview(vectors), block))
+    return _pack(_Value(row.logins, row.is_account, row.seal, row.model_version, memoryview(vectors), block))
 
 
-def decode(value: bytes, *, packed: bool = False) -> UserRow:
-    """With `packed`, lists and clicks are stand-ins, which equal only themselves. Only a click reads alike."""
+def _decode(value: bytes) -> UserRow:
     if not value:
         return UserRow()
     parts = _unpack_value(value)
@@ -132,9 +199,7 @@ def decode(value: bytes, *, packed: bool = False) -> UserRow:
         state = json.decode(content, type=UserState)
     else:
         state = UserState(*_unpack_state(content))
-    row = UserRow(
-        state if packed else _unpacked(state), None, parts.model_version, parts.logins, parts.is_account
-    )
+    row = UserRow(state, None, parts.model_version, parts.logins, parts.is_account, parts.seal)
     if parts.vectors:
         from numpy import frombuffer  # `status` needs no vectors, and has no time to spare
 
@@ -144,7 +209,7 @@ def decode(value: bytes, *, packed: bool = False) -> UserRow:
 
 def _packed_lists(slates: list[Slate]) -> list[object]:
     return [
-        (one.impression_id, one.timestamp, _pack(astuple(one)[2:])) if type(one) is Slate else one
+        (one.impression_id, one.timestamp, _pack(astuple(one)[_REST])) if type(one) is Slate else one
         for one in slates
     ]
 
@@ -164,5 +229,5 @@ def _unpacked(state: UserState) -> UserState:
     return state
 
 
-def logins_in(value: bytes) -> list[Login]:
-    return _unpack_value(value).logins if value else []
+def logins_in(head: bytes) -> list[Login]:
+    return _unpack_value(head).logins if head else []

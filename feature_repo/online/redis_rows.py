@@ -1,7 +1,8 @@
 """The online store in Redis. Scripts make each change atomic.
 
-Under the home's prefix: the hash `header`, the sorted set `dirty`, a string `user:ID` of revision and value,
-and for each view that Feast writes, the hash `view:NAME` and the sorted set `changes:NAME`.
+Under the home's prefix: the hash `header`, the sorted set `dirty`, the strings `user:ID` (a row's revision
+and head) and `body:ID`, and for each view that Feast writes, the hash `view:NAME` and the sorted set
+`changes:NAME`.
 """
 
 import hashlib
@@ -9,7 +10,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import chain
+from itertools import chain, zip_longest
 from typing import Any
 
 import redis
@@ -35,15 +36,17 @@ from slatewise.storage import Storage
 
 HOME_ID = "tables/_home-id"
 
-# KEYS: the header, the dirty set, then the rows. ARGV: the epoch; then for each row its user's position, the
-# revision that was read, an action, and the new revision with the value.
+# KEYS: the header, the dirty set, then each row's head and body. ARGV: the epoch; then for each row its
+# user's position, the revision that was read, an action, the new revision with the head, and the body.
 _WRITE = f"""
 local refused, same_epoch = {{}}, (redis.call('HGET', KEYS[1], 'epoch') or '') == ARGV[1]
-for i = 3, #KEYS do
-  local user, revision, action, value = unpack(ARGV, 4 * i - 10, 4 * i - 7)
-  if same_epoch and redis.call('GETRANGE', KEYS[i], 0, {REVISION_BYTES - 1}) == revision then
-    if action == 'delete' then redis.call('DEL', KEYS[i])
-    else redis.call('SET', KEYS[i], value) end
+for i = 1, #KEYS / 2 - 1 do
+  local head_key, body_key = KEYS[2 * i + 1], KEYS[2 * i + 2]
+  local user, revision, action, head, body = unpack(ARGV, 5 * i - 3, 5 * i + 1)
+  if same_epoch and redis.call('GETRANGE', head_key, 0, {REVISION_BYTES - 1}) == revision then
+    if action == 'delete' then redis.call('DEL', head_key) else redis.call('SET', head_key, head) end
+    if body == '' then redis.call('DEL', body_key)
+    elseif body ~= 'keep' then redis.call('SET', body_key, body) end
     if action == 'dirty' then redis.call('ZADD', KEYS[2], 0, user)
     elseif action ~= 'keep' then redis.call('ZREM', KEYS[2], user) end
   else
@@ -53,7 +56,7 @@ end
 return refused
 """
 _ACTIONS = {True: "dirty", False: "clean", None: "keep"}
-# KEYS: the dirty set, then the rows. ARGV: the new revision, then the users' positions.
+# KEYS: the dirty set, then the heads. ARGV: the new revision, then the users' positions.
 _MARK_DIRTY = """
 for i = 2, #KEYS do
   redis.call('SETRANGE', KEYS[i], 0, ARGV[1])
@@ -146,21 +149,25 @@ class RedisRows:
         return key_prefix(self._settings)
 
     @available()
-    def read(self, user_ids: Sequence[str]) -> tuple[Header, list[Stored]]:
+    def read(self, user_ids: Sequence[str], bodies: bool) -> tuple[Header, list[Stored]]:
+        keys = self._keys("user", user_ids) + self._keys("body", user_ids if bodies else ())
         # A transaction, since a script would copy and hash every row.
         reading = self._redis.pipeline().hgetall(self._prefix + "header")
-        header, *found = (reading.mget(self._user_keys(user_ids)) if user_ids else reading).execute()
-        rows = (row or b"" for row in chain(*found))
+        header, *found = (reading.mget(keys) if keys else reading).execute()
+        values = [value or b"" for value in chain(*found)]
+        rows = zip_longest(values[: len(user_ids)], values[len(user_ids) :])
         named = {name.decode(): value.decode() for name, value in header.items()}
-        return named, [Stored(row[:REVISION_BYTES], row[REVISION_BYTES:]) for row in rows]
+        return named, [Stored(head[:REVISION_BYTES], head[REVISION_BYTES:], body) for head, body in rows]
 
     @available()
     def write(self, epoch: str, writes: Sequence[Write]) -> list[str]:
         arguments, revision = list[str | bytes]([epoch]), new_revision()
         for write in writes:
             action = "delete" if write.deletes else _ACTIONS[write.dirty]
-            arguments += position(write.user_id), write.revision, action, revision + write.value
-        rows = self._user_keys([write.user_id for write in writes])
+            body = "keep" if write.body is None else write.body
+            arguments += position(write.user_id), write.revision, action, revision + write.head, body
+        users = [write.user_id for write in writes]
+        rows = chain(*zip(self._keys("user", users), self._keys("body", users), strict=True))
         refused = self._write([self._prefix + "header", self._prefix + "dirty", *rows], arguments)
         return [user_at(user.decode()) for user in refused]
 
@@ -172,7 +179,8 @@ class RedisRows:
     @available()
     def mark_dirty(self, user_ids: Sequence[str]) -> None:
         self._mark_dirty(
-            [self._prefix + "dirty", *self._user_keys(user_ids)], [new_revision(), *map(position, user_ids)]
+            [self._prefix + "dirty", *self._keys("user", user_ids)],
+            [new_revision(), *map(position, user_ids)],
         )
 
     @available()
@@ -185,7 +193,7 @@ class RedisRows:
         return int(self._redis.zcard(self._prefix + "dirty"))
 
     def users(self) -> Iterator[str]:
-        [start] = self._user_keys([""])
+        [start] = self._keys("user", [""])
         with available():
             for key in self._redis.scan_iter(start + "*", count=2000):
                 yield key.decode().removeprefix(start)
@@ -217,8 +225,8 @@ class RedisRows:
     def scrub(self) -> None:
         """Redis rewrites its files on its operator's schedule."""
 
-    def _user_keys(self, user_ids: Sequence[str]) -> list[str]:
-        return [f"{self._prefix}user:{user}" for user in user_ids]
+    def _keys(self, kind: str, user_ids: Sequence[str]) -> list[str]:
+        return [f"{self._prefix}{kind}:{user}" for user in user_ids]
 
     def _view_keys(self, view: str) -> list[str]:
         return [f"{self._prefix}view:{view}", f"{self._prefix}changes:{view}"]

@@ -22,10 +22,11 @@ from slatewise.settings import Settings
 
 # A page holds a user's whole row, and the cache holds a batch from its read to its write.
 _SET_UP = """
-    PRAGMA page_size = 16384; PRAGMA cache_size = 1000;
+    PRAGMA page_size = 16384; PRAGMA cache_size = -16000;
     PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
     CREATE TABLE IF NOT EXISTS header (name TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID;
-    CREATE TABLE IF NOT EXISTS users (user_id TEXT PRIMARY KEY, revision BLOB, value BLOB);
+    CREATE TABLE IF NOT EXISTS users (user_id TEXT PRIMARY KEY, revision BLOB, head BLOB);
+    CREATE TABLE IF NOT EXISTS bodies (user_id TEXT PRIMARY KEY, body BLOB);
     CREATE TABLE IF NOT EXISTS dirty (position TEXT PRIMARY KEY) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS views (
         view TEXT, key BLOB, timestamp INTEGER, value BLOB, sequence INTEGER,
@@ -46,17 +47,19 @@ class SqliteRows:
         self._file, self._timeout = file, timeout
         self._thread = threading.local()
 
-    def read(self, user_ids: Sequence[str]) -> tuple[Header, list[Stored]]:
+    def read(self, user_ids: Sequence[str], bodies: bool) -> tuple[Header, list[Stored]]:
         # One statement sees one instant, so it needs no transaction around it.
-        query = f"""SELECT name, NULL, value FROM header
-            UNION ALL SELECT user_id, revision, value FROM users WHERE user_id IN ({_slots(user_ids)})"""
+        body = "coalesce((SELECT body FROM bodies WHERE user_id = users.user_id), x'')" if bodies else "NULL"
+        query = f"""SELECT name, NULL, value, NULL FROM header UNION ALL
+            SELECT user_id, revision, head, {body} FROM users WHERE user_id IN ({_slots(user_ids)})"""
         try:
             rows = self._connection(False).execute(query, user_ids).fetchall()
         except (sqlite3.Error, OSError) as error:
             raise self._unavailable(error) from None
-        header = {name: value for name, revision, value in rows if revision is None}
-        found = {user: Stored(revision, value) for user, revision, value in rows if revision is not None}
-        return header, [found.get(user) or Stored(b"", b"") for user in user_ids]
+        header = {name: value for name, revision, value, _ in rows if revision is None}
+        found = {row[0]: Stored(*row[1:]) for row in rows if row[1] is not None}
+        missing = Stored(b"", b"", b"" if bodies else None)
+        return header, [found.get(user, missing) for user in user_ids]
 
     def write(self, epoch: str, writes: Sequence[Write]) -> list[str]:
         users, revision = [write.user_id for write in writes], new_revision()
@@ -68,8 +71,15 @@ class SqliteRows:
             taken = [write for write in writes if revisions.get(write.user_id, b"") == write.revision]
             db.executemany(
                 "INSERT INTO users VALUES (?, ?, ?)"
-                " ON CONFLICT DO UPDATE SET revision = excluded.revision, value = excluded.value",
-                [(w.user_id, revision, w.value) for w in taken if not w.deletes],
+                " ON CONFLICT DO UPDATE SET revision = excluded.revision, head = excluded.head",
+                [(w.user_id, revision, w.head) for w in taken if not w.deletes],
+            )
+            db.executemany(
+                "INSERT INTO bodies VALUES (?, ?) ON CONFLICT DO UPDATE SET body = excluded.body",
+                [(w.user_id, w.body) for w in taken if w.body],
+            )
+            db.executemany(
+                "DELETE FROM bodies WHERE user_id = ?", [(w.user_id,) for w in taken if w.body == b""]
             )
             db.executemany("DELETE FROM users WHERE user_id = ?", [(w.user_id,) for w in taken if w.deletes])
             db.executemany(

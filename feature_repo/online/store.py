@@ -15,9 +15,10 @@ from typing import TYPE_CHECKING
 from msgspec import msgpack
 
 from feature_repo.online.backend import Backend, Header, Stored, StoreUnavailable, Write
-from feature_repo.online.encoding import UserRow, decode, encode, logins_in
+from feature_repo.online.encoding import UserRow, decode, decode_for_request, decode_head, encode, logins_in
 from slatewise.errors import check_format
 from slatewise.logins import Login
+from slatewise.settings import Settings
 from slatewise.storage import Storage
 
 if TYPE_CHECKING:
@@ -37,21 +38,25 @@ class Snapshot:
 
     header: Header
     stored: dict[str, Stored]
+    window: int
 
     @property
     def epoch(self) -> str:
         return self.header.get("epoch", "")
 
     def row(self, user_id: str, *, packed: bool = False) -> UserRow:
-        return decode(self.stored[user_id].value, packed=packed)
+        """Only its head, and that packed, if the snapshot has no bodies."""
+        _, head, body = self.stored[user_id]
+        return decode_head(head) if body is None else decode(head, body, self.window, packed=packed)
 
     def logins(self, user_id: str) -> list[Login]:
-        return logins_in(self.stored[user_id].value)
+        return logins_in(self.stored[user_id].head)
 
 
 class OnlineStore:
-    def __init__(self, backend: Backend, storage: Storage) -> None:
-        self._backend, self._storage, self._generation = backend, storage, ""
+    def __init__(self, backend: Backend, settings: Settings) -> None:
+        self._backend, self._storage, self._generation = backend, Storage(settings), ""
+        self._window = settings.window
         self.users, self.scrub = backend.users, backend.scrub
         self.dirty, self.dirty_count = backend.dirty, backend.dirty_count
         self.view_changes, self.trim_view = backend.view_changes, backend.trim_view
@@ -68,22 +73,21 @@ class OnlineStore:
 
     def read_owner(self, user_id: str) -> UserRow:
         """The row of the account that is logged in on a device, or else the id's own."""
-        return decode(self._owners_value(user_id)[0])
+        owner, snapshot = self._owner(user_id)
+        return snapshot.row(owner)
 
     def read_for_request(self, user_id: str) -> tuple[UserRow, bool]:
         """As `read_owner` with the clicks packed, and whether the store is lost, as `lost` last learned."""
-        value, header = self._owners_value(user_id)
-        row = decode(value, packed=True)
-        row.state.lists = [slate.unpacked() for slate in row.state.lists]
-        row.state.waiting = [slate.unpacked() for slate in row.state.waiting]
-        return row, self._is_lost(header)
+        owner, snapshot = self._owner(user_id)
+        _, head, body = snapshot.stored[owner]
+        return decode_for_request(head, body or b"", self._window), self._is_lost(snapshot.header)
 
-    def _owners_value(self, user_id: str) -> tuple[bytes, Header]:
+    def _owner(self, user_id: str) -> tuple[str, Snapshot]:
         """One round trip, or two for a device that someone is logged in on."""
         snapshot = self.snapshot([user_id])
         if (logins := snapshot.logins(user_id)) and logins[-1][1]:
             snapshot = self.snapshot([user_id := logins[-1][1]])
-        return snapshot.stored[user_id].value, snapshot.header
+        return user_id, snapshot
 
     def changes(self, view: str, schema: pl.Schema, cursor: int = 0) -> tuple[pl.DataFrame, int]:
         """The rows of a view that Feast has changed since the cursor, and the cursor for the next call."""
@@ -97,10 +101,10 @@ class OnlineStore:
                 return pl.DataFrame(pa.concat_tables(tables)), cursor
             tables.append(pa.Table.from_pylist(list(map(msgpack.decode, values)), tables[0].schema))
 
-    def snapshot(self, user_ids: Sequence[str] = ()) -> Snapshot:
-        header, stored = self._backend.read(user_ids)
+    def snapshot(self, user_ids: Sequence[str] = (), *, bodies: bool = True) -> Snapshot:
+        header, stored = self._backend.read(user_ids, bodies)
         check_format("the online store", int(header.get("format", FORMAT)), FORMAT)
-        return Snapshot(header, dict(zip(user_ids, stored, strict=True)))
+        return Snapshot(header, dict(zip(user_ids, stored, strict=True)), self._window)
 
     def write(self, snapshot: Snapshot, rows: dict[str, UserRow], dirty: dict[str, bool]) -> list[str]:
         """Replace rows of the snapshot, and mark users as dirty or clean. Returns the users refused."""
@@ -108,7 +112,7 @@ class OnlineStore:
             self.update_header()
         stored = snapshot.stored
         writes = [
-            Write(user, stored[user].revision, encode(row), dirty.get(user)) for user, row in rows.items()
+            Write(user, stored[user].revision, *encode(row), dirty.get(user)) for user, row in rows.items()
         ]
         return self._backend.write(snapshot.epoch, writes) if writes else []
 

@@ -73,8 +73,7 @@ class Ingest:
         for batch in batches(by_device):
             self._link([login for device in batch for login in by_device[device]])
         joined: dict[str, list[ClickContext]] = defaultdict(list)
-        for users in batches(by_user):
-            self._fold(users, by_user, joined)
+        self._fold(by_user, joined)
         if not self._log.is_landed(part):
             # A materialization overtook this batch, so the rebuilds that it asked for may have come first.
             self.online.mark_dirty([*joined, *by_device])
@@ -167,33 +166,47 @@ class Ingest:
             self.online.mark_dirty(dirty)
             logins = [login for login in logins if login.anonymous_id in refused]
 
-    def _fold(
-        self, users: list[str], events: dict[str, list[UserEvent]], joined: dict[str, list[ClickContext]]
-    ) -> None:
+    def _fold(self, events: dict[str, list[UserEvent]], joined: dict[str, list[ClickContext]]) -> None:
         """Adds to `joined` each row that was written, with its newly joined clicks."""
+        users, bodies = list(events), False  # most events fit in the heads
         while users:
-            snapshot, owned = self._by_owner(users, events)
-            rows, before, dirty = {}, {}, {}
-            for owner, new in owned.items():
-                row = rows[owner] = snapshot.row(owner, packed=True)
-                before[owner] = row.state.clicks.copy()
-                if not row.state.fold(new, self._window):
-                    dirty[owner] = True
-            refused = self._store(snapshot, rows, before, dirty)
-            for owner in rows.keys() - refused:
-                joined[owner] += newly_joined(rows[owner].state.clicks, before[owner])
-            users = list({event.user_id for owner in refused for event in owned[owner]})
+            left = (self._try_fold(some, events, joined, bodies) for some in batches(users))
+            users, bodies = list(set().union(*left)), True
+
+    def _try_fold(
+        self,
+        users: list[str],
+        events: dict[str, list[UserEvent]],
+        joined: dict[str, list[ClickContext]],
+        bodies: bool,
+    ) -> set[str]:
+        """Returns the users whose events are still to be folded."""
+        snapshot, owned = self._by_owner(users, events, bodies)
+        rows, before, dirty = {}, {}, {}
+        for owner, new in owned.items():
+            row = snapshot.row(owner, packed=True)
+            before[owner] = row.state.clicks.copy()
+            if row.seal:
+                if not row.seal.fold(row.state, new, self._window):
+                    continue
+            elif not row.state.fold(new, self._window):
+                dirty[owner] = True
+            rows[owner] = row
+        written = rows.keys() - self._store(snapshot, rows, before, dirty)
+        for owner in written:
+            joined[owner] += newly_joined(rows[owner].state.clicks, before[owner])
+        return {event.user_id for owner in owned.keys() - written for event in owned[owner]}
 
     def _remembered[E: UserEvent](self, events: Iterable[E]) -> Iterable[E]:
         return filterfalse(self._tombstones.covers, events) if self._tombstones.by_hash else events
 
     def _by_owner(
-        self, users: list[str], events: dict[str, list[UserEvent]]
+        self, users: list[str], events: dict[str, list[UserEvent]], bodies: bool
     ) -> tuple[Snapshot, dict[str, list[UserEvent]]]:
         """The users' events by whose they are, with the senders' and the owners' rows at one instant."""
         wanted = users
         while True:
-            snapshot = self._snapshot(wanted)
+            snapshot = self._snapshot(wanted, bodies)
             owned: dict[str, list[UserEvent]] = defaultdict(list)
             for user in users:
                 logins = snapshot.logins(user)
@@ -204,9 +217,9 @@ class Ingest:
                 return snapshot, owned
             wanted = list({*users, *owned})
 
-    def _snapshot(self, users: list[str]) -> Snapshot:
+    def _snapshot(self, users: list[str], bodies: bool = True) -> Snapshot:
         """Read rows, and catch up with whatever was published before the epoch that they came with."""
-        snapshot = self.online.snapshot(users)
+        snapshot = self.online.snapshot(users, bodies=bodies)
         if snapshot.epoch != self._epoch:
             with self._catching_up:
                 self._tombstones.reload()

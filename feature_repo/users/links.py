@@ -59,6 +59,6 @@ def unaware_accounts(snapshot: Snapshot, rebuilt: dict[str, UserRow]) -> set[str
     """Those concerned by a login that a rebuild found first, and that the stream will take for a repeat."""
     accounts = set()
     for user, row in rebuilt.items():
-        if snapshot.stored[user].value:
+        if snapshot.stored[user].head:
             accounts |= affected(snapshot.logins(user), row.logins)
     return accounts - rebuilt.keys()

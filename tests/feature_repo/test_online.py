@@ -72,7 +72,7 @@ def test_a_write_from_a_stale_read_is_refused(each_store, meanwhile):
     else:
         if meanwhile == "recreate":
             put(fast, "u", UserRow(), dirty=False)
-            assert list(fast.users()) == []
+            assert (list(fast.users()), fast.snapshot(["u"]).stored["u"]) == ([], (b"", b"", b""))
         if meanwhile == "wipe":
             wipe(each_store)
         put(fast, "u", row("a"))

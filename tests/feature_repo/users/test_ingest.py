@@ -4,6 +4,7 @@ import pytest
 
 from feature_repo.materialize import materialize
 from feature_repo.offline.log import Log
+from feature_repo.online.seal import MAX_HEAD
 from feature_repo.users.ingest import Ingest
 from slatewise.clock import DAY, HOUR, SECOND
 from slatewise.state import MAX_LISTS
@@ -44,6 +45,19 @@ def test_a_worker_paused_between_read_and_write_loses_nothing(each_store):
     before_first(paused.online, "write", lambda: other.write([click("ann", "r", "b")]))
     paused.write([click("ann", "r", "a")])
     assert clicked(each_store) == [("r", "a"), ("r", "b")]
+
+
+def test_new_lists_and_clicks_leave_the_body_alone_until_the_head_is_full(each_store):
+    ingest, bodies = Ingest(each_store), set()
+    ingest.write(FULL)
+    for n in range(MAX_HEAD // 2 + 1):
+        assert len(bodies) <= 1
+        at = (100 + n) * DAY
+        ingest.write([shown("ann", f"new{n}", "ab", at), click("ann", f"new{n}", "b", at + SECOND)])
+        bodies.add(ingest.online.snapshot(["ann"]).stored["ann"].body)
+        state = states(each_store)["ann"]
+        assert (len(state.lists), state.lists[-1].impression_id) == (MAX_LISTS, f"new{n}")
+    assert len(bodies) == 2
 
 
 def test_a_click_for_a_list_that_was_let_go_is_rebuilt_from_the_log(each_store):

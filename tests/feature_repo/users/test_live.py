@@ -14,9 +14,10 @@ from feature_repo.materialize import materialize
 from feature_repo.online import open_online
 from feature_repo.users.ingest import Ingest
 from feature_repo.users.live import LiveModels
-from slatewise.clock import DAY
+from slatewise.clock import DAY, HOUR
 from slatewise.errors import SlatewiseError
 from slatewise.registry import Registry
+from slatewise.state import MAX_CLICKS
 from tests.feature_repo.homes import click, item, shown, versions
 from tests.feature_repo.users.test_ingest import before_first
 
@@ -76,6 +77,20 @@ def test_one_new_click_encodes_one_context(home, monkeypatch):
     ingest.write([*visit("ann"), click("ann", "r", "c", LATER)])
     assert ingest.reencode() == 0
     assert [context.item_id for context in encoded] == ["c"]
+    assert_as_from_scratch(home)
+
+
+def test_vectors_follow_their_clicks_through_the_head_and_over_a_promotion(home):
+    ingest = Ingest(home)
+    for n in range(MAX_CLICKS + 4):
+        if n == MAX_CLICKS + 3:
+            assert_as_from_scratch(home)
+            Registry(home).promote(another_model(home))
+            ingest.models.refresh()
+        key, at = f"r{n}", LATER + n * HOUR
+        ingest.write([shown("ann", key, "abc", at), click("ann", key, "abc"[n % 3], at + 1)])
+    assert vectors(home, "ann") is None, "the body's are of one model, and the head's of another"
+    ingest.reencode()
     assert_as_from_scratch(home)
 
 
