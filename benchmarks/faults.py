@@ -23,10 +23,14 @@ from benchmarks import stream_rig as rig
 from benchmarks.faults_traffic import Traffic, scatter, scenario, traffic
 from feature_repo.materialize import materialize
 from feature_repo.online import open_online
+from feature_repo.users.ingest import Ingest
 from infra.child import Child
+from slatewise import clock
 from slatewise.errors import SlatewiseError
 from slatewise.heartbeat import read_heartbeats
 from slatewise.kafka import open_producer, topics
+from slatewise.messages import parse
+from slatewise.registry import Registry
 from slatewise.settings import Settings
 from streaming.dead_letters import Pending
 from streaming.topics import create_topics
@@ -147,10 +151,29 @@ def materializing(settings: Settings) -> Iterator[list[bool]]:
         running.result()
 
 
-def fault_run(folder: Path, store: str, events: Traffic, bundle: Path, session: float = 6) -> dict[str, Any]:
+def clean_import(folder: Path, events: Traffic, bundle: Path) -> Settings:
+    """The home that a fault run must end up equal to."""
+    settings = Settings(home=folder / "clean")
+    _stock(settings, events, bundle)
+    rig.slatewise(settings, "import", rig.write_lines(folder / "events.jsonl", events.messages))
+    return settings
+
+
+def _stock(settings: Settings, events: Traffic, bundle: Path) -> None:
+    Ingest(settings).write([parse(record, arrival=clock.now()) for record in events.catalog])
+    materialize(settings, feast=False)
+    rig.deploy(settings, bundle)
+
+
+def fault_run(
+    folder: Path, store: str, events: Traffic, clean: Settings, session: float = 6
+) -> dict[str, Any]:
     """Two workers on Redis and PostgreSQL, with S3 or a home, or one on SQLite. `passed` is the verdict."""
     with ExitStack() as stack:
-        kafka = stack.enter_context(Kafka(folder / "kafka"))
+        # A killed broker cannot start again until its own session has run out.
+        kafka = stack.enter_context(
+            Kafka(folder / "kafka", {"broker.session.timeout.ms": round(1000 * session)})
+        )
         settings = Settings(
             home=folder / "home", kafka_bootstrap=kafka.address, kafka_session_seconds=session
         )
@@ -161,10 +184,8 @@ def fault_run(folder: Path, store: str, events: Traffic, bundle: Path, session: 
         s3 = stack.enter_context(S3(folder / "s3")) if store == "s3" else None
         if s3:
             settings = replace(settings, **s3.new_prefix())
-        clean = Settings(home=folder / "clean")
-        for home in settings, clean:
-            rig.slatewise(home, "import", rig.write_lines(folder / "catalog.jsonl", events.catalog))
-            rig.deploy(home, bundle)
+        registry = Registry(clean)
+        _stock(settings, events, registry.folder(str(registry.deployment().serving)))
         create_topics(settings)
 
         cluster = stack.enter_context(closing(Cluster(settings, kafka, redis, s3)))
@@ -175,7 +196,6 @@ def fault_run(folder: Path, store: str, events: Traffic, bundle: Path, session: 
         cluster.wait(lambda: lag(settings) == 0)
         cluster.close()
 
-        rig.slatewise(clean, "import", rig.write_lines(folder / "events.jsonl", events.messages))
         result = {"events": len(events.messages), "faults": faults, "worker exits": cluster.restarts}
         result |= {"materializations": len(outcomes), "materializations that failed": outcomes.count(False)}
         return result | _compare(settings, clean, events)
@@ -232,9 +252,9 @@ def main() -> int:
     arguments = parser.parse_args()
     with rig.scratch() as folder:
         events, bundle = traffic(arguments.events), rig.train_model(folder, scenario(10_000))
-        failed = False
+        clean, failed = clean_import(folder, events, bundle), False
         for store in arguments.stores:
-            result = fault_run(folder / store, store, events, bundle)
+            result = fault_run(folder / store, store, events, clean)
             print(store, json.dumps(result, indent=2), flush=True)
             failed |= not result["passed"]
     return int(failed)

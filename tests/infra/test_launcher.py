@@ -49,17 +49,17 @@ def addresses(found):
 
 @pytest.mark.slow
 def test_parts_are_restarted_and_none_outlives_down(cli, settings, home):
-    started = cli("up", "--detach")
-    assert (started["problems"], started["model_version"]) == ([], None)
-    assert cli("up", "--detach")["roles"] == started["roles"]
+    log = home.parent / "logs" / "up.log"
+    foreground = Child("up", [*SLATEWISE, "up"], log, load_settings(home).environment())
+    foreground.start()
+    foreground.wait_until(lambda: Roster.read(home).ready)
     again = subprocess.run([*SLATEWISE, "up"], env=settings.environment(), capture_output=True)
     assert (again.returncode, b"is up already" in again.stderr) == (1, True)
     first, before = processes(home), wait_for(lambda: healthy(settings))
     listening = [one for process in first for one in process.net_connections() if one.status == "LISTEN"]
     assert {one.laddr.ip.removeprefix("::ffff:") for one in listening} == {"127.0.0.1"}
 
-    launcher = first[0]
-    for part in launcher.children():
+    for part in first[0].children():
         part.kill()
     wait_for(lambda: not any(map(is_alive, first[1:])))
     wait_for(lambda: healthy(settings))
@@ -69,20 +69,14 @@ def test_parts_are_restarted_and_none_outlives_down(cli, settings, home):
     assert "train" not in [run["job"] for run in status(settings).runs]
 
     second = processes(home)
-    launcher.kill()
-    wait_for(lambda: not is_alive(launcher))
-    assert "the launcher has died" in cli("status", status=1)["problems"][0]
     cli("down")
+    assert foreground.exit_status == 0
     assert not any(map(is_alive, second))
-    assert cli("down") == {"stopped": 0}
 
-    foreground = Child(
-        "up", [*SLATEWISE, "up"], home.parent / "logs" / "up.log", load_settings(home).environment()
-    )
-    foreground.start()
-    foreground.wait_until(lambda: Roster.read(home).ready)
+    started = cli("up", "--detach")
+    assert (started["problems"], started["model_version"]) == ([], None)
+    assert cli("up", "--detach")["roles"] == started["roles"]
     assert addresses(wait_for(lambda: healthy(settings))) == addresses(before)
-    third = foreground.family()
 
     with socket.create_server(("127.0.0.1", 0)) as taken:
         other = Settings(home=home.with_name("other"), port=taken.getsockname()[1])
@@ -93,9 +87,13 @@ def test_parts_are_restarted_and_none_outlives_down(cli, settings, home):
     assert Roster.read(other.home) == Roster()
     assert wait_for(lambda: healthy(settings))
 
+    third = processes(home)
+    third[0].kill()
+    wait_for(lambda: not is_alive(third[0]))
+    assert "the launcher has died" in cli("status", status=1)["problems"][0]
     cli("down")
-    assert foreground.exit_status == 0
     assert not any(map(is_alive, third))
+    assert cli("down") == {"stopped": 0}
 
 
 def test_status_and_down_do_not_create_a_home(cli, settings):

@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks import stream_rig as rig
-from benchmarks.faults import fault_run
+from benchmarks.faults import clean_import, fault_run
 from benchmarks.faults_traffic import traffic
 from feature_repo.online import open_online
 from slatewise.errors import SlatewiseError
@@ -18,6 +18,7 @@ from slatewise.heartbeat import read_heartbeats
 from slatewise.kafka import Producer, open_admin
 from slatewise.registry import Registry
 from streaming.topics import create_topics
+from streaming.worker.batches import MAX_BATCH_RECORDS
 from streaming.worker.lag import lag
 from tests.servers import Redis
 from tests.streaming.conftest import click, impression
@@ -66,7 +67,7 @@ def last_words(settings, worker):
 
 
 def test_sigterm_commits_all_that_was_stored_and_nothing_else(bus, start_worker):
-    users = [f"u{number}" for number in range(20_000)]
+    users = [f"u{number}" for number in range(MAX_BATCH_RECORDS + 5000)]
     produce(bus, *(impression(user, "r") for user in users))
     worker = start_worker(bus)
     worker.wait_until(lambda: lag(bus) < len(users))
@@ -139,10 +140,16 @@ def test_a_worker_that_loses_every_partition_stands_by(bus, start_worker):
     assert all(rig.is_ready(settings, worker) for worker in workers)
 
 
+@pytest.fixture(scope="module")
+def without_faults(trained, tmp_path_factory):
+    events, registry = traffic(3000), Registry(trained)
+    bundle = registry.folder(registry.deployment().serving)
+    return events, clean_import(tmp_path_factory.mktemp("faults"), events, bundle)
+
+
 @pytest.mark.parametrize("store", ["sqlite", "s3"])
-def test_the_short_fault_run(trained, tmp_path, store):
-    registry = Registry(trained)
-    result = fault_run(tmp_path, store, traffic(3000), registry.folder(registry.deployment().serving), 3)
+def test_the_short_fault_run(without_faults, tmp_path, store):
+    result = fault_run(tmp_path, store, *without_faults, session=3)
     assert result["passed"], result
 
 
