@@ -169,7 +169,9 @@ def fault_run(
     folder: Path, store: str, events: Traffic, clean: Settings, session: float = 6
 ) -> dict[str, Any]:
     """Two workers on Redis and PostgreSQL, with S3 or a home, or one on SQLite. `passed` is the verdict."""
-    with ExitStack() as stack:
+    with ExitStack() as stack, ThreadPoolExecutor(1) as background:
+        # It takes the longest to start, and mostly waits.
+        s3_starting = background.submit(stack.enter_context, S3(folder / "s3")) if store == "s3" else None
         # A killed broker cannot start again until its own session has run out.
         kafka = stack.enter_context(
             Kafka(folder / "kafka", {"broker.session.timeout.ms": round(1000 * session)})
@@ -181,8 +183,7 @@ def fault_run(
         if redis:
             database = stack.enter_context(Postgres()).new_database()
             settings = replace(settings, redis_url=redis.url, database_url=database)
-        s3 = stack.enter_context(S3(folder / "s3")) if store == "s3" else None
-        if s3:
+        if s3 := s3_starting and s3_starting.result():
             settings = replace(settings, **s3.new_prefix())
         registry = Registry(clean)
         _stock(settings, events, registry.folder(str(registry.deployment().serving)))
