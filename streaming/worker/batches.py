@@ -24,7 +24,9 @@ from slatewise.kafka import connection
 from slatewise.settings import Settings
 from streaming.expired import Gap
 
-MAX_BATCH_RECORDS = 20_000
+MAX_BATCH_RECORDS = (
+    20_000  # about a full fetch, so that in a backlog a list and its click are folded together
+)
 MAX_BATCH_BYTES = 8_000_000
 MIN_BATCH_SECONDS = 0.025  # each batch is a file in the log, so a trickle is gathered
 COMMIT_SECONDS = 0.2
@@ -98,8 +100,9 @@ class _KafkaThread(driver.AIOKafkaConsumerThread):
         records: list[ConsumerRecord] = []
         runs: list[tuple[TopicPartition, int, int]] = []
         size = 0
-        # What aiokafka holds is as old as the last batch. A second, short wait brings in what came since.
-        for wait_ms in 250, 5:
+        # What aiokafka holds is as old as the last batch. A short wait brings in what came since.
+        for held in True, False:
+            wait_ms = 0 if held else 25 if records else 250
             while len(records) < MAX_BATCH_RECORDS and size < MAX_BATCH_BYTES:
                 # A few at a time, since the size of compressed messages is not known until they are read.
                 if not (fetched := await consumer.getmany(timeout_ms=wait_ms, max_records=100)):
