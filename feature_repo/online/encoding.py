@@ -101,8 +101,8 @@ class _PackedClick(Struct, array_like=True, frozen=True, eq=False, gc=False):
         return _unpack_first(self.fields).fields if self.fields else None
 
     def unpacked(self) -> ClickContext:
-        *plain, neighbours, _ = astuple(self)
-        return ClickContext(*[*plain, *_unpack(neighbours), self.item_fields])
+        values: list[Any] = [*astuple(self)[:-2], *_unpack(self.neighbours), self.item_fields]
+        return ClickContext(*values)
 
 
 class _Lazy(UserDict[str, Trail]):

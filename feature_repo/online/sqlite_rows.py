@@ -20,7 +20,7 @@ from slatewise import clock
 from slatewise.disk import locked, make_home
 from slatewise.settings import Settings
 
-# A page holds a user's whole row, and the cache holds a batch from its read to its write.
+# A page holds a row's whole body, and the cache holds a batch from its read to its write.
 _SET_UP = """
     PRAGMA page_size = 16384; PRAGMA cache_size = -16000;
     PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
