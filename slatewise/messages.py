@@ -176,7 +176,7 @@ def parse(raw: bytes, *, arrival: int, sequence: int = 0, first_position: int = 
     """
     if len(raw) > MAX_EVENT_BYTES:
         raise InvalidEvent(f"event: larger than {MAX_EVENT_BYTES:,} bytes")
-    if _LONG_NUMBER in raw.translate(_AS_ZEROS) and _has_long_integer(raw):
+    if len(raw) > MAX_DIGITS and _LONG_NUMBER in raw.translate(_AS_ZEROS) and _has_long_integer(raw):
         raise InvalidEvent(f"event: a number has more than {MAX_DIGITS} digits")
     try:
         message: Message = decode_json(raw, _decoder.decode)
@@ -187,7 +187,7 @@ def parse(raw: bytes, *, arrival: int, sequence: int = 0, first_position: int = 
 
     timestamp = arrival if message.timestamp is None else read_time(message.timestamp, arrival)
     if isinstance(message, ImpressionMessage):
-        return normal_event(_impression(message, timestamp, first_position))
+        return _impression(message, timestamp, first_position)
     if isinstance(message, (ClickMessage, ActionMessage)):
         return _click_or_action(message, timestamp)
     if isinstance(message, IdentifyMessage):
@@ -302,7 +302,7 @@ def _impression(message: ImpressionMessage, timestamp: int, first_position: int)
     if details:
         own = [details.get(item) or DisplayedItem(item) for item in items]
         if any(one.fields for one in own):
-            item_fields = [one.fields or {} for one in own]
+            item_fields = [normal_fields(one.fields) for one in own]
         if any(one.rank is not None for one in own):
             ranks = [0 if one.rank is None else _from_one(one.rank, "rank", first_position) for one in own]
     return Impression(
@@ -312,8 +312,8 @@ def _impression(message: ImpressionMessage, timestamp: int, first_position: int)
         items,
         positions,
         item_fields,
-        message.fields or {},
-        message.surface or "",
+        normal_fields(message.fields),
+        normal_name(message.surface or ""),
         None if message.model_version is None else str(message.model_version),
         ranks,
         message.ordered,
@@ -325,6 +325,8 @@ def _displayed(
 ) -> tuple[list[str], list[int], dict[str, DisplayedItem]]:
     """The distinct items in display order, their positions, and the entries that have fields or a rank."""
     positions, details = list(range(1, len(entries) + 1)), dict[str, DisplayedItem]()
+    if _are_plain(entries):
+        return entries, positions, details
     detailed = DisplayedItem in set(map(type, entries))
     for at, entry in enumerate(entries) if detailed else ():
         if type(entry) is DisplayedItem:
@@ -340,6 +342,19 @@ def _displayed(
             shown.setdefault(item_id, position)
         items, positions = list(shown), list(shown.values())
     return items, positions, details
+
+
+def _are_plain(entries: list[Any]) -> bool:
+    """Whether they are distinct texts that are surely ids, as most lists' items are."""
+    try:
+        together = "".join(entries)
+    except TypeError:
+        return False
+    distinct = set(entries)
+    short = (len(together) <= MAX_ID_BYTES and together.isascii()) or (
+        4 * max(map(len, entries)) <= MAX_ID_BYTES
+    )
+    return short and len(distinct) == len(entries) and "" not in distinct
 
 
 def _from_one(place: int, field: str, first_position: int) -> int:

@@ -18,6 +18,8 @@ def test_items_come_in_display_order_once_each():
     event = read(items=[{"item_id": 9, "position": 7, "fields": {"price": 1.5}}, "b", "007", "b"], other=1)
     assert (event.user_id, event.items, event.positions) == ("7", ["b", "007", "9"], [2, 3, 7])
     assert event.item_fields == [{}, {}, {"price": 1.5}]
+    plain = read(items=["b", "a", "b", "c"])
+    assert (plain.items, plain.positions) == (["b", "a", "c"], [1, 2, 4])
 
 
 def test_positions_from_zero_need_the_setting_that_the_refusal_names():
@@ -33,6 +35,8 @@ def test_positions_from_zero_need_the_setting_that_the_refusal_names():
         ({"items": []}, "items"),
         ({"items": list(range(1001))}, "items"),
         ({"items": ["é" * 129]}, "items"),
+        ({"items": ["a" * 257]}, "items"),
+        ({"items": ["a", ""]}, "items"),
         ({"user_id": ""}, "user_id"),
         ({"user_id": 7.5}, "user_id"),
         ({"timestamp": NOW + 10 * MINUTE + 1}, "timestamp"),
