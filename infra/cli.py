@@ -1,6 +1,7 @@
 """The `slatewise` command."""
 
 import argparse
+import atexit
 import gc
 import logging
 import os
@@ -28,6 +29,16 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: list[str] | None = None) -> int:
+    if argv is not None:
+        return _status(argv)
+    # Of the handlers that libraries add, this one runs last. It spares the second that unloading them takes.
+    ended: list[int] = []
+    atexit.register(lambda: ended and os._exit(ended[0]))
+    ended.append(_status(sys.argv[1:]))
+    return ended[0]
+
+
+def _status(argv: list[str]) -> int:
     try:
         try:
             return _run(argv)
@@ -61,7 +72,7 @@ def _discard_output() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _run(argv: list[str] | None) -> int:
+def _run(argv: list[str]) -> int:
     # At its default the collector takes a third of the time of heavy imports and of reading a log.
     gc.set_threshold(100_000)
     # OpenMP's idle threads spin a hundred times longer by default, which starves a core that others share.
@@ -82,7 +93,7 @@ def _run(argv: list[str] | None) -> int:
     return result.exit_status
 
 
-def _parse(argv: list[str] | None) -> argparse.Namespace:
+def _parse(argv: list[str]) -> argparse.Namespace:
     """argparse ends a list of arguments at the first option, and cannot intermix them under subcommands."""
     parser = build_parser()
     arguments, rest = parser.parse_known_args(argv)

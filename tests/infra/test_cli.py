@@ -44,6 +44,15 @@ def test_a_reader_that_has_left_gets_no_complaint(settings, words):
     assert (done.returncode, done.stderr) == (141, b"")
 
 
+def test_a_command_ends_with_its_status_once_the_libraries_have_cleaned_up():
+    script = """if True:
+        import atexit, infra.cli
+        infra.cli._run = lambda _: atexit.register(print, "cleaned", flush=True) and 3
+        raise SystemExit(infra.cli.main())"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (3, "cleaned\n")
+
+
 def test_a_full_disk_is_one_line_whichever_library_meets_it(cli, monkeypatch):
     def fill(settings, arguments):
         pl.DataFrame({"a": range(100_000)}).write_parquet("/dev/full")
