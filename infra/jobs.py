@@ -18,40 +18,30 @@ from slatewise.registry import Deployment, Registry
 from slatewise.settings import Settings
 
 CUT_SHORT = ("abandoned", "interrupted")
-OFTEN_SECONDS = 30  # a materialization that is due more often keeps its libraries loaded in the scheduler
 
 
 class Job(ABC):
+    """A command in a child process, which gives its memory back and cannot take the scheduler down."""
+
     name: str
+    niceness = 0
+    _process: subprocess.Popen[str] | None = None
+    _interrupted = False
 
     def __init__(self, settings: Settings, registry: Registry) -> None:
         self._settings, self._registry = settings, registry
+        self.command = (*SLATEWISE, self.name, "--json")
 
     @abstractmethod
     def due(self, now: int) -> int | None:
         """The time that names the run to claim, if one is due."""
 
     @abstractmethod
-    def run(self, run: int) -> tuple[str, str]:
-        """Do the work, and return its outcome and a line of detail."""
-
-    def interrupt(self) -> None:  # noqa: B027
-        """Cut a run short from another thread, if that can be done."""
-
-
-class Command(Job):
-    """Runs in a child process, which gives its memory back and cannot take the scheduler down."""
-
-    command: tuple[str, ...]
-    niceness = 0
-    _process: subprocess.Popen[str] | None = None
-    _interrupted = False
-
-    @abstractmethod
     def outcome(self, result: dict[str, Any]) -> tuple[str, str]:
         """Of a run that printed this."""
 
     def run(self, run: int) -> tuple[str, str]:
+        """Do the work, and return its outcome and a line of detail."""
         with tempfile.TemporaryFile() as report:
             self._process = process = subprocess.Popen(
                 self.command,
@@ -81,14 +71,14 @@ class Command(Job):
             return self.outcome(json.load(report))
 
     def interrupt(self) -> None:
+        """Cut a run short from another thread."""
         self._interrupted = True
         if self._process:
             self._process.terminate()
 
 
-class Training(Command):
+class Training(Job):
     name = "train"
-    command = (*SLATEWISE, "train", "--json")
     niceness = 10  # requests and events come first
 
     def __init__(self, settings: Settings, registry: Registry) -> None:
@@ -114,30 +104,21 @@ class Training(Command):
         return "promoted" if result["promoted"] else "not promoted", result["reason"]
 
 
-class Materialization(Command):
+class Materialization(Job):
     name = "materialize"
-    command = (*SLATEWISE, "materialize", "--json")
 
     def due(self, now: int) -> int | None:
         due = now - now % max(round(self._settings.materialize_seconds * clock.SECOND), 1)
         return None if any(run.due == due for run in self._registry.runs(self.name, 1)) else due
 
-    def run(self, run: int) -> tuple[str, str]:
-        if self._settings.materialize_seconds >= OFTEN_SECONDS:
-            return super().run(run)
-        from feature_repo.materialize import materialize
-
-        return self.outcome(materialize(self._settings))
-
     def outcome(self, result: dict[str, Any]) -> tuple[str, str]:
         return "done", ", ".join(f"{name} {value}" for name, value in result.items())
 
 
-class Reencoding(Command):
+class Reencoding(Job):
     """After any change of deployment, whoever made it, and once at the start."""
 
     name = "reencode"
-    command = (*SLATEWISE, "reencode", "--json")
     retry_after = clock.MINUTE
     _done = Deployment()
     _failed = 0

@@ -9,7 +9,7 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from infra.child import Child
-from infra.jobs import Job, Materialization, Reencoding, Training
+from infra.jobs import Materialization, Reencoding, Training
 from infra.scheduler import RegistryMetrics, attempt
 from slatewise import clock
 from slatewise.errors import SlatewiseError
@@ -149,8 +149,7 @@ def test_the_jobs_leave_no_heavy_library_in_the_scheduler(settings, registry):
     assert materialized.detail.startswith("events 0, ")
 
 
-class Failing(Job):
-    name = "materialize"
+class Failing(Materialization):
     error = SlatewiseError("the store is down")
 
     def due(self, now):
