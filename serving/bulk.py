@@ -45,10 +45,7 @@ def recommend(
     if (last := log.last_timestamp(clock.now())) is None:
         raise SlatewiseError("there are no users yet: load some events with `slatewise import`")
     since = max(0, last - settings.training_days * clock.DAY)
-    [(acted,)] = log.query(
-        f"SELECT count(*) FROM log WHERE kind = 'action' AND timestamp >= {since:d}", since
-    )
-    shards = shards_for(log.displayed(since, None) + acted, SHARD_ROWS * DEFAULT_K // max(k, DEFAULT_K))
+    shards = shards_for(log.displayed(since, None, acting=True), SHARD_ROWS * DEFAULT_K // max(k, DEFAULT_K))
 
     def counted(found: tuple[pl.DataFrame, int]) -> pl.DataFrame:
         rows, left_out = found

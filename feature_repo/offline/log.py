@@ -154,11 +154,15 @@ class Log:
         days = f"SELECT DISTINCT timestamp - timestamp % {DAY} FROM log WHERE kind = 'impression'"
         return [day for (day,) in self.query(f"{days} AND {before(until)} ORDER BY 1", until=until)]
 
-    def displayed(self, since: int | None, until: int | None) -> int:
-        """How many items were displayed in the period, repeats that have yet to be committed included."""
-        items = f"SELECT coalesce(sum(len(items)), 0) FROM log WHERE kind = 'impression' AND {before(until)}"
+    def displayed(self, since: int | None, until: int | None, *, acting: bool = False) -> int:
+        """How many items were displayed in the period, repeats that have yet to be committed included.
+
+        With `acting`, each action counts as one more.
+        """
+        kinds = sql.listed(["impression", *["action"] * acting])
+        items = f"SELECT sum(coalesce(len(items), 1)) FROM log WHERE kind IN {kinds} AND {before(until)}"
         [(count,)] = self.query(f"{items} AND timestamp >= {since or 0:d}", since, until)
-        return int(count)
+        return int(count or 0)
 
     def last_timestamp(self, until: int | None = None) -> int | None:
         """The time of the newest impression, click or action before `until`."""
