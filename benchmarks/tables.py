@@ -13,7 +13,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from feature_repo.materialize import update_tables
-from feature_repo.offline.folders import Offline
 from feature_repo.offline.log import Log
 from feature_repo.offline.tombstones import Tombstones
 from slatewise import clock
@@ -50,33 +49,33 @@ def step(name: str) -> Iterator[None]:
 
 
 def measure(settings: Settings, lists: int, days: int, held: Lock) -> None:
-    log, offline, users, end = Log(settings), Offline(settings), lists // 10, START + days * DAY - 10 * MINUTE
+    log, users, end = Log(settings), lists // 10, START + days * DAY - 10 * MINUTE
     print("| Step | Time | CPU | Peak memory so far |\n| --- | --- | --- | --- |")
     for done in range(0, lists, BATCH):
         since, until = (START + (end - START) * count // lists for count in (done, min(done + BATCH, lists)))
         log.append(traffic(min(BATCH, lists - done), users, since, until))
     with step(f"Commit and count {lists:,} lists of {days} days"):
-        update_tables(offline, held)
+        update_tables(settings, held)
     batch = traffic(1000, users, end, end + MINUTE)
     with step("Land 1,000 lists"):
         log.append(batch)
-    update_tables(offline, held)
+    update_tables(settings, held)
     for name, since in (
         ("of the newest minute", end + MINUTE),
         ("of a minute on the first day", START + DAY // 2),
     ):
         log.append(traffic(100, users, since, since + MINUTE))
         with step(f"Commit and count 100 lists {name}"):
-            update_tables(offline, held)
+            update_tables(settings, held)
     with step("Nothing new"):
-        update_tables(offline, held)
+        update_tables(settings, held)
     with step("Read one user's history"):
         assert [list(entries) for _, entries in log.histories(settings.window, people=["user-1"])]
     with step("Read the histories of a shard of 1/16"):
         assert sum(len(list(entries)) for _, entries in log.histories(settings.window, shard=(3, 16)))
     with step("Erase a user, with the vacuum"):
         Tombstones(settings).add("user-1", [])
-        assert update_tables(offline, held)
+        assert update_tables(settings, held)
 
 
 if __name__ == "__main__":

@@ -35,6 +35,7 @@ from slatewise.locks import Lock, lock
 from slatewise.settings import Settings
 
 ROUND_EVENTS, ROUND_BYTES = 400_000, 64 * 2**20  # of landed parts that are committed together
+BULK_EVENTS = 1440  # for each day: one a minute
 
 
 def materialize(settings: Settings, *, everything: bool = False, feast: bool = True) -> dict[str, Any]:
@@ -45,7 +46,7 @@ def materialize(settings: Settings, *, everything: bool = False, feast: bool = T
     offline = open_offline(settings)
     with lock(settings, "materialize") as held:
         with recent.taking_in(open_online(settings)):
-            events = update_tables(offline, held)
+            events = update_tables(settings, held)
         return {"events": events} | _update_online(offline, everything, feast)
 
 
@@ -61,14 +62,13 @@ def discard(settings: Settings, since: int, until: int, *, restore: bool = False
     materialize(settings)
 
 
-def update_tables(offline: Offline, held: Lock) -> int:
+def update_tables(settings: Settings, held: Lock) -> int:
     """Returns the number of events that came or went."""
+    offline = Offline(settings, sole_writer=True)
     offline.create()
     old = read_manifest(offline)
-    if old.window != offline.settings.window or not all(
-        offline.table(name).exists() for name in DERIVED_TABLES
-    ):
-        _note_everything(offline, users=old.window not in (0, offline.settings.window))
+    if old.window != settings.window or not all(offline.table(name).exists() for name in DERIVED_TABLES):
+        _note_everything(offline, users=old.window not in (0, settings.window))
     events, manifest = _commit_events(offline, old, held)
     with (
         offline.notes("minutes", minute=pl.Int64) as minutes,
@@ -89,7 +89,7 @@ def update_tables(offline: Offline, held: Lock) -> int:
             for name in SCHEMAS if manifest.vacuumed else ():
                 offline.table(name).vacuum()
             manifest = replace(manifest, vacuumed=clock.now())
-        if (manifest := replace(manifest, window=offline.settings.window)) != old:
+        if (manifest := replace(manifest, window=settings.window)) != old:
             offline.write("manifest.json", manifest)
     offline.sweep()
     return events
@@ -105,7 +105,7 @@ def _commit_events(offline: Offline, manifest: Manifest, held: Lock) -> tuple[in
     first_day, expired = first_kept_day(settings), set[int]()
     if first_day:
         expired = {file.day for name in DATED for file in offline.table(name).files if file.day < first_day}
-    events, purge = 0, erasing or bool(expired)
+    events, purge, waiting = 0, erasing or bool(expired), sum(part.rows for part in parts)
     for number, some in enumerate(_rounds(parts) if parts or purge else ()):
         with connect(offline) as files:
             snapshot, stored_too = Snapshot(files, some), erasing and not number
@@ -113,7 +113,10 @@ def _commit_events(offline: Offline, manifest: Manifest, held: Lock) -> tuple[in
             days = ALL_DAYS if stored_too else around(expired.union(*landed), reach(settings))
             snapshot.view("near", days, days)
             events += load_changes(files.db, tombstones, undone, first_day * DAY, stored_too=stored_too)
-            note_dirty(snapshot)
+            stored = sum(file.rows for name in DATED for file in snapshot.tables[name].on(days))
+            # So many events change most minutes, and finding those would cost more than counting the rest.
+            is_bulk = not stored_too and waiting >= max(stored, BULK_EVENTS * len(days))
+            note_dirty(snapshot, days if is_bulk else ())
             for name in changed_tables(files.db):
                 held.check()
                 commit(snapshot, name, days)

@@ -1,5 +1,6 @@
 """Runs a function of one shard over all the shards: in this process, on all cores, or on a Ray cluster."""
 
+import atexit
 import gc
 import multiprocessing
 import os
@@ -117,7 +118,7 @@ class _Spawning(SpawnContext):
 def _pool(count: int) -> Iterator[ProcessPoolExecutor]:
     """It starts a process only when it has work for one."""
     # A fork would inherit the locks of library threads.
-    pool = ProcessPoolExecutor(count, _Spawning(), start_worker)
+    pool = ProcessPoolExecutor(count, _Spawning(), _start_in_pool)
     try:
         yield pool
     except BrokenProcessPool:
@@ -126,6 +127,11 @@ def _pool(count: int) -> Iterator[ProcessPoolExecutor]:
         ) from None
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _start_in_pool() -> None:
+    atexit.register(os._exit, 0)  # the pool waits for its workers, which need not take their libraries apart
+    start_worker()
 
 
 def start_worker() -> None:
@@ -178,5 +184,5 @@ def _run(probe: cluster.Probe | None, work: bytes, shard: Any) -> Any:
 @lru_cache(1)
 def _unpickled(work: bytes, _job: str | None) -> Any:
     """A Ray worker outlives a job, and must not use what it cached for an earlier one."""
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)  # more than a batch of events, which would be searched for cycles in vain
     return pickle.loads(work)

@@ -97,5 +97,5 @@ def _versions(rows: Iterable[Any]) -> Iterator[tuple[str, int, bool, str]]:
 
 def _replace(files: Files, table: Table, among: list[File], outdated: str, new: str, day: str) -> None:
     ordered = f"SELECT *, ({day} // {DAY})::INT AS day FROM ({new}) ORDER BY day, item_id"
-    added = table.write(sql.frames(files.db, ordered, ROW_GROUP))
+    added = table.write(sql.batches(files.db, ordered, ROW_GROUP))
     files.replace(table, among, outdated, added, day=day, order="item_id")

@@ -20,7 +20,7 @@ from slatewise.events import CLICK, UNNAMED_CLICK
 from slatewise.settings import Settings
 from slatewise.shards import map_shards, shards_for
 
-TASK_ROWS = 1_000_000  # displays and actions that one task holds in memory
+TASK_ROWS = 3_000_000  # displays and actions that one task holds in memory
 
 
 class _Task(NamedTuple):
@@ -40,7 +40,7 @@ def recount(offline: Offline, minutes: pl.Series, whole_days: Collection[int]) -
         capped += heaviest
     counts = offline.table("minute_counts")
     with connect(offline) as files:
-        files.db.register("dirty", dirty)
+        sql.load(files.db, "dirty", dirty)
         outdated, old = "dirty ON origin = dirty.minute", counts.on(days)
         sums = (
             "SELECT item_id, sum(count * hash(rows.minute, origin, action)::HUGEINT) FROM {} GROUP BY item_id"
@@ -48,7 +48,8 @@ def recount(offline: Offline, minutes: pl.Series, whole_days: Collection[int]) -
         before = sums.format(f"{files.scan(old, counts.schema)} rows SEMI JOIN {outdated}")
         after = sums.format(f"{files.scan(added, counts.schema)} rows")
         changed = f"SELECT * FROM ({before} UNION ALL {after}) GROUP BY 1, 2 HAVING count(*) = 1"
-        offline.note("counted", sql.run(files.db, f"SELECT DISTINCT item_id FROM ({changed})").pl())
+        found = f"({changed})" if old else files.scan(added, counts.schema)
+        offline.note("counted", sql.run(files.db, f"SELECT DISTINCT item_id FROM {found}").pl())
         files.replace(counts, old, outdated, added, day="origin", order="minute")
     _roll_up(offline, days)
     _keep_heaviest(offline, pl.concat(capped, how="vertical_relaxed"), days, whole_days)
@@ -84,7 +85,7 @@ def _view(files: Files, minutes: pl.DataFrame) -> None:
     snapshot, days = Snapshot(files, []), set(minutes["day"].unique())
     snapshot.view("dirty_days", days, ())
     snapshot.view("log", around(days, reach(files.offline.settings)), ())
-    files.db.register("dirty", minutes)
+    sql.load(files.db, "dirty", minutes)
 
 
 def _tasks(offline: Offline, dirty: pl.DataFrame) -> Iterator[_Task]:

@@ -18,10 +18,15 @@ def bucket_range(shard: Shard) -> tuple[int, int]:
     return BUCKETS * index // count, BUCKETS * (index + 1) // count - 1
 
 
+def bucket_of(column: str) -> str:
+    """`bucket` in SQL."""
+    return f"('0x' || md5({column})[:4])::INT"
+
+
 def in_shard(column: str, shard: Shard) -> str:
     """A condition in SQL on a column of ids."""
     first, last = bucket_range(shard)
-    return "true" if shard == EVERYONE else f"md5({column})[:4] BETWEEN '{first:04x}' AND '{last:04x}'"
+    return "true" if shard == EVERYONE else f"{bucket_of(column)} BETWEEN {first} AND {last}"
 
 
 def in_buckets(shard: Shard) -> str:

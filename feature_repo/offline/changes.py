@@ -10,7 +10,7 @@ from feature_repo.offline.tombstones import Tombstones
 from slatewise import clock
 from slatewise.settings import Settings
 
-_COLUMNS = "kind, id, user_id, impression_id, action, timestamp, sequence, digest"
+_COLUMNS = "kind, id, user_id, timestamp, sequence, bucket, digest"
 
 
 def first_kept_day(settings: Settings) -> int:
@@ -26,11 +26,11 @@ def load_changes(
 
     Events before `horizon` have expired. Only with `stored_too` are stored ones checked against tombstones.
     """
-    db.execute("CREATE TABLE undone AS SELECT unnest(?::VARCHAR[]) AS source", [list(undone)])
+    sql.load(db, "undone", pl.DataFrame({"source": list(undone)}, {"source": pl.String}))
     spans = [(key, 0, one.until, True) for key, one in tombstones.by_hash.items()]
     spans += [(key, *span, False) for key, one in tombstones.by_hash.items() for span in one.spans()]
     columns = {"key": pl.String, "since": pl.Int64, "until": pl.Int64, "own": pl.Boolean}
-    db.register("spans", pl.DataFrame(spans, pl.Schema(columns), orient="row"))
+    sql.load(db, "spans", pl.DataFrame(spans, pl.Schema(columns), orient="row"))
     suspects = "near" if stored_too else "(FROM near WHERE filename IS NULL)"
     erased = f"CREATE TABLE erased AS SELECT digest FROM near WHERE {IS_DATED} AND timestamp < {horizon}"
     if spans:
@@ -46,15 +46,18 @@ def load_changes(
     is_erased = "digest IN (FROM erased)"
     gone, loses = (f"({is_erased} OR {test})" if undone else is_erased for test in (every, some))
     leaving = f"""
-        CREATE TABLE leaving AS SELECT {_COLUMNS}, filename IS NOT NULL AS stored, {gone} AS gone
+        CREATE TABLE leaving AS
+        SELECT {_COLUMNS}, impression_id, action, filename IS NOT NULL AS stored, {gone} AS gone
         FROM near WHERE {loses}"""
     incoming = f"""
         CREATE TABLE incoming AS
-        WITH new AS MATERIALIZED (SELECT DISTINCT {_COLUMNS} FROM near WHERE filename IS NULL AND NOT {gone})
+        WITH new AS MATERIALIZED (SELECT {_COLUMNS} FROM near WHERE filename IS NULL AND NOT {gone})
         FROM new ANTI JOIN (
-            SELECT digest FROM near SEMI JOIN new USING (digest) WHERE filename IS NOT NULL AND NOT {gone}
+            SELECT digest FROM near SEMI JOIN new USING (bucket, digest)
+            WHERE filename IS NOT NULL AND NOT {gone}
         ) USING (digest)"""
     sql.run(db, erased)
     sql.run(db, leaving)
-    [added] = sql.column(db, incoming)
+    sql.run(db, incoming)
+    [added] = sql.column(db, "SELECT count(DISTINCT digest) FROM incoming")
     return int(added + sql.column(db, "SELECT count(*) FROM leaving WHERE stored AND gone")[0])

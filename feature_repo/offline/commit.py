@@ -27,10 +27,11 @@ def commit(snapshot: Snapshot, name: str, days: Collection[int]) -> None:
     meeting = f"""
         CREATE OR REPLACE TABLE meeting AS
         WITH touched AS MATERIALIZED (
-            SELECT {key} AS key, false AS leaves FROM {landed} UNION ALL SELECT {key}, true FROM leaving)
+            SELECT bucket, {key} AS key, false AS leaves FROM {landed}
+            UNION ALL SELECT bucket, {key}, true FROM leaving)
         SELECT key, NULL AS filename FROM touched GROUP BY key HAVING count(*) > 1 OR bool_or(leaves)
-        UNION ALL SELECT {key}, filename FROM {scan(table.on(days), schema)}
-        WHERE {key} IN (SELECT key FROM touched)"""
+        UNION ALL SELECT {key}, filename FROM {scan(table.on(days), schema)} stored
+        SEMI JOIN touched ON stored.bucket = touched.bucket AND {key} = touched.key"""
     sql.run(db, meeting)
     meets = f"{key} IN (SELECT key FROM meeting)"
     holding = set(sql.column(db, "SELECT DISTINCT filename FROM meeting"))
@@ -69,7 +70,7 @@ def commit(snapshot: Snapshot, name: str, days: Collection[int]) -> None:
             UNION ALL BY NAME FROM {new}
         ) ORDER BY day, user_id IS NULL, bucket"""
     db.execute("DROP TABLE pool; DROP TABLE arrived")
-    table.commit(table.write(sql.frames(db, rows, ROW_GROUP)), taken)
+    table.commit(table.write(sql.batches(db, rows, ROW_GROUP)), taken)
 
 
 def _merge_lists(db: sql.Database, span: int) -> None:
@@ -102,6 +103,7 @@ def _merge_lists(db: sql.Database, span: int) -> None:
             FROM sent GROUP BY {keys}, key, bucket
         )
         FROM events WHERE NOT {several} UNION ALL BY NAME
-        SELECT * EXCLUDE period, {", ".join(f"messages[1].{name} AS {name}" for name in first)}
+        SELECT * EXCLUDE (period, messages), to_json(messages)::VARCHAR AS messages,
+            {", ".join(f"lists.messages[1].{name} AS {name}" for name in first)}
         FROM lists JOIN shown USING ({keys})"""
     sql.run(db, merged)

@@ -1,15 +1,22 @@
 """Which minutes, items and users a materialization's changes make dirty."""
 
+from collections.abc import Collection
+
+import polars as pl
+
 from feature_repo.offline import sql
 from feature_repo.offline.attribution import load_periods, logins, owned
-from feature_repo.offline.buckets import sent_by
+from feature_repo.offline.buckets import bucket_of, sent_by
 from feature_repo.offline.event_rows import IS_ACTIVITY, IS_COUNTED, IS_UNNAMED_CLICK, MINUTE_OF
 from feature_repo.offline.snapshot import Snapshot
 from slatewise.clock import DAY
 
 
-def note_dirty(snapshot: Snapshot) -> None:
-    """Put in the outbox what is to be derived again once `incoming` and `leaving` are committed."""
+def note_dirty(snapshot: Snapshot, whole_days: Collection[int]) -> None:
+    """Put in the outbox what is to be derived again once `incoming` and `leaving` are committed.
+
+    `whole_days` are none, or else all that the view `near` has. Their minutes are then not told apart.
+    """
     db, offline = snapshot.db, snapshot.files.offline
     window = offline.settings.window
     known = "(SELECT kind, id, user_id, timestamp, digest, filename FROM near WHERE kind = 'identify')"
@@ -22,13 +29,15 @@ def note_dirty(snapshot: Snapshot) -> None:
     senders = "SELECT id FROM leaving UNION SELECT user_id FROM landed"
     # The lists, clicks and actions near the changes, of everyone who shares an owner with a sender.
     related = f"""
-        CREATE TABLE related AS WITH people AS (
+        CREATE {"VIEW" if whole_days else "TABLE"} related AS WITH people AS (
             {senders} UNION SELECT account FROM periods_after WHERE device IN ({senders})
         ), theirs AS (
             SELECT kind, id, impression_id, items, item_id, action, timestamp, filename,
                 digest IN (SELECT digest FROM changes) AS changed
-            FROM near WHERE kind IN ('impression', 'click', 'action') AND id IN (
-                FROM people UNION SELECT device FROM periods_after WHERE account IN (FROM people))
+            FROM near SEMI JOIN (
+                SELECT id, {bucket_of("id")} AS bucket
+                FROM (FROM people UNION SELECT device FROM periods_after WHERE account IN (FROM people))
+            ) USING (bucket, id) WHERE kind IN ('impression', 'click', 'action')
         ) FROM {owned("theirs", "periods_after")}"""
     # Repeats count in a list's spread too: one that came after a rebuild has made the row dirty again.
     lists = f"""
@@ -37,7 +46,10 @@ def note_dirty(snapshot: Snapshot) -> None:
         FROM related WHERE {IS_ACTIVITY} GROUP BY ALL HAVING bool_or(changed OR filename IS NULL)"""
     sql.run(db, related)
     sql.run(db, lists)
-    offline.note("minutes", sql.run(db, _dirty_minutes(window)).pl())
+    if whole_days:
+        offline.note("days", pl.DataFrame({"day": list(whole_days)}))
+    else:
+        offline.note("minutes", sql.run(db, _dirty_minutes(window)).pl())
     _note_relinked(snapshot, window)
     # Those who take a user's place among the heaviest of a day are found only by counting all of it.
     heaviest = offline.table("capped_users")

@@ -1,8 +1,8 @@
 """Events as rows of the typed tables, and back."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, chain, repeat
-from typing import Any
+from typing import Any, get_args
 
 import mmh3
 import msgspec
@@ -13,7 +13,7 @@ from msgspec.structs import astuple
 from feature_repo.offline import sql
 from feature_repo.offline.buckets import bucket
 from slatewise.clock import MINUTE
-from slatewise.events import CLICK, Event, Identify, ItemRecord
+from slatewise.events import CLICK, Click, Event, Identify, ItemRecord, Record
 
 BATCH_BYTES = 8 * 2**20
 _TEXT, _TIME = pl.String(), pl.Datetime("us", "UTC")
@@ -31,8 +31,10 @@ MESSAGE: dict[str, Any] = {
     **_REQUEST,
     **_ORIGIN,
 }
+# Null for a list that came whole. `merged` lets readers skip `messages`, which is slow even where it is null.
+_MERGED = {"merged": pl.Boolean(), "messages": pl.List(pl.Struct(MESSAGE))}
 _OWN_COLUMNS: dict[str, dict[str, Any]] = {
-    "impressions": {"impression_id": _TEXT, **MESSAGE, "messages": pl.List(pl.Struct(MESSAGE))},
+    "impressions": {"impression_id": _TEXT, **MESSAGE, **_MERGED},
     "interactions": {
         **dict.fromkeys(["action", "item_id", "impression_id", "event_id"], _TEXT),
         "revenue": pl.Float64(),
@@ -61,7 +63,7 @@ DATED = "impressions", "interactions", "decisions"  # pruned by day, and kept un
 # A landed part has every table's columns, and `type` tells each row's table.
 PART = pl.Schema(
     {"type": _TEXT}
-    | {name: kind for table in EVENT_TABLES.values() for name, kind in table.items() if name != "messages"}
+    | {name: kind for table in EVENT_TABLES.values() for name, kind in table.items() if name not in _MERGED}
 )
 _ARROW = PART.to_arrow(compat_level=pl.CompatLevel.oldest())
 TYPES = {
@@ -71,23 +73,31 @@ TYPES = {
     "records": ["item", "user"],
     "aliases": ["identify"],
 }
-_DEFAULTS = {"action": CLICK, "revenue": 0.0, "ordered": True, "retrieved": False, "swap_chance": 0.0}
+_TAGS = {kind: str(kind.__struct_config__.tag) for kind in get_args(Event)}
+_OWN_ID: dict[type[Event], str] = {ItemRecord: "item_id", Identify: "anonymous_id"}
 _NULL_IF_EMPTY = "impression_id", "event_id", "surface", "top", "pinned"
 
 decode: Callable[[str], Any] = msgspec.json.Decoder(Event).decode  # each query knows which types it gets
 _encode = msgspec.json.Encoder().encode
 
 
+def tag(event: Event) -> str:
+    """The event's type, as `TYPES` names it."""
+    return _TAGS[type(event)]
+
+
 def digest(event: Event) -> int:
     """Of the values, since an event's own JSON has a default or not by where that came from."""
-    return mmh3.mmh3_x64_128_stupledigest(_encode((event.__struct_config__.tag, astuple(event))))[0]
+    return _digest(tag(event), astuple(event))
+
+
+def _digest(kind: str, values: tuple[Any, ...]) -> int:
+    return mmh3.mmh3_x64_128_stupledigest(_encode((kind, values)))[0]
 
 
 def own_id(event: Event) -> str:
     """The item's in an item record, the device's in a login, and otherwise the user's as sent."""
-    if isinstance(event, ItemRecord):
-        return event.item_id
-    return event.anonymous_id if isinstance(event, Identify) else event.user_id
+    return getattr(event, _OWN_ID.get(type(event), "user_id"))  # type: ignore[no-any-return]
 
 
 def batches[T](sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
@@ -103,53 +113,59 @@ def batches[T](sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
         yield batch
 
 
-def to_part(events: Sequence[Event], source: str, arrival: int) -> pl.DataFrame:
-    """Records arrive a microsecond apart, which keeps their order."""
-    held = {name for kind in {type(event) for event in events} for name in kind.__struct_fields__}
-    types = tags(events)
-    arrived = [arrival + at if kind in TYPES["records"] else arrival for at, kind in enumerate(types)]
+def to_part(events: Sequence[Event], source: str, arrival: int) -> pa.Table:
+    """The events of each type in turn. Records arrive a microsecond apart, which keeps their order."""
+    places = defaultdict[type[Event], list[int]](list)
+    for at, event in enumerate(events):
+        places[type(event)].append(at)
+    typed = []
+    for kind, own in places.items():
+        arrived = [arrival + at for at in own] if issubclass(kind, Record) else [arrival] * len(own)
+        typed.append(_rows_of_one_type([events[at] for at in own], source, arrived))
+    return pa.Table.from_batches(typed, _ARROW)
+
+
+def _rows_of_one_type(events: list[Event], source: str, arrived: list[int]) -> pa.RecordBatch:
+    first, count, rows = events[0], len(events), list(map(astuple, events))
+    values: dict[str, Sequence[Any]] = {"type": [tag(first)] * count}
+    if type(first) is Click:
+        values["action"] = [CLICK] * count
+    values |= zip(first.__struct_fields__, zip(*rows, strict=True), strict=True)
+    values["bucket"] = _buckets(values[_OWN_ID.get(type(first), "user_id")])
+    values["digest"] = list(map(_digest, values["type"], rows, strict=True))
     origins = pa.StructArray.from_arrays(
-        [_array([source] * len(events), _TEXT), _array(arrived, _TIME)], ["source", "arrived_at"]
+        [_array([source] * count, _TEXT), _array(arrived, _TIME)], ["source", "arrived_at"]
     )
-    columns = {name: _column(events, name) for name in PART.keys() & {*held, *_DEFAULTS}} | {
-        "type": _array(types, _TEXT),
-        "bucket": _array(buckets(list(map(own_id, events))), PART["bucket"]),
-        "digest": _array(list(map(digest, events)), PART["digest"]),
-        "arrivals": pa.LargeListArray.from_arrays(_array(list(range(len(events) + 1)), pl.Int64()), origins),
-    }
-    arrays = [columns[one.name] if one.name in columns else pa.nulls(len(events), one.type) for one in _ARROW]
-    return pl.DataFrame(pa.RecordBatch.from_arrays(arrays, _ARROW.names))
+    columns = {name: _column(name, own) for name, own in values.items()}
+    columns["arrivals"] = pa.LargeListArray.from_arrays(_array(range(count + 1), pl.Int64()), origins)
+    arrays = [columns[one.name] if one.name in columns else pa.nulls(count, one.type) for one in _ARROW]
+    return pa.RecordBatch.from_arrays(arrays, schema=_ARROW)
 
 
-def _column(events: Sequence[Event], name: str) -> pa.Array:
-    values: list[Any] = list(map(getattr, events, repeat(name), repeat(_DEFAULTS.get(name))))
+def _column(name: str, values: Sequence[Any]) -> pa.Array:
     if name in _JSON:
         values = [_encode(value).decode() if value else None for value in values]
     elif name in _NULL_IF_EMPTY:
         values = [value or None for value in values]
     if not isinstance(kind := PART[name], pl.List):
         return _array(values, kind)
-    return pa.LargeListArray.from_arrays(
-        _array(list(accumulate((len(value or ()) for value in values), initial=0)), pl.Int64()),
-        _array(list(chain.from_iterable(filter(None, values))), kind.inner),
-        mask=_array([value is None for value in values], pl.Boolean()),
-    )
+    flat: list[Any] = []
+    offsets = [0]
+    for value in values:
+        flat += value or ()
+        offsets.append(len(flat))
+    mask = _array([value is None for value in values], pl.Boolean())
+    return pa.LargeListArray.from_arrays(_array(offsets, pl.Int64()), _array(flat, kind.inner), mask=mask)
 
 
-def _array(values: list[Any], kind: Any) -> pa.Array:
+def _array(values: Sequence[Any], kind: Any) -> pa.Array:
     """By way of Polars, since PyArrow would import pandas. Polars in turn is slow to make lists."""
     if kind == _TIME:
         return _array(values, pl.Int64()).view(_ARROW.field("timestamp").type)
     return pl.Series(values, dtype=kind).to_arrow()
 
 
-def tags(events: Sequence[Event]) -> list[str]:
-    """Each event's type, as `TYPES` names it."""
-    known = {kind: str(kind.__struct_config__.tag) for kind in {type(event) for event in events}}
-    return [known[type(event)] for event in events]
-
-
-def buckets(ids: list[str]) -> list[int]:
+def _buckets(ids: Sequence[str]) -> list[int]:
     known = {one: bucket(one) for one in set(ids)}
     return [known[one] for one in ids]
 
@@ -163,9 +179,10 @@ def part_rows(table: str, parts: str) -> str:
 def messages(lists: str) -> str:
     """Rows of `impressions` as the messages that they came in."""
     return f"""(
-        SELECT * EXCLUDE messages FROM {lists} WHERE messages IS NULL
+        SELECT * EXCLUDE ({sql.names(_MERGED)}) FROM {lists} WHERE merged IS NULL
         UNION ALL BY NAME SELECT user_id, impression_id, bucket, filename, unnest(message) FROM (
-            SELECT user_id, impression_id, bucket, filename, unnest(messages) AS message FROM {lists}))"""
+            SELECT user_id, impression_id, bucket, filename, unnest(messages) AS message
+            FROM {lists} WHERE merged IS NOT NULL))"""
 
 
 def as_log(table: str, rows: str) -> str:

@@ -8,11 +8,12 @@ from contextlib import contextmanager, suppress
 
 import msgspec
 import polars as pl
+import pyarrow as pa
 
 from feature_repo.items.counting import TABLES as COUNT_TABLES
 from feature_repo.offline.event_rows import EVENT_TABLES
 from feature_repo.offline.migration import FORMAT, migrate
-from feature_repo.offline.tables import File, Table
+from feature_repo.offline.tables import File, Table, parquet_writer
 from slatewise import clock
 from slatewise.errors import check_format
 from slatewise.settings import Settings
@@ -37,9 +38,11 @@ def open_offline(settings: Settings) -> Offline:
 class Offline:
     """Making one asks nothing of the storage."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, sole_writer: bool = False) -> None:
+        """A `sole_writer` opens each table once, since nobody else changes it."""
         self.settings, self.storage = settings, Storage(settings)
         self._created = False
+        self._opened: dict[str, Table] | None = {} if sole_writer else None
 
     def create(self) -> None:
         """Call before writing."""
@@ -57,13 +60,17 @@ class Offline:
         self.storage.put(f"tables/_{name}", msgspec.json.encode(value))
 
     def table(self, name: str) -> Table:
-        return Table(self.storage, f"tables/{name}", SCHEMAS[name])
+        opened = {} if self._opened is None else self._opened
+        if name not in opened:
+            opened[name] = Table(self.storage, f"tables/{name}", SCHEMAS[name])
+        return opened[name]
 
-    def put(self, folder: str, rows: pl.DataFrame) -> str:
+    def put(self, folder: str, rows: pa.Table) -> str:
         """Add a part to a folder, durably. Returns its path."""
         content = io.BytesIO()
-        rows.write_parquet(content, compression="lz4")  # it is soon rewritten
-        path = f"tables/_{folder}/{clock.now()}-{os.urandom(8).hex()}-{rows.height}.parquet"
+        with parquet_writer(content, rows.schema, "lz4") as writer:  # it is soon rewritten
+            writer.write_table(rows)
+        path = f"tables/_{folder}/{clock.now()}-{os.urandom(8).hex()}-{len(rows)}.parquet"
         self.storage.put(path, content.getvalue())
         return path
 
@@ -82,7 +89,7 @@ class Offline:
     def note(self, name: str, rows: pl.DataFrame) -> None:
         """Put work in the outbox, before making the change that calls for it."""
         if rows.height:
-            self.put(f"outbox/{name}", rows)
+            self.put(f"outbox/{name}", rows.to_arrow())
 
     @contextmanager
     def notes(self, name: str, **columns: type[pl.DataType]) -> Iterator[pl.DataFrame]:

@@ -77,7 +77,7 @@ def _copy_log(settings: Settings, old: Path) -> None:
                 log.append(events)
             print("records", file=progress, flush=True)
     with lock(settings, "materialize") as held:
-        update_tables(Offline(settings), held)
+        update_tables(settings, held)
         migrate_online(settings)
         Offline(settings).storage.delete_folder("tables/_outbox")
     for path in *old.glob("log/*"), *old.iterdir():

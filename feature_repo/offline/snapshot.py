@@ -58,7 +58,7 @@ class Files:
         kept = f"""
             SELECT *, ({day} // {DAY})::INT AS day FROM {self.scan(taken, table.schema)} rows
             ANTI JOIN {outdated} ORDER BY day, {order}"""
-        table.commit(added + table.write(sql.frames(self.db, kept, ROW_GROUP)), taken)
+        table.commit(added + table.write(sql.batches(self.db, kept, ROW_GROUP)), taken)
 
 
 @contextmanager
@@ -83,13 +83,8 @@ class Snapshot:
 
     def stored(self, table: str, files: Collection[File]) -> str:
         """The events in some of a table's files."""
-        schema = EVENT_TABLES[table]
-        if table != "impressions":
-            return self.files.scan(files, schema)
-        plain, rest = (
-            self.files.scan([one for one in files if one.is_plain == kind], schema) for kind in (True, False)
-        )
-        return f"(SELECT * EXCLUDE messages FROM {plain} UNION ALL BY NAME FROM {messages(rest)})"
+        rows = self.files.scan(files, EVENT_TABLES[table])
+        return messages(rows) if table == "impressions" else rows
 
     def view(
         self, name: str, days: Collection[int] = ALL_DAYS, record_days: Collection[int] = ALL_DAYS

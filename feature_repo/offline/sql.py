@@ -9,21 +9,28 @@ from typing import Any
 
 import duckdb
 import polars as pl
+import pyarrow as pa
 
 from slatewise.errors import SlatewiseError
 
 Database = duckdb.DuckDBPyConnection
 
 
+def threads() -> int:
+    """One in a worker process, whose neighbours have the other cores."""
+    return min(pl.thread_pool_size(), 2)
+
+
 @contextmanager
 def database() -> Iterator[Database]:
     """An empty database that spills to the system's temporary folder."""
     with tempfile.TemporaryDirectory(prefix="slatewise-") as spill:
-        limits = {"memory_limit": "600MB", "threads": "2", "preserve_insertion_order": "false"}
+        limits = {"memory_limit": "600MB", "threads": str(threads()), "preserve_insertion_order": "false"}
         try:
             with duckdb.connect(config={**limits, "temp_directory": spill}) as db:
                 # In Jupyter, `SET enable_progress_bar` fails without the package ipywidgets.
                 db.execute("PRAGMA disable_progress_bar; SET TimeZone = 'UTC'")
+                db.execute("SET parquet_metadata_cache = true")  # no file changes, and most are read often
                 # Joins run as written, with the right side in memory: the left often has the bulky events.
                 db.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
                 yield db
@@ -39,6 +46,12 @@ def run(db: Database, statement: str) -> Database:
         except duckdb.OutOfMemoryException:
             db.execute(f"SET {relief}")
     return db.execute(statement)
+
+
+def load(db: Database, name: str, rows: pl.DataFrame) -> None:
+    """Make a table of a frame. It goes as a stream, since DuckDB imports pandas to read a frame itself."""
+    db.register("stream", rows.to_arrow().__arrow_c_stream__())
+    db.execute(f"CREATE TABLE {name} AS FROM stream")
 
 
 def text(value: object) -> str:
@@ -68,9 +81,9 @@ def listed(values: Iterable[object]) -> str:
     return f"({', '.join(str(one) if isinstance(one, int) else text(one) for one in values) or 'NULL'})"
 
 
-def frames(db: Database, query: str, size: int) -> Iterator[pl.DataFrame]:
-    """Stream a result in frames of up to `size` rows."""
-    return map(pl.DataFrame, run(db, query).to_arrow_reader(size))
+def batches(db: Database, query: str, size: int) -> Iterator[pa.RecordBatch]:
+    """Stream a result in batches of up to `size` rows."""
+    return chain(run(db, query).to_arrow_reader(size))
 
 
 def rows(db: Database, query: str) -> Iterator[Any]:

@@ -5,9 +5,10 @@ import json
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from datetime import date, timedelta
-from itertools import groupby
+from itertools import chain, groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
@@ -19,15 +20,17 @@ from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError, TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction
 
+from feature_repo.offline import sql
 from slatewise import clock
 from slatewise.disk import flush
+from slatewise.shards import in_order
 from slatewise.storage import Storage
 
 FILE_ROWS, FILE_BYTES = 2**18, 64 * 2**20  # a change to one row rewrites its file
 ROW_GROUP = 2**16
+HELD_BYTES = 16 * 2**20  # a day with less than this is written while the next is read
 FEW_ROWS, SEVERAL_FILES = 10_000, 3  # a merge of more rows waits until it saves that many files
 GRACE_MINUTES = 10  # for which a replaced file stays, for those who are reading it
-_PLAIN = "-plain.parquet"
 _EPOCH = date(1970, 1, 1)
 _PROPERTIES = {
     "delta.deletedFileRetentionDuration": f"interval {GRACE_MINUTES} minutes",
@@ -46,11 +49,6 @@ class File(NamedTuple):
     @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether no row has `messages`. Even empty, that column takes longer to read than all ids do."""
-        return self.path.endswith(_PLAIN)
 
 
 class Table:
@@ -96,25 +94,22 @@ class Table:
             credential_provider=None,
         ).select(*self.schema, "day")
 
-    def write(self, frames: Iterable[pl.DataFrame]) -> list[File]:
+    def write(self, frames: Iterable[pl.DataFrame | pa.RecordBatch]) -> list[File]:
         """Write rows, in order of their column `day`, for a later commit. No row group spans two frames."""
-        files = []
-        for day, same in groupby(self._by_day(frames), itemgetter(0)):
-            groups = map(itemgetter(1), same)
-            for first in groups:
-                content, rows, plain = io.BytesIO(), len(first), _is_plain(first)
-                with pq.ParquetWriter(
-                    content, first.schema, compression="zstd", store_schema=False
-                ) as writer:
-                    writer.write_table(first)
-                    while rows < FILE_ROWS and content.tell() < FILE_BYTES and (group := next(groups, None)):
-                        writer.write_table(group)
-                        rows, plain = rows + len(group), plain and _is_plain(group)
-                name = os.urandom(12).hex() + (_PLAIN if plain else ".parquet")
-                path = f"{self._folder}/day={day}/part-{name}"
-                self._storage.put(path, content.getvalue())
-                files.append(File(path, (day - _EPOCH).days, rows, content.tell()))
-        return files
+
+        def started() -> Iterator[Future[list[File]]]:
+            for day, same in groupby(self._by_day(frames), itemgetter(0)):
+                groups, held, room = map(itemgetter(1), same), [], HELD_BYTES
+                while room > 0 and (group := next(groups, None)):
+                    held.append(group)
+                    room -= group.nbytes
+                task = pool.submit(self._write_day, day, iter(held) if room > 0 else chain(held, groups))
+                if room <= 0:
+                    task.result()  # it draws on the frames itself
+                yield task
+
+        with ThreadPoolExecutor(threads := sql.threads()) as pool:
+            return list(chain.from_iterable(in_order(started(), Future.result, threads)))
 
     def small_files(self, new_rows: dict[int, int]) -> list[File]:
         """Those to rewrite along with each day's new rows. A file is merged only into a much larger one."""
@@ -156,11 +151,27 @@ class Table:
             with suppress(OSError):
                 folder.rmdir()
 
-    def _by_day(self, frames: Iterable[pl.DataFrame]) -> Iterator[tuple[date, pa.Table]]:
+    def _write_day(self, day: int, groups: Iterator[pa.Table]) -> list[File]:
+        files = []
+        for first in groups:
+            content, rows = io.BytesIO(), len(first)
+            with parquet_writer(content, first.schema, "zstd") as writer:
+                writer.write_table(first)
+                while rows < FILE_ROWS and content.tell() < FILE_BYTES and (group := next(groups, None)):
+                    writer.write_table(group)
+                    rows += len(group)
+            path = f"{self._folder}/day={_EPOCH + timedelta(day)}/part-{os.urandom(12).hex()}.parquet"
+            self._storage.put(path, content.getvalue())
+            files.append(File(path, day, rows, content.tell()))
+        return files
+
+    def _by_day(self, frames: Iterable[pl.DataFrame | pa.RecordBatch]) -> Iterator[tuple[int, pa.Table]]:
+        schema = pl.Schema(self.schema | {"day": pl.Date()}).to_arrow(compat_level=pl.CompatLevel.oldest())
         for frame in frames:
-            typed = frame.select(*self.schema, pl.col("day").cast(pl.Date)).cast(self.schema)
-            for (day,), rows in typed.partition_by("day", as_dict=True).items():
-                yield from ((day, group.to_arrow()) for group in rows.iter_slices(ROW_GROUP))
+            rows = frame.to_arrow() if isinstance(frame, pl.DataFrame) else pa.Table.from_batches([frame])
+            for day, same in runs(rows.select(schema.names), "day"):
+                typed = same.set_column(len(self.schema), "day", same["day"].cast("int32")).cast(schema)
+                yield from ((day, typed.slice(at, ROW_GROUP)) for at in range(0, len(typed), ROW_GROUP))
 
     def _list(self) -> None:
         assert self._delta
@@ -178,8 +189,20 @@ class Table:
                 flush(path)
 
 
-def _is_plain(rows: pa.Table) -> bool:
-    return "messages" in rows.column_names and rows["messages"].null_count == len(rows)
+def runs(rows: pa.Table, column: str) -> Iterator[tuple[int, pa.Table]]:
+    """Each stretch of rows that have the same number or date in a column, and that value as a number."""
+    start = 0
+    for length, value in pl.Series(rows[column]).to_physical().rle().struct.unnest().iter_rows():
+        yield value, rows.slice(start, length)
+        start += length
+
+
+def parquet_writer(content: io.BytesIO, schema: pa.Schema, compression: str) -> pq.ParquetWriter:
+    """Statistics let readers skip rows. For lists they are slow to make, and of no use."""
+    flat = [one.name for one in schema if not pa.types.is_nested(one.type)]
+    return pq.ParquetWriter(
+        content, schema, compression=compression, write_statistics=flat, store_schema=False
+    )
 
 
 def _partition(file: File) -> dict[str, str | None]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 import pyarrow
 import pyarrow.parquet
+from msgspec.structs import replace
 
 from slatewise.errors import SlatewiseError, UsageError
 from streaming.files import FileOptions, Row, read_rows
@@ -28,7 +29,7 @@ def read_frame(frame: Frame, options: FileOptions) -> Iterator[Row]:
             pyarrow.parquet.write_table(_from_pandas(frame), path)
         try:
             for row in read_rows([path], options):
-                yield row._replace(origin=row.origin.replace(str(path), NAME))
+                yield replace(row, origin=row.origin.replace(str(path), NAME))
         except SlatewiseError as error:
             raise type(error)(str(error).replace(str(path), NAME)) from None
 

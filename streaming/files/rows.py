@@ -3,7 +3,9 @@
 import zoneinfo
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from slatewise.errors import UsageError
 from slatewise.mapping import Mapping
@@ -12,7 +14,7 @@ FORMATS = ("jsonl", "csv", "parquet")
 TABLES = ("impressions", "clicks", "actions", "logins", "items", "users")
 
 
-class Row(NamedTuple):
+class Row(Struct, gc=False):
     """`message` is ready for `parse`. Where it is None, `problem` says why `raw` could not be read."""
 
     origin: str

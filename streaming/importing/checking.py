@@ -4,22 +4,24 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from feature_repo.offline.changes import first_kept_day
 from feature_repo.offline.event_rows import batches
 from feature_repo.offline.tombstones import Tombstones
 from slatewise import clock
 from slatewise.errors import InvalidEvent
-from slatewise.events import Identify, Record
+from slatewise.events import Identify, ItemRecord, UserRecord
 from slatewise.messages import parse
 from slatewise.settings import Settings
 from slatewise.shards import map_shards
 from streaming.files import Row
-from streaming.importing.rejects import Rejects
-from streaming.importing.staged import SHARD_PARTS, stage
+from streaming.importing.staged import SHARD_PARTS, as_parquet, staged_frame, staged_row
 
-_KEPT = Record, Identify  # these are read and kept whatever their day
+if TYPE_CHECKING:
+    from streaming.importing.rejects import Rejects  # it loads Kafka's client, which no worker needs
+
+_KEPT = ItemRecord, UserRecord, Identify  # these are read and kept whatever their day
 _Batch = tuple[int, list[bytes]]  # the place of its first message, and the messages
 
 
@@ -54,7 +56,7 @@ def check_rows(settings: Settings, rows: Iterable[Row], rejects: Rejects) -> Ite
 
 def _check(settings: Settings, arrival: int, horizon: int, batch: _Batch) -> Checked:
     (first, messages), tombstones = batch, Tombstones(settings)
-    events, dropped, reasons = [], Counter[str](), {}
+    rows, days, dropped, reasons = [], set[int](), Counter[str](), {}
     for at, message in enumerate(messages):
         try:
             event = parse(
@@ -63,14 +65,16 @@ def _check(settings: Settings, arrival: int, horizon: int, batch: _Batch) -> Che
         except InvalidEvent as reason:
             reasons[at] = str(reason)
             continue
+        is_dated = type(event) not in _KEPT
         if tombstones.covers(event):
             dropped["forgotten"] += 1
-        elif event.timestamp < horizon and not isinstance(event, _KEPT):
+        elif is_dated and event.timestamp < horizon:
             dropped["expired"] += 1
         else:
-            events.append(event)
-    days = {event.timestamp // clock.DAY for event in events if not isinstance(event, _KEPT)}
-    return Checked(stage(events, first), len(events), days, dropped, reasons)
+            rows.append(staged_row(event, first + at))
+            if is_dated:
+                days.add(event.timestamp // clock.DAY)
+    return Checked(as_parquet(staged_frame(rows).to_arrow()), len(rows), days, dropped, reasons)
 
 
 def _size(row: Row) -> int:

@@ -16,19 +16,20 @@ WHY_NOT = {
     "too_late": "more than attribution_seconds after the item was shown",
     "no_recent_list": "no impression_id, and no list showed the item within attribution_seconds before",
 }
-_COLUMNS = "kind, id, user_id, impression_id, timestamp, items, item_id, action, digest"
+_COLUMNS = "kind, id, user_id, impression_id, timestamp, item_id, action, digest"
 
 
 def count_joins(settings: Settings, incoming: str, days: Collection[int]) -> dict[str, int]:
     """Each distinct click among the rows `incoming` counts once. Lists may also be in the log on `days`."""
 
     def query(db: sql.Database) -> Iterator[Any]:
-        both = f"(SELECT {_COLUMNS} FROM ({incoming}) UNION ALL SELECT {_COLUMNS} FROM log)"
+        both = f"(SELECT {_COLUMNS}, items FROM ({incoming}) UNION ALL SELECT {_COLUMNS}, items FROM log)"
         load_periods(db, "periods", both)
         clicks = f"(SELECT {_COLUMNS} FROM ({incoming}) WHERE kind = 'click' OR {IS_UNNAMED_CLICK})"
         sql.run(db, f"CREATE TABLE clicks AS FROM {owned(clicks, 'periods')}")
         lists = owned(f"(FROM {both} WHERE kind = 'impression')", "periods")
-        load_joins(db, "joins", f"(FROM clicks UNION ALL FROM {lists})", settings.window, event="NULL")
+        rows = f"(FROM clicks UNION ALL BY NAME FROM {lists})"
+        load_joins(db, "joins", rows, settings.window, event="NULL")
         return sql.rows(db, _outcomes(lists, settings.window))
 
     return dict.fromkeys(("joined", *WHY_NOT), 0) | dict(read(open_offline(settings), query, days))

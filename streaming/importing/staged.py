@@ -4,39 +4,54 @@ import io
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from feature_repo.offline import sql
-from feature_repo.offline.buckets import BUCKETS
-from feature_repo.offline.event_rows import buckets, digest, own_id, tags
-from slatewise.events import Action, Answer, Event, Identify
+from feature_repo.offline.buckets import BUCKETS, bucket_of
+from feature_repo.offline.event_rows import digest, own_id, tag
+from feature_repo.offline.tables import runs
+from slatewise.events import Event
 from slatewise.shards import Shard, shards_for
 
 SHARD_PARTS = 4  # each is a batch of events
-_TEXTS = "impression_id", "user_id", "item_id", "action"
-# The log's columns that tell repeats and joins, and the whole `event` as JSON.
-STAGED = pl.Schema(
-    dict.fromkeys(["kind", "id", *_TEXTS, "event"], pl.String())
-    | dict.fromkeys(["timestamp", "digest", "place"], pl.Int64())
-    | {"bucket": pl.Int32()}
+_TEXT, _NUMBER = pl.String(), pl.Int64()
+# What tells repeats, the event's `place` in the files, and the whole `event` as JSON.
+DEALT = pl.Schema(
+    {"kind": _TEXT, "id": _TEXT, "impression_id": _TEXT, "digest": _NUMBER, "place": _NUMBER, "event": _TEXT}
 )
+_STAGED = pl.Schema(DEALT | {"timestamp": _NUMBER, "user_id": _TEXT, "item_id": _TEXT, "action": _TEXT})
 _encode = msgspec.json.Encoder().encode
 
 
-def stage(events: list[Event], first: int) -> bytes:
-    """A part, as Parquet. `first` is its first event's place in the files."""
-    ids = list(map(own_id, events))
-    columns = {name: [getattr(event, name, "") for event in events] for name in (*_TEXTS, "timestamp")} | {
-        "kind": tags(events),
-        "id": ids,
-        "event": [_encode(event).decode() for event in events],
-        "digest": [digest(event) if type(event) in (Action, Identify, Answer) else 0 for event in events],
-        "place": pl.int_range(first, first + len(events), eager=True),
-        "bucket": buckets(ids),
-    }
-    pl.DataFrame(columns, STAGED).write_parquet(content := io.BytesIO(), compression="lz4")
+def staged_row(event: Event, place: int) -> tuple[Any, ...]:
+    kind = tag(event)
+    return (
+        kind,
+        own_id(event),
+        getattr(event, "impression_id", ""),
+        digest(event) if kind in ("action", "identify", "answer") else 0,
+        place,
+        _encode(event).decode(),
+        event.timestamp,
+        getattr(event, "user_id", "") if kind == "identify" else "",
+        getattr(event, "item_id", ""),
+        getattr(event, "action", ""),
+    )
+
+
+def staged_frame(rows: list[tuple[Any, ...]]) -> pl.DataFrame:
+    return pl.DataFrame(list(zip(*rows, strict=True)) or None, _STAGED, orient="col")
+
+
+def as_parquet(rows: pa.Table) -> bytes:
+    """The quickest to write, since it is read only once or twice."""
+    options = {"compression": "snappy", "use_dictionary": False, "write_statistics": False}
+    pq.write_table(rows, content := io.BytesIO(), **options)
     return content.getvalue()
 
 
@@ -54,7 +69,7 @@ class Staged:
     def rows(self) -> str:
         """The events as a query, until they are dealt out."""
         items = "if(kind = 'impression', event ->> '$.items[*]', NULL) AS items"
-        return f"SELECT *, {items} FROM {sql.scan(list(map(str, self._parts)), STAGED)}"
+        return f"SELECT *, {items} FROM {sql.scan(list(map(str, self._parts)), _STAGED)}"
 
     def __len__(self) -> int:
         return len(shards_for(len(self._parts), SHARD_PARTS))
@@ -65,13 +80,14 @@ class Staged:
             yield (index, count), [path.read_bytes() for path in paths]
 
     def _by_shard(self, count: int) -> dict[int, list[Path]]:
-        found, index_of = defaultdict[int, list[Path]](list), pl.col("bucket") // (BUCKETS // count)
-        ordered = f"SELECT {sql.names(STAGED)} FROM ({self.rows()}) ORDER BY bucket"
+        found = defaultdict[int, list[Path]](list)
+        shard = f"{bucket_of('id')} // {BUCKETS // count} AS shard"
+        ordered = f"SELECT {sql.names(DEALT)}, {shard} FROM ({self.rows()}) ORDER BY shard"
         with sql.database() as db:
-            for frame in sql.frames(db, ordered, 1 + self._count // len(self._parts)):
-                for (index,), rows in frame.group_by(index_of, maintain_order=True):
+            for batch in sql.batches(db, ordered, 1 + self._count // len(self._parts)):
+                for index, rows in runs(pa.Table.from_batches([batch]), "shard"):
                     found[index].append(path := self._folder / f"{index}-{len(found[index])}.parquet")
-                    rows.write_parquet(path, compression="lz4")
+                    path.write_bytes(as_parquet(rows))
         for path in self._parts:
             path.unlink()
         return found

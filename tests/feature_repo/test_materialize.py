@@ -91,11 +91,22 @@ def test_a_crash_between_commits_changes_no_result(settings, other, monkeypatch,
     assert contents(settings) == contents(other)
 
 
+def test_counting_whole_days_after_many_events_changes_no_result(settings, other, monkeypatch):
+    events = traffic(4, lists=30)
+    random.Random(0).shuffle(events)
+    load(other, events)
+    monkeypatch.setattr("feature_repo.materialize.BULK_EVENTS", 0)
+    monkeypatch.setattr("feature_repo.offline.dirty._dirty_minutes", None)
+    assert contents(load(settings, events[:30], events[30:])) == contents(other)
+
+
 def test_rounds_and_shards_change_no_result(settings, other, monkeypatch):
     events = traffic(5, lists=30, users=("ann", "bob", "cy"))
     load(other, events)
     monkeypatch.setattr("feature_repo.materialize.ROUND_EVENTS", 40)
     monkeypatch.setattr("feature_repo.items.recount.TASK_ROWS", 40)
+    monkeypatch.setattr("feature_repo.offline.tables.HELD_BYTES", 1)
+    monkeypatch.setattr("feature_repo.offline.commit.ROW_GROUP", 4)
     for start in range(4):
         Log(settings).append(events[start::4])
     materialize(replace(settings, processes=1), feast=False)

@@ -67,7 +67,7 @@ def test_an_integer_that_no_float_holds_is_refused(value):
     with pytest.raises(InvalidEvent, match="more than 308 digits"):
         parse((record % value).encode(), arrival=0)
     allowed = [parse((record % one).encode(), arrival=0) for one in (f'"{value}"', "9" * 308)]
-    assert to_part(allowed, "", 0)["fields"].to_list() == [
+    assert to_part(allowed, "", 0)["fields"].to_pylist() == [
         f'{{"price":{one}}}' for one in (f'"{value}"', "9" * 308)
     ]
 

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from feature_repo.materialize import materialize, update_tables
 from feature_repo.offline.buckets import bucket
-from feature_repo.offline.folders import Offline
 from feature_repo.offline.log import Log
 from feature_repo.online import open_online
 from feature_repo.users.ingest import Ingest
@@ -122,7 +121,7 @@ def test_counting_the_dirty_minutes_gives_what_counting_everything_does(chance):
             for batch in batches:
                 Log(home(own)).append(batch)
                 with lock(home(own), "materialize") as held:
-                    update_tables(Offline(home(own)), held)
+                    update_tables(home(own), held)
         for name in "minute_counts", "day_counts", "traffic":
             assert sorted(table(home(folder), name).rows()) == sorted(table(home(other), name).rows())
 
