@@ -9,7 +9,6 @@ from slatewise.clock import DAY
 
 ROW_GROUP = 4096  # small, so that a look-up by bucket skips most of a file
 _DAY = f"(epoch_us(timestamp) // {DAY})::INT"
-_IN_ORDER = "ORDER BY position, shown_at, item"
 
 
 def changed_tables(db: sql.Database) -> list[str]:
@@ -84,6 +83,7 @@ def _merge_lists(db: sql.Database, span: int) -> None:
         return
     keys = "user_id, impression_id, period"
     first = ("timestamp", "fields", "surface", "model_version", "digest", "arrivals")
+    # Lists are sorted once they are made: an aggregate with ORDER BY takes a large buffer for each group.
     merged = f"""
         CREATE OR REPLACE TABLE events AS
         WITH displays AS (
@@ -92,18 +92,23 @@ def _merge_lists(db: sql.Database, span: int) -> None:
                     unnest(ranks) AS rank, unnest(item_fields::JSON -> '$[*]') AS own_fields FROM sent
             ) QUALIFY row_number() OVER (PARTITION BY {keys}, item ORDER BY shown_at, position) = 1
         ), shown AS (
-            SELECT {keys}, list(item {_IN_ORDER}) AS items, list(position {_IN_ORDER}) AS positions,
-                if(max(rank) > 0, list(coalesce(rank, 0) {_IN_ORDER}), NULL) AS ranks,
-                if(count(own_fields) > 0, to_json(list(coalesce(own_fields, '{{}}') {_IN_ORDER})), NULL)
+            SELECT {keys}, [one.item FOR one IN entries] AS items,
+                [one.position FOR one IN entries] AS positions,
+                if(ranked, [coalesce(one.rank, 0) FOR one IN entries], NULL) AS ranks,
+                if(described, to_json([coalesce(one.own_fields, '{{}}') FOR one IN entries]), NULL)
                     ::VARCHAR AS item_fields
-            FROM displays GROUP BY {keys}
+            FROM (
+                SELECT {keys}, max(rank) > 0 AS ranked, count(own_fields) > 0 AS described,
+                    list_sort(list(struct_pack(position, shown_at, item, rank, own_fields))) AS entries
+                FROM displays GROUP BY {keys})
         ), lists AS (
-            SELECT {keys}, key, bucket, bool_and(ordered) AS ordered,
-                list(struct_pack({sql.names(MESSAGE)}) ORDER BY timestamp, digest) AS messages
+            SELECT {keys}, key, bucket, bool_and(ordered) AS ordered, true AS merged,
+                list_select(
+                    list(struct_pack({sql.names(MESSAGE)})), list_grade_up(list((timestamp, digest)))
+                ) AS messages
             FROM sent GROUP BY {keys}, key, bucket
         )
         FROM events WHERE NOT {several} UNION ALL BY NAME
-        SELECT * EXCLUDE (period, messages), to_json(messages)::VARCHAR AS messages,
-            {", ".join(f"lists.messages[1].{name} AS {name}" for name in first)}
+        SELECT * EXCLUDE period, {", ".join(f"messages[1].{name} AS {name}" for name in first)}
         FROM lists JOIN shown USING ({keys})"""
     sql.run(db, merged)

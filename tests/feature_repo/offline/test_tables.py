@@ -69,6 +69,17 @@ def test_a_list_is_one_row_however_it_came(settings):
     ]
 
 
+def test_many_lists_that_came_in_pieces_are_merged_within_the_limit_on_memory(settings, monkeypatch):
+    monkeypatch.setattr(sql, "run", lambda db, statement: db.execute(statement))  # which never raises it
+    halves = "abcdefghij", "klmnopqrst"
+    Log(settings).append(
+        [shown(f"u{n}", "r", half, at) for n in range(5000) for at, half in enumerate(halves)]
+    )
+    materialize(settings, feast=False)
+    lists = pl.read_delta(table_uris(settings)["impressions"])
+    assert lists["items"].list.join("").to_list() == ["akblcmdneofpgqhrisjt"] * 5000
+
+
 def test_the_documented_queries_run(settings, monkeypatch, tmp_path):
     home = replace(settings, home=tmp_path / ".slatewise")
     load(home, [shown("ann", "r", "ab"), shown("bob", "r", "a"), click("ann", "r", "a"), item("a", price=5)])
