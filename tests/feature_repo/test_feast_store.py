@@ -7,7 +7,6 @@ import subprocess
 import sys
 from contextlib import suppress
 from datetime import UTC, datetime
-from pathlib import Path
 from urllib.request import Request, urlopen
 
 import msgspec
@@ -27,6 +26,7 @@ from slatewise import clock
 from slatewise.clock import DAY, HOUR, MINUTE, SECOND
 from slatewise.errors import SlatewiseError, UsageError
 from slatewise.events import Action, Identify, ItemRecord, UserRecord
+from slatewise.settings import Settings
 from tests.feature_repo.homes import START, click, item, load, shown, states, traffic
 from tests.feature_repo.test_online import put, wipe
 from tests.servers import wait_for
@@ -79,17 +79,31 @@ def history(store, features, offsets, **entity):
     return [list(row.values())[-len(features) :] for row in found.sort_by("event_timestamp").to_pylist()]
 
 
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    return load(Settings(home=tmp_path_factory.mktemp("original") / "home"), EVENTS)
+
+
+@pytest.fixture
+def loaded(original, settings):
+    """A home with the events, which Feast has yet to see."""
+    shutil.copytree(original.home, settings.home)
+    return settings
+
+
 @pytest.fixture(params=["embedded", "servers"])
 def home(request, settings):
-    if request.param == "servers":
-        redis_url, database_url = map(request.getfixturevalue, ["redis_url", "postgres_url"])
-        settings = replace(settings, redis_url=redis_url, database_url=database_url)
-    return load(settings, EVENTS)
+    if request.param == "embedded":
+        return request.getfixturevalue("loaded")
+    redis_url, database_url = map(request.getfixturevalue, ["redis_url", "postgres_url"])
+    return load(replace(settings, redis_url=redis_url, database_url=database_url), EVENTS)
 
 
 def feast_command(home, *arguments):
+    """Without PyTorch, which Feast would take seconds to load and never use."""
+    script = "import sys; sys.modules['torch'] = None; from feast.cli.cli import cli; cli()"
     return {
-        "args": [Path(sys.executable).with_name("feast"), "-c", home.home / "feast", *map(str, arguments)],
+        "args": [sys.executable, "-c", script, "-c", home.home / "feast", *map(str, arguments)],
         "env": home.environment() | {"TYPEGUARD_DISABLE": "1"},
     }
 
@@ -152,38 +166,38 @@ def test_feast_materialize_writes_items_and_does_no_harm(home):
     assert online(store_of(home), RATES, item_id="b")["total_shown"] == 3
 
 
-def test_a_value_that_no_item_has_any_more_loses_its_counts(settings):
-    materialize(load(settings, EVENTS))
-    materialize(load(settings, [item("b", DAY, kind="boot")]))
-    store, shown = store_of(settings), ["attribute_click_rates:total_shown"]
+def test_a_value_that_no_item_has_any_more_loses_its_counts(loaded):
+    materialize(loaded)
+    materialize(load(loaded, [item("b", DAY, kind="boot")]))
+    store, shown = store_of(loaded), ["attribute_click_rates:total_shown"]
     found = [online(store, shown, field="kind", value=value)["total_shown"] for value in ("shoe", "boot")]
     assert found == [None, 2]
 
 
-def test_feast_cannot_write_a_user_or_tear_down_what_ranking_reads(settings):
-    materialize(load(settings, EVENTS))
-    store, before = store_of(settings), (states(settings), item_rows(settings))
+def test_feast_cannot_write_a_user_or_tear_down_what_ranking_reads(loaded):
+    materialize(loaded)
+    store, before = store_of(loaded), (states(loaded), item_rows(loaded))
     frame = pd.DataFrame({"user_id": [USER], "clicks": ["[]"], "event_timestamp": [datetime.now(UTC)]})
     with pytest.raises(SlatewiseError, match="made from events"):
         store.write_to_online_store("display_contexts", frame)
     store.teardown()
-    assert (states(settings), item_rows(settings)) == before
-    materialize(settings)
-    assert online(as_a_user_opens_it(settings), RATES, item_id="b")["total_shown"] == 2
+    assert (states(loaded), item_rows(loaded)) == before
+    materialize(loaded)
+    assert online(as_a_user_opens_it(loaded), RATES, item_id="b")["total_shown"] == 2
 
 
-def test_a_teams_own_view_is_applied_materialized_and_joined_beside_ours(settings, tmp_path):
-    materialize(load(settings, EVENTS))
+def test_a_teams_own_view_is_applied_materialized_and_joined_beside_ours(loaded, tmp_path):
+    materialize(loaded)
     times = [clock.to_datetime(START + offset) for offset in (0, DAY)]
     margins = pd.DataFrame({"item_id": "b", "margin": np.float32([1, 2]), "event_timestamp": times})
     margins.to_parquet(tmp_path / "margins.parquet")
-    (settings.home / "feast" / "margins.py").write_text(
+    (loaded.home / "feast" / "margins.py").write_text(
         "from feast import FeatureView, FileSource\nfrom definitions import item_id\n"
         f"source = FileSource(path='{tmp_path}/margins.parquet', timestamp_field='event_timestamp')\n"
         "margins = FeatureView(name='margins', entities=[item_id], source=source)"
     )
-    feast(settings, "apply")
-    store, features = store_of(settings), ["margins:margin", RATES[0]]
+    feast(loaded, "apply")
+    store, features = store_of(loaded), ["margins:margin", RATES[0]]
     for end in times[::-1]:
         store.materialize(times[0], end, ["margins"])
     assert online(store, features, item_id="b") == {"item_id": "b", "margin": 2, "total_shown": 2}
@@ -257,8 +271,8 @@ def test_a_role_in_an_empty_folder_makes_its_repository_and_no_connection_is_lef
     assert history(store, features, [MINUTE], item_id="b", user_id=USER) == [[1, 1, 2]]
 
 
-def test_the_feature_service_has_a_history_also_for_strangers(settings):
-    store, when = store_of(load(settings, EVENTS)), clock.to_datetime(START + DAY)
+def test_the_feature_service_has_a_history_also_for_strangers(loaded):
+    store, when = store_of(loaded), clock.to_datetime(START + DAY)
     for user, item_id, known in (USER, "b", True), ("stranger", "z", False):
         asked = pd.DataFrame({"user_id": [user], "item_id": [item_id], "event_timestamp": [when]})
         [row] = (
@@ -290,12 +304,12 @@ def test_feast_loads_without_torch():
     assert subprocess.run([sys.executable, "-c", script], timeout=300).returncode == 0
 
 
-def test_ranking_status_and_user_do_without_feast(settings):
-    materialize(load(settings, EVENTS))
+def test_ranking_status_and_user_do_without_feast(loaded):
+    materialize(loaded)
     script = f"""if True:
         import sys
         from infra.cli import main
-        statuses = [main([command, "bob", "--home={settings.home}"]) for command in ("rank", "user")]
-        main(["status", "--home={settings.home}"])
+        statuses = [main([command, "bob", "--home={loaded.home}"]) for command in ("rank", "user")]
+        main(["status", "--home={loaded.home}"])
         sys.exit(any(statuses) or "feast" in sys.modules)"""
     assert subprocess.run([sys.executable, "-c", script], timeout=300).returncode == 0
