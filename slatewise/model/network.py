@@ -9,13 +9,14 @@ Shapes: R distinct items, C clicks, N displays, D the embedding width, G goals, 
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding, pad
+from torch.nn.functional import embedding, linear, pad
 
 from slatewise.events import CLICK
 from slatewise.features import kernel
 from slatewise.features.arrays import CHOSEN
 from slatewise.features.batch import Batch
 from slatewise.features.schema import Columns, Schema
+from slatewise.model.bags import bag_sums
 from slatewise.model.dcin import FCFM, IMM, PCAM, weighted_sum
 from slatewise.model.position import Position
 from slatewise.model.sizes import Sizes
@@ -36,11 +37,7 @@ class FieldEmbedding(nn.Module):
         self.numbers = nn.Parameter(torch.randn(columns.number_width, width) * 0.05)
 
     def forward(self, tokens: Tensor, numbers: Tensor) -> Tensor:
-        if is_tracing():
-            return numbers @ self.numbers + (pick(self.tokens, tokens) * (tokens > 0)[..., None]).sum(1)
-        # `embedding_bag` would sort the tokens in each backward pass.
-        rows, slots = tokens.nonzero(as_tuple=True)
-        return (numbers @ self.numbers).index_add(0, rows, pick(self.tokens, tokens[rows, slots].long()))
+        return numbers @ self.numbers + bag_sums(self.tokens, tokens)
 
 
 class Network(nn.Module):
@@ -106,8 +103,9 @@ class Network(nn.Module):
         """The tower, given each display's embedding and the user's interest in it: [N, D] twice -> [N, H]."""
         request = pick(self.request_fields(batch.request_tokens, batch.request_numbers), batch.list_of)
         dense, fit = self.dense(batch) - self.center, user * e_t
-        inputs = torch.cat([e_t, user, fit, request, request * e_t, dense / self.spread], -1)
-        outputs = self.tower(inputs) + dense @ self.wide
+        learned = torch.cat([e_t, user, fit, request, request * e_t], -1)
+        # With the weights laid out this way, their gradient takes a quarter of the time.
+        outputs = self.tower(learned, dense / self.spread) + linear(dense, self.wide.T.contiguous())
         logits = torch.cat([outputs, outputs[:, 1:]], 1) + self.base
         click = self.position.merit(batch.surfaces[batch.list_of], batch.ranks)
         if self.residual:

@@ -26,40 +26,43 @@ class Tower(nn.Module):
         self.output = nn.Parameter(torch.randn(widths[-1], heads) / (3 * widths[-1]) ** 0.5)
         self.precision = torch.float32  # of the layers' products; the weights stay in fp32
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        """[N, inputs] -> [N, heads]."""
+    def forward(self, learned: Tensor, given: Tensor) -> Tensor:
+        """[N, heads], from inputs of which only the first kind needs a gradient."""
         if is_tracing():
+            hidden = torch.cat([learned, given], -1)
             for layer in self.layers:
-                inputs = layer(inputs).relu()
-            return inputs @ self.output
-        # oneDNN compiles a kernel for each shape, so sizes are rounded up to a few per doubling.
-        step = max(_ROW_STEP, 2 ** len(inputs).bit_length() // 64)
-        hidden = pad(inputs.to(self.precision), (0, 0, 0, -len(inputs) % step))
+                hidden = layer(hidden).relu()
+            return hidden @ self.output
+        hidden, beside, rows = learned.to(self.precision), [given.to(self.precision)], len(learned)
+        if hidden.is_cpu and ONEDNN:
+            # oneDNN compiles a kernel for each shape, so sizes are rounded up to a few per doubling.
+            spare = -rows % max(_ROW_STEP, 2 ** rows.bit_length() // 64)
+            hidden, *beside = (pad(one, (0, 0, 0, spare)) for one in (hidden, *beside))
         for layer in self.layers:
             weight, bias = (part.to(self.precision) for part in layer.parameters())
-            if hidden.is_cpu and ONEDNN:
-                hidden = _OneDnnLayer.apply(hidden, weight, bias)
-            else:
-                hidden = linear(hidden, weight, bias).relu_()
-        return hidden[: len(inputs)].float() @ self.output
+            hidden, beside = _Layer.apply(weight, bias, hidden, *beside), []
+        return hidden[:rows].float() @ self.output
 
 
-class _OneDnnLayer(torch.autograd.Function):
-    """relu(x Wᵀ + b)."""
+class _Layer(torch.autograd.Function):
+    """relu([x ; given] Wᵀ + b). Autograd would also work out a gradient for what is given."""
 
     @staticmethod
-    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        y = _product(x, weight, bias, "relu")
-        context.save_for_backward(x, weight, y)
+    def forward(context: Any, weight: Tensor, bias: Tensor, x: Tensor, *given: Tensor) -> Tensor:
+        whole = torch.cat([x, *given], 1) if given else x
+        y = _product(whole, weight, bias, "relu")
+        context.save_for_backward(whole, weight[:, : x.shape[1]], y)
         return y
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        x, weight, y = context.saved_tensors
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        whole, of_x, y = context.saved_tensors
         gradient = torch.ops.aten.threshold_backward(gradients[0], y, 0)
-        return _product(gradient, weight.T), _product(gradient.T, x.T), gradient.sum(0)
+        return _product(gradient.T, whole.T), gradient.sum(0), _product(gradient, of_x.contiguous().T), None
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None, then: str = "none") -> Tensor:
-    y: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, then, [], "")
-    return y
+    if x.is_cpu and ONEDNN:
+        y: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, then, [], "")
+        return y
+    return linear(x, weight, bias).relu_() if then == "relu" else linear(x, weight, bias)

@@ -73,13 +73,13 @@ def test_the_tower_and_its_gradients_equal_plain_layers(precision, tolerance, on
     if onednn and not torch.backends.mkldnn.is_available():
         pytest.skip("this build of PyTorch has no oneDNN")
     monkeypatch.setattr("slatewise.model.tower.ONEDNN", onednn)
-    tower, inputs = Tower(7, [12, 5], 3), torch.randn(13, 7, requires_grad=True)
+    tower, inputs, given = Tower(7, [12, 5], 3), torch.randn(13, 3, requires_grad=True), torch.randn(13, 4)
     tower.precision = precision
-    plain = inputs
+    plain = torch.cat([inputs, given], 1)
     for layer in tower.layers:
         plain = layer(plain).relu()
     results = [
         (logits, *torch.autograd.grad(logits.square().sum(), [inputs, *tower.parameters()]))
-        for logits in (tower(inputs), plain @ tower.output)
+        for logits in (tower(inputs, given), plain @ tower.output)
     ]
     assert_close(*results, atol=tolerance, rtol=tolerance)
