@@ -75,7 +75,12 @@ class Denoiser:
     def end_epoch(self) -> None:
         """Choose the clicks to flip and to drop next, afresh. Every process must call it."""
         self._epoch += 1
-        if not self._strength:
+        self.start(self._strength)
+
+    def start(self, strength: float) -> None:
+        """Correct at this strength, by the losses of the epoch that has just ended."""
+        self._strength = strength
+        if not strength:
             return
         self._record_epoch()
         bound = self._cautious_bound()

@@ -1,7 +1,9 @@
 """The training loop. Its unit is a list, and each click is encoded once per batch."""
 
 import copy
+import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,11 +25,12 @@ from training.calibration import fit_calibration
 from training.dataset import Chunk, Dataset
 from training.dcf import make_denoiser
 from training.heads import heads
+from training.optimizer import AdamW, Group
 from training.recipe import Recipe
 from training.standardize import standardize
 from training.survey import Part
 
-STEPS_PER_EPOCH = 150
+STEPS_PER_EPOCH = 75
 BATCH_ROWS = 128, 8192
 RUN = 4  # consecutive lists, mostly one user's, stay together: they share most of their clicks
 MAX_EPOCHS = 40
@@ -36,6 +39,7 @@ RAMP_EPOCHS = 4  # stands for the length of a run that ends when validation stop
 # goal has few outcomes among the newest lists.
 TRUST = 10, 200
 GAIN = 0.0005  # the share of the validation loss that counts as an improvement
+STEADY_CLICKS = 20_000  # with fewer, one epoch without an improvement may be chance
 
 
 class Fit:
@@ -46,7 +50,8 @@ class Fit:
     ) -> None:
         torch.manual_seed(recipe.seed)
         self.dataset, self.recipe, self._device = dataset, recipe, processes.device()
-        self._random = np.random.default_rng(recipe.seed)
+        self._random = np.random.default_rng(recipe.seed)  # draws alike in every process
+        self._hiding = torch.Generator().manual_seed(recipe.seed)
         self._network = make_network(dataset.schema, recipe.sizes)
         standardize(self._network, dataset)
         self._network.to(self._device)
@@ -56,36 +61,44 @@ class Fit:
         rows = dataset.count(Part.FIT)
         self._batch_rows = recipe.batch_rows or int(np.clip(rows / STEPS_PER_EPOCH, *BATCH_ROWS))
         self._steps, self._epoch_steps = 0, max(1, rows // self._batch_rows)
-        self._optimizer = torch.optim.AdamW(self._groups(), recipe.learning_rate, fused=True)
+        self._optimizer = AdamW(*self._groups())
+        self._averaged = list(self.model.parameters()), list(self._network.parameters())
         self._decay = self._retention()
         self.denoiser = make_denoiser(
             recipe.denoiser, dataset.clicks, recipe.epochs or RAMP_EPOCHS, recipe.strength, self._device
         )
         blinds = Blinds(dataset.schema, torch.from_numpy)
         order, popularity = blinds.columns(ORDER), blinds.columns(POPULARITY)
-        self._hidden = torch.stack([torch.zeros_like(order), order, popularity, order | popularity])
+        self._kept = (~torch.stack([torch.zeros_like(order), order, popularity, order | popularity])).float()
         self.curve: list[tuple[float, float]] = []  # each epoch's training and validation loss
+        self._best: dict[str, Any] = {}
 
     @property
     def loss(self) -> float:
         return min(validation for _, validation in self.curve)
 
-    def run(self, go_on: Callable[[Fit], bool] = lambda _: True) -> Fit:
-        """Learn from the FIT part, until the VALIDATION part stops improving, and keep the best epoch."""
-        best: dict[str, Any] = {}
-        for _ in range(self.recipe.epochs or MAX_EPOCHS):
-            if not go_on(self):
-                break
+    def run(self, epochs: int = sys.maxsize) -> Fit:
+        """Go on with the FIT part, up to so many epochs in all or until the VALIDATION part stops improving.
+
+        At that end `model` is the best epoch's.
+        """
+        while len(self.curve) < epochs and not self._is_finished():
             training_loss = self.epoch(Part.FIT)
             self.curve.append((training_loss, self._calibrate()))
             if not processes.rank():
                 progress.note(f"epoch {len(self.curve)}: validation loss {self.curve[-1][1]:.4f}")
             if self.curve[-1][1] == self.loss:
-                best = copy.deepcopy(self.model.state_dict())
-            if not self.recipe.epochs and self._has_stopped_improving():
-                break
-        self.model.load_state_dict(best)
+                self._best = copy.deepcopy(self.model.state_dict())
+        if self._is_finished():
+            self.model.load_state_dict(self._best)
         return self
+
+    def denoising(self, strength: float) -> Fit:
+        """A copy of a plain fit after its first epoch, which is the same at every strength."""
+        other = copy.deepcopy(self, {id(self.dataset): self.dataset})
+        other.recipe = replace(self.recipe, strength=strength)
+        other.denoiser.start(strength)
+        return other
 
     def learn_the_rest(self) -> None:
         """Go on from `model` with the VALIDATION part, mixed with as many again of the lists before it."""
@@ -135,14 +148,18 @@ class Fit:
 
     def _partly_hidden(self, batch: Batch) -> Batch:
         """Some lists lose their order and some items their past, so that the model can do without either."""
-        unordered = (torch.rand(len(batch.surfaces)) < self.recipe.unordered)[batch.list_of]
-        new = torch.rand(len(batch.item)) < self.recipe.new_items
-        hidden = self._hidden.index_select(0, unordered + 2 * new[batch.rows])
-        features = batch.features.masked_fill_(hidden, 0)
+        unordered = (torch.rand(len(batch.surfaces), generator=self._hiding) < self.recipe.unordered)[
+            batch.list_of
+        ]
+        new = torch.rand(len(batch.item), generator=self._hiding) < self.recipe.new_items
+        features = batch.features.mul_(self._kept.index_select(0, unordered + 2 * new[batch.rows]))
         return batch._replace(item=batch.item * ~new, ranks=batch.ranks * ~unordered, features=features)
 
-    def _has_stopped_improving(self) -> bool:
-        patience, losses = self.recipe.patience, [validation for _, validation in self.curve]
+    def _is_finished(self) -> bool:
+        if self.recipe.epochs or len(self.curve) == MAX_EPOCHS:
+            return len(self.curve) == (self.recipe.epochs or MAX_EPOCHS)
+        patience = 1 if self.dataset.clicks >= STEADY_CLICKS else 2
+        losses = [validation for _, validation in self.curve]
         return len(losses) > patience and not min(losses[-patience:]) < (1 - GAIN) * min(losses[:-patience])
 
     @torch.no_grad()
@@ -151,11 +168,10 @@ class Fit:
         for table, retained in self._decay:
             table.mul_(retained)
         self._optimizer.step()
-        self._optimizer.zero_grad()
         self._steps += 1
         span = min(self.recipe.averaging * self._epoch_steps, self._steps / 3)
         average = get_ema_multi_avg_fn(1 - 1 / max(span, 1))
-        average(list(self.model.parameters()), list(self._network.parameters()), self._steps)
+        average(*self._averaged, self._steps)
 
     @torch.no_grad()
     def _calibrate(self, slopes: list[float] | None = None) -> float:
@@ -182,19 +198,16 @@ class Fit:
         self.model.calibration.copy_(table[:2])
         return float(table[2].sum()) / self.dataset.count(Part.VALIDATION)
 
-    def _groups(self) -> list[dict[str, Any]]:
+    def _groups(self) -> list[Group]:
         """Embeddings have a decay of their own. Offsets have far to move."""
-        tables: dict[str, Any] = {"weight_decay": 0, "params": []}
-        offsets: dict[str, Any] = {
-            "weight_decay": 0,
-            "lr": max(self.recipe.learning_rate, 0.01),
-            "params": [],
-        }
-        rest: dict[str, Any] = {"weight_decay": self.recipe.decay, "params": []}
+        rate, decay = self.recipe.learning_rate, self.recipe.decay
+        tables, offsets = Group([], rate, 0), Group([], max(rate, 0.01), 0)
+        wide, layers = Group([], rate, decay), Group([], rate * self.recipe.layer_speed, decay)
         for name, weight in self._network.named_parameters():
             is_table, is_offset = name.endswith(("ids", "tokens")), name.startswith(("base", "position"))
-            (tables if is_table else offsets if is_offset else rest)["params"].append(weight)
-        return [tables, offsets, rest]
+            group = tables if is_table else offsets if is_offset else wide if name == "wide" else layers
+            group.weights.append(weight)
+        return [tables, offsets, wide, layers]
 
     def _retention(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
         """Each table of embeddings, and the share of each row that a step leaves.

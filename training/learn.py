@@ -33,44 +33,49 @@ class Learned:
 
 def learn(dataset: Dataset, recipe: Recipe, *, search: bool) -> Learned:
     """With `search`, the recipe's strength is replaced by the best of STRENGTHS."""
-    trials: dict[float, Fit] = {}
-    early: dict[float, np.ndarray] = {}
-    losses: dict[float, np.ndarray] = {}
-    confirmed, best = False, STRENGTHS[0]
-
-    def keeps_up(trial: Fit) -> bool:
-        """A trial is given up if its first denoised epoch leaves it clearly behind."""
-        if len(trial.curve) != FIRST_DENOISED:
-            return True
-        early[trial.recipe.strength] = own = _losses(trial)[0]
-        return not _clearly_lower(early.get(best, own), own)
-
+    fit, losses, confirmed = None, dict[float, float](), False
     if search and recipe.denoiser != "none" and recipe.epochs != 1:
         with TemporaryDirectory(dir=dataset.folder) as folder:
-            sample = _sample(dataset, Path(folder))
-            for strength in STRENGTHS:  # for as long as each is better than the one before
-                trials[strength] = Fit(sample, replace(recipe, strength=strength)).run(keeps_up)
-                losses[strength], confirmed = _losses(trials[strength])
-                if strength and not _clearly_lower(losses[strength], losses[best]):
-                    break
-                best = strength
-        recipe = replace(recipe, strength=best)
-    fit = trials.get(recipe.strength)
+            fit, losses, confirmed = _search(_sample(dataset, Path(folder)), recipe)
+        recipe = fit.recipe
     if fit is None or fit.dataset is not dataset:
-        fit = Fit(dataset, recipe).run()
+        fit = Fit(dataset, recipe)
+    fit.run()
     denoising = Denoising(
         recipe.denoiser,
         recipe.strength,
         dataset.clicks,
         int(fit.denoiser.dropped.sum()),
         int(fit.denoiser.flipped.sum()),
-        {strength: float(own.mean()) for strength, own in losses.items()},
+        losses,
         confirmed,
     )
     fit.learn_the_rest()
     network = fit.model.cpu()
     fit_value(network.value, dataset)
     return Learned(network, [Epoch(*losses) for losses in fit.curve], denoising)
+
+
+def _search(dataset: Dataset, recipe: Recipe) -> tuple[Fit, dict[float, float], bool]:
+    """The best strength's fit, which may be unfinished, each one's loss, and what `_losses` says of those.
+
+    A strength that is behind after its first denoised epoch is given up, and so has cost that epoch alone.
+    """
+    first = Fit(dataset, replace(recipe, strength=0.0)).run(FIRST_DENOISED - 1)
+    trials = (first.denoising(strength).run(FIRST_DENOISED) for strength in STRENGTHS)
+    to_beat, confirmed = _losses(best := next(trials))
+    losses = {best.recipe.strength: float(to_beat.mean())}
+    for trial in trials:  # for as long as each is better than the one before
+        early = _losses(trial)[0]
+        losses[trial.recipe.strength] = float(early.mean())
+        if early.mean() >= to_beat.mean():
+            break
+        own, others = (_losses(one.run())[0] for one in (trial, best))
+        losses |= {best.recipe.strength: float(others.mean()), trial.recipe.strength: float(own.mean())}
+        if not _clearly_lower(own, others):
+            break
+        best, to_beat = trial, early
+    return best, losses, confirmed
 
 
 def _losses(fit: Fit) -> tuple[np.ndarray, bool]:

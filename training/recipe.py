@@ -12,8 +12,8 @@ from training import processes
 class Recipe:
     sizes: Sizes = field(default_factory=Sizes)
     epochs: int | None = None  # None: until validation stops improving
-    patience: int = 2  # epochs
-    learning_rate: float = 2e-3
+    learning_rate: float = 2e-3  # of the embeddings and the linear path, which overfit at a higher one
+    layer_speed: float = 2.5  # the layers learn at this many times that rate
     batch_rows: int | None = None  # None: grows with the data
     decay: float = 0.5  # of the dense weights
     table_decay: float = 3.0  # how many times a rare embedding shrinks by a factor of e in an epoch
@@ -32,6 +32,7 @@ PRESETS = {
     "paper": Recipe(
         Sizes(16, (1024, 512, 128), residual=False),
         learning_rate=1e-4,
+        layer_speed=1,
         batch_rows=3000,
         decay=0,
         table_decay=0,

@@ -5,5 +5,5 @@ from msgspec import Struct
 
 class Sizes(Struct, frozen=True):
     width: int = 16
-    tower: tuple[int, ...] = (256, 128)
+    tower: tuple[int, ...] = (64, 32)
     residual: bool = True  # False gives the article's form, with no short path from a click to the score
