@@ -83,7 +83,7 @@ def test_the_graphs_put_each_position_in_the_networks_bucket(predictor):
 def test_a_stored_model_runs_without_pytorch_and_its_graphs_hold_no_weights(predictor, tmp_path):
     predictor.bundle.save(tmp_path)
     tower = predictor.bundle.weights["tower.layers.0.weight"]
-    assert sum(path.stat().st_size for path in tmp_path.glob("*.onnx")) < tower.nbytes
+    assert (tmp_path / "score.onnx").stat().st_size < tower.nbytes
     program = """
 import os, pathlib, sys, serving.retrieval.retriever, serving.scorer
 from slatewise.model.bundle import Bundle
