@@ -130,7 +130,7 @@ class Counts:
         for span in pairwise([*cuts, end]):
             found = rows.filter(_within("minute", [span]))
             found = found.select("minute", "item_id", "action", self._decayed(start))
-            yield collect(self._settings, found).sort("minute", "item_id", "action")
+            yield collect(self._settings, found).sort("minute")
 
     def _summed(self, rows: pl.LazyFrame) -> pl.DataFrame:
         keys = "item_id", "action"

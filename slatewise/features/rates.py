@@ -100,8 +100,9 @@ class Rates:
             _add(rows["item"], rows["kind"], rows["count"], *state, self._total)
         self._minute, self._start = minute, start
         # The same smoothing keeps the first minutes of a log from having a rate of zero or one.
-        self.overall = float(smoothed_rate(self._total[1], self._total[0], catalog.schema.click_rate))
-        self.per_display = np.append(self.overall, (self._total[2:] + 1) / (self._total[0] + 10))
+        shown, clicks, *actions = self._total.tolist()
+        self.overall = float(smoothed_rate(clicks, shown, catalog.schema.click_rate))
+        self.per_display = np.array([self.overall, *((count + 1) / (shown + 10) for count in actions)])
 
     def of_lists(self, rows: Rows, shown: Ints, starts: Ints, timestamps: Ints) -> tuple[Floats, Floats]:
         """The `features` of lists' items and each list's `per_display`, all as of the list's time."""
@@ -147,7 +148,7 @@ class Rates:
     def _record(self, tape: Tape, frame: pl.DataFrame) -> None:
         frame = frame.filter(pl.col("action").is_in(self._kinds))
         if frame.height:
-            ids = frame["item_id"].unique(maintain_order=True)
+            ids = frame["item_id"].unique().sort()  # so that every process numbers them alike
             items = frame["item_id"].replace_strict(ids, self._catalog.admit(ids.to_list()))
             kinds = frame["action"].replace_strict(self._kinds, range(len(self._kinds)))
             tape.append(
@@ -179,11 +180,12 @@ def _change(changed: Ints, new: Ints, tokens: Ints, items: Counts, out: Counts) 
 def _add(
     counted: Ints, kinds: Ints, counts: Counts, tokens: Ints, items: Counts, out: Counts, total: Counts
 ) -> None:
-    for at, item in enumerate(counted):
-        items[item, kinds[at]] += counts[at]
-        total[kinds[at]] += counts[at]
+    for at in range(len(counted)):
+        item, kind, count = np.uint32(counted[at]), np.uint32(kinds[at]), counts[at]
+        items[item, kind] += count
+        total[kind] += count
         for slot in range(tokens.shape[1]):
-            out[tokens[item, slot], kinds[at]] += counts[at]
+            out[np.uint32(tokens[item, slot]), kind] += count
 
 
 @njit(cache=True, error_model="numpy")

@@ -59,4 +59,4 @@ class Tape:
                 block = np.frombuffer(os.pread(self._file.descriptor, size, offset), self._type)
                 self._loaded = number, block["minute"].copy(), block
             _, minutes, block = self._loaded
-            yield block[slice(*minutes.searchsorted((start, end)))]
+            yield block[minutes.searchsorted(start) : minutes.searchsorted(end)]

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.slow
 
 def plain(periods):
     return [
-        (start, opening.rows(), [row for one in steps for row in one.rows()])
+        (start, opening.rows(), sorted(row for one in steps for row in one.rows()))
         for start, opening, steps in periods
     ]
 
