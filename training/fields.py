@@ -92,6 +92,8 @@ def find_leaks(
 
 
 def _give_aways(values: list[Value], labels: np.ndarray, purity: float) -> int:
+    if values.count(values[0]) == len(values):
+        return 0
     numbers = np.array([as_number(value) for value in values])
     numeric = ~np.isnan(numbers)
     groups = [

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from scipy import sparse
-from scipy.sparse.linalg import lsqr
+from scipy.sparse.linalg import lsqr, norm
 
 from slatewise.features.batch import displays_of
 from slatewise.model.value import Value
@@ -28,7 +28,10 @@ def fit_value(value: Value, dataset: Dataset) -> None:
     target, fit = np.log(amounts) - np.log(amounts).mean(), parts == Part.FIT
 
     def solve(rows: np.ndarray, penalty: float) -> np.ndarray:
-        return np.asarray(lsqr(design[rows], target[rows], damp=penalty**0.5)[0])
+        # With the penalty as further rows, the columns can be scaled alike, which saves most of the steps.
+        whole = sparse.vstack([design[rows], penalty**0.5 * sparse.eye_array(design.shape[1])], "csr")
+        scale, wanted = 1 / norm(whole, axis=0), np.pad(target[rows], (0, design.shape[1]))
+        return np.asarray(lsqr(whole @ sparse.diags_array(scale), wanted)[0] * scale)
 
     penalty = min(PENALTIES, key=lambda one: np.square(design[~fit] @ solve(fit, one) - target[~fit]).sum())
     weights = torch.from_numpy(solve(np.ones_like(fit), penalty)).float()
