@@ -4,6 +4,7 @@ import io
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
@@ -131,12 +132,15 @@ class Dataset:
     files: list[ChunkFile] = field(default_factory=list)
 
     def add(self, examples: Examples, outcomes: Outcomes, parts: Ints) -> None:
-        name = f"{uuid.uuid4().hex}.safetensors"  # a shard that runs twice overwrites nothing
         tables = examples._asdict() | outcomes._asdict() | {"parts": parts}
         arrays = {key: np.ascontiguousarray(array) for key, array in tables.items()}
         if self.remote:
-            Storage(self.remote).put(f"{FOLDER}/{name}", save(arrays))
+            # Named by its content, so a shard that runs twice neither overwrites another file nor adds one.
+            content = save(arrays)
+            name = f"{sha256(content).hexdigest()}.safetensors"
+            Storage(self.remote).put(f"{FOLDER}/{name}", content)
         else:
+            name = f"{uuid.uuid4().hex}.safetensors"
             save_file(arrays, self.folder / name)
         rows = [int(np.diff(examples.starts)[parts == part].sum()) for part in Part]
         newest = [int(examples.timestamps[parts <= part].max(initial=0)) for part in Part]

@@ -30,6 +30,7 @@ from tests.feature_repo.homes import counts, states
 from tests.servers import wait_for
 from tests.trained import CUT, SCENARIO, write_events
 from tests.training.ray_cluster import TwoNodes, node_of
+from training.dataset import RELATED
 from training.evaluate import evaluate
 from training.pipeline import train
 from training.prepare import prepare
@@ -75,8 +76,10 @@ def test_processes_and_nodes_build_the_training_set_of_one_process(on_ray, tmp_p
         other, its_arrays = built(settings, tmp_path / name)
         assert (other.split, other.dataset.schema) == (one.split, one.dataset.schema)
         assert its_arrays == arrays
-    stored = {entry.path for entry in Storage(local).list("training")}  # more, if a task ran twice
-    assert {f"training/{file.name}" for file in other.dataset.files} <= stored
+    chunk = other.dataset.load(0)
+    other.dataset.add(chunk.examples, chunk.outcomes, chunk.parts)  # as a task that runs twice does
+    stored = {Path(entry.path).name for entry in Storage(local).list("training")}
+    assert stored == {RELATED, *(file.name for file in other.dataset.files[:-1])}
 
 
 def test_nodes_import_count_and_recommend_as_one_process_does(cluster, settings, tmp_path, monkeypatch):
