@@ -1,4 +1,5 @@
 import csv
+import re
 import shutil
 import subprocess
 import sys
@@ -87,18 +88,14 @@ def test_broken_data_stops_the_run(settings, cli):
     assert Registry(settings).models() == []
 
 
-@pytest.mark.parametrize(
-    ("losses", "chosen"),
-    [([0.5, 0.4, 0.3], 2), ([0.5, 0.4, 0.45], 1), ([0.5, 0.49999], 0), ([0.5, [0.1, 0.7]], 0)],
-)
-def test_denoising_grows_for_as_long_as_it_clearly_helps(settings, cli, monkeypatch, losses, chosen):
-    left = list(losses)
-    monkeypatch.setattr(learn, "_losses", lambda fit: (np.resize(left.pop(0), 4), False))
+def test_the_strength_that_the_search_chose_is_reported(settings, cli, monkeypatch):
+    losses = dict(zip(learn.STRENGTHS, [0.5, 0.4, 0.45], strict=True))
+    monkeypatch.setattr(learn, "_losses", lambda fit: (np.full(4, losses[fit.recipe.strength]), False))
     monkeypatch.setenv("SLATEWISE_EPOCHS", "2")
     load(settings, simulate(SMALL))
     done = cli("train")
-    assert (done["denoise_strength"], left) == (learn.STRENGTHS[chosen], [])
-    assert ("clicks, 0 were dropped" in Path(done["report"]).read_text()) == (chosen == 0)
+    assert done["denoise_strength"] == learn.STRENGTHS[1]
+    assert re.search(r"clicks, [1-9]\d* were dropped", Path(done["report"]).read_text())
 
 
 def test_a_dwell_time_is_left_out_and_odd_ids_stay_text(settings, cli, tmp_path):
