@@ -200,7 +200,8 @@ class Fit:
 
     def _groups(self) -> list[Group]:
         """Embeddings have a decay of their own. Offsets have far to move."""
-        rate, decay = self.recipe.learning_rate, self.recipe.decay
+        rate = self.recipe.learning_rate
+        decay = self.recipe.decay * min(1, STEPS_PER_EPOCH / self._epoch_steps) ** 0.5
         tables, offsets = Group([], rate, 0), Group([], max(rate, 0.01), 0)
         wide, layers = Group([], rate, decay), Group([], rate * self.recipe.layer_speed, decay)
         for name, weight in self._network.named_parameters():

@@ -15,7 +15,7 @@ class Recipe:
     learning_rate: float = 2e-3  # of the embeddings and the linear path, which overfit at a higher one
     layer_speed: float = 2.5  # the layers learn at this many times that rate
     batch_rows: int | None = None  # None: grows with the data
-    decay: float = 0.5  # of the dense weights
+    decay: float = 0.5  # of the dense weights; a log that takes more steps an epoch gets less
     table_decay: float = 3.0  # how many times a rare embedding shrinks by a factor of e in an epoch
     few_clicks: float = 100  # past this many, an embedding's decay falls with their square root
     averaging: float = 1.0  # the weights are averaged over about this many epochs
