@@ -98,7 +98,8 @@ def test_the_strength_that_the_search_chose_is_reported(settings, cli, monkeypat
     assert re.search(r"clicks, [1-9]\d* were dropped", Path(done["report"]).read_text())
 
 
-def test_a_dwell_time_is_left_out_and_odd_ids_stay_text(settings, cli, tmp_path):
+def test_a_dwell_time_is_left_out_and_odd_ids_stay_text(settings, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("SLATEWISE_EPOCHS", "1")
     messages = list(simulate(SMALL))
     clicked = {(one["impression_id"], one["item_id"]) for one in messages if one["type"] == "click"}
     for one in messages:
@@ -164,10 +165,12 @@ def test_two_processes_reach_the_quality_of_one(copied, cli, monkeypatch):
         "train",
         "--no-promote",
     ]
-    environment = copied.environment() | {"SLATEWISE_DENOISE_STRENGTH": "0.05", "GLOO_SOCKET_IFNAME": "lo"}
+    denoised = {"SLATEWISE_DENOISE_STRENGTH": "0.05", "SLATEWISE_EPOCHS": "2"}
+    environment = copied.environment() | denoised | {"GLOO_SOCKET_IFNAME": "lo"}
     printed = subprocess.check_output([*torchrun, *command, f"--until={CUT}", "--json"], env=environment)
     assert msgspec.json.decode(printed)["model_version"] == "2"
-    monkeypatch.setenv("SLATEWISE_DENOISE_STRENGTH", "0.05")
+    for name, value in denoised.items():
+        monkeypatch.setenv(name, value)
     cli("train", "--until", CUT, "--no-promote", "--accept-change")
     two, one = (cli("evaluate", "--since", CUT, "--version", version) for version in "23")
     assert two["auc"] == pytest.approx(one["auc"], abs=0.003)
