@@ -15,7 +15,7 @@ from slatewise.model.tower import is_tracing
 def bag_sums(table: Tensor, tokens: Tensor) -> Tensor:
     """[T, D], [R, slots] -> [R, D]. Token 0 marks an empty slot."""
     if is_tracing() or not table.is_cpu:
-        return (embedding(tokens, table) * (tokens > 0)[..., None]).sum(1)
+        return ((tokens > 0).to(table.dtype)[:, None] @ embedding(tokens, table)).flatten(1)
     sums: Tensor = _BagSums.apply(table, tokens.numpy())
     return sums
 

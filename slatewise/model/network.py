@@ -115,7 +115,7 @@ class Network(nn.Module):
         return add_to_click(logits, click)
 
     def dense(self, batch: Batch) -> Tensor:
-        numbers = batch.numbers[:, : len(self.center) - batch.features.shape[1]]  # without the vectors
+        numbers = batch.numbers[:, : len(self.center) - int(batch.features.shape[1])]  # without the vectors
         return torch.cat([batch.features, pick(numbers, batch.rows)], -1).clamp(*self.limits)
 
     def placed(self, batch: Batch, logits: Tensor) -> tuple[Tensor, Tensor]:
@@ -149,7 +149,7 @@ def history_lines(batch: Batch, vectors: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def add_to_click(logits: Tensor, term: Tensor) -> Tensor:
-    return logits + pad(term[:, None], (0, logits.shape[1] - 1))
+    return logits + pad(term[:, None], (0, int(logits.shape[1]) - 1))  # a constant in a trace
 
 
 def pick(table: Tensor, rows: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from typing import NoReturn
 import uvloop
 
 from slatewise.errors import SlatewiseError
+from slatewise.garbage import freeze_heap
 from slatewise.heartbeat import Heartbeat, serve_metrics
 from slatewise.kafka import open_admin, topics
 from slatewise.settings import Settings
@@ -55,7 +56,7 @@ class Worker:
         os.environ.setdefault("OMP_NUM_THREADS", "1")  # other threads would spin between batches
         with suppress(SlatewiseError):  # the upkeep tries again, and reports it
             self._intake.ingest.models.refresh()
-        gc.freeze()  # a full collection of the libraries' objects would hold up a batch
+        freeze_heap()
         gc.set_threshold(GC_OBJECTS)
         uvloop.run(self._run())
 

@@ -1,5 +1,6 @@
 """`up`, `status` and `down` with every part real."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -58,6 +59,9 @@ def test_parts_are_restarted_and_none_outlives_down(cli, settings, home):
     first, before = processes(home), wait_for(lambda: healthy(settings))
     listening = [one for process in first for one in process.net_connections() if one.status == "LISTEN"]
     assert {one.laddr.ip.removeprefix("::ffff:") for one in listening} == {"127.0.0.1"}
+    [scheduler] = [one for one in first if one.cmdline()[-1] == "schedule"]
+    [server] = [one for one in first if "Front" in one.cmdline() and one.name() == "java"]
+    assert scheduler.nice() > server.nice() and os.getsid(scheduler.pid) == os.getsid(server.pid)
 
     for part in first[0].children():
         part.kill()
