@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from infra.child import SLATEWISE, Child, is_alive, with_descendants
@@ -37,6 +38,14 @@ def processes(home):
     return with_descendants([Roster.read(home).live_launcher()])
 
 
+def listens_on(process):
+    try:
+        sockets = process.net_connections()
+    except psutil.NoSuchProcess:  # a scheduled job that has ended
+        return []
+    return [one.laddr.ip.removeprefix("::ffff:") for one in sockets if one.status == "LISTEN"]
+
+
 def healthy(settings):
     found = status(settings)
     return found.healthy and found.lag == 0 and found
@@ -57,11 +66,10 @@ def test_parts_are_restarted_and_none_outlives_down(cli, settings, home):
     again = subprocess.run([*SLATEWISE, "up"], env=settings.environment(), capture_output=True)
     assert (again.returncode, b"is up already" in again.stderr) == (1, True)
     first, before = processes(home), wait_for(lambda: healthy(settings))
-    listening = [one for process in first for one in process.net_connections() if one.status == "LISTEN"]
-    assert {one.laddr.ip.removeprefix("::ffff:") for one in listening} == {"127.0.0.1"}
-    [scheduler] = [one for one in first if one.cmdline()[-1] == "schedule"]
-    [server] = [one for one in first if "Front" in one.cmdline() and one.name() == "java"]
-    assert scheduler.nice() > server.nice() and os.getsid(scheduler.pid) == os.getsid(server.pid)
+    assert {ip for process in first for ip in listens_on(process)} == {"127.0.0.1"}
+    roles = {role["role"]: psutil.Process(role["pid"]) for role in before.roles}
+    scheduler, [torchserve] = roles["schedule"], roles["serve"].children()
+    assert scheduler.nice() > torchserve.nice() and os.getsid(scheduler.pid) == os.getsid(torchserve.pid)
 
     for part in first[0].children():
         part.kill()
