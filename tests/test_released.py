@@ -49,9 +49,10 @@ def test_a_released_home_gives_its_scores_as_it_is_and_rebuilt_and_trains_on(
     shutil.copytree(release / "home", settings.home)
     expected = json.loads((release / "scores.json").read_text())
     found = answers(settings.home, tmp_path)
-    # The cap and the decay of everyone's counts move them. Its 20 users see the same 40 items all day.
+    # 0.1.0 had no cap and no decay of everyone's counts, and its 20 users see the same 40 items all day.
+    most, mean = (0.028, 0.0043) if release.name == "0.1.0" else (1e-5, 1e-5)
     moved = [abs(found[name] - score) for name, score in expected.items()]
-    assert found.keys() == expected.keys() and max(moved) < 0.028 and statistics.fmean(moved) < 0.0043
+    assert found.keys() == expected.keys() and max(moved) < most and statistics.fmean(moved) < mean
     shutil.rmtree(settings.home / "online")
     cli("materialize", "--all")
     assert answers(settings.home, tmp_path) == pytest.approx(found, abs=1e-5)
