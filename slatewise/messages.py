@@ -325,8 +325,6 @@ def _displayed(
 ) -> tuple[list[str], list[int], dict[str, DisplayedItem]]:
     """The distinct items in display order, their positions, and the entries that have fields or a rank."""
     positions, details = list(range(1, len(entries) + 1)), dict[str, DisplayedItem]()
-    if _are_plain(entries):
-        return entries, positions, details
     detailed = DisplayedItem in set(map(type, entries))
     for at, entry in enumerate(entries) if detailed else ():
         if type(entry) is DisplayedItem:
@@ -342,19 +340,6 @@ def _displayed(
             shown.setdefault(item_id, position)
         items, positions = list(shown), list(shown.values())
     return items, positions, details
-
-
-def _are_plain(entries: list[Any]) -> bool:
-    """Whether they are distinct texts that are surely ids, as most lists' items are."""
-    try:
-        together = "".join(entries)
-    except TypeError:
-        return False
-    distinct = set(entries)
-    short = (len(together) <= MAX_ID_BYTES and together.isascii()) or (
-        4 * max(map(len, entries)) <= MAX_ID_BYTES
-    )
-    return short and len(distinct) == len(entries) and "" not in distinct
 
 
 def _from_one(place: int, field: str, first_position: int) -> int:

@@ -24,9 +24,7 @@ from slatewise.kafka import connection
 from slatewise.settings import Settings
 from streaming.expired import Gap
 
-MAX_BATCH_RECORDS = (
-    20_000  # about a full fetch, so that in a backlog a list and its click are folded together
-)
+MAX_BATCH_RECORDS = 20_000  # about a full fetch, so that a backlog folds a list and its click together
 MAX_BATCH_BYTES = 8_000_000
 MIN_BATCH_SECONDS = 0.025  # each batch is a file in the log, so a trickle is gathered
 COMMIT_SECONDS = 0.2
