@@ -21,10 +21,13 @@ pytestmark = pytest.mark.slow
 
 
 def plain(periods):
-    return [
-        (start, opening.rows(), sorted(row for one in steps for row in one.rows()))
-        for start, opening, steps in periods
-    ]
+    found = []
+    for start, opening, steps in periods:
+        rows = [row for one in steps for row in one.rows()]
+        minutes = [row[0] for row in rows]
+        assert minutes == sorted(minutes)  # within a minute, the order is free
+        found.append((start, opening.rows(), sorted(rows)))
+    return found
 
 
 def test_rows_follow_the_tables_through_ageing_bad_days_and_a_loss(settings, monkeypatch):

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from msgspec.structs import replace
@@ -84,6 +85,9 @@ def test_a_stored_model_runs_without_pytorch_and_its_graphs_hold_no_weights(pred
     predictor.bundle.save(tmp_path)
     tower = predictor.bundle.weights["tower.layers.0.weight"]
     assert (tmp_path / "score.onnx").stat().st_size < tower.nbytes
+    for path in tmp_path.glob("*.onnx"):
+        weights = onnx.load(path, load_external_data=False).graph.initializer
+        assert {(one.data_location, one.raw_data) for one in weights} == {(onnx.TensorProto.EXTERNAL, b"")}
     program = """
 import os, pathlib, sys, serving.retrieval.retriever, serving.scorer
 from slatewise.model.bundle import Bundle
