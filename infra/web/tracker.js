@@ -74,9 +74,12 @@
     return skew !== undefined;
   }
 
-  async function askTime() {
-    const serverTime = await (await fetch(new URL("time", script.src))).json();
-    [skew, clockOrigin] = [serverTime - Date.now(), origin()];
+  function askTime() {
+    return (asking ??= fetch(new URL("time", script.src))
+      .then((response) => response.json())
+      .then((serverTime) => ([skew, clockOrigin] = [serverTime - Date.now(), origin()]))
+      .catch(retryLater)
+      .then(() => (asking = undefined)));
   }
 
   // Delivery: an entry stays in `unsent` until the server has answered for it.
@@ -94,8 +97,13 @@
     retryAt = performance.now() + 1000 * (+seconds || Math.min(2 ** failures++, 60)) * (1 + Math.random() / 2);
   }
 
-  // The page may be about to go, so this does not wait for the time: `sent_at` lets the server correct it.
-  function flush() {
+  // Only a page that may be closing does not wait for the time: `sent_at` lets the server correct it.
+  async function flush() {
+    if (!knowsTime() && !document.hidden) await askTime();
+    return knowsTime() || document.hidden ? deliver() : !unsent.size;
+  }
+
+  function deliver() {
     const synced = knowsTime();
     let batch = [], size = 0;
     for (const entry of unsent) {
@@ -135,7 +143,7 @@
   function leave() {
     reportViews(IN_VIEW_MS);
     discountHidden();
-    if (navigator.onLine) flush();
+    if (navigator.onLine) deliver();
     // One that is on its way with `sent_at` would get another time if sent again, and count twice.
     const kept = [...unsent].filter((entry) => !(entry.local && sending.has(entry)));
     if (consented && kept.length) attempt(() => localStorage.setItem(savedAs, JSON.stringify(kept)));
@@ -273,9 +281,7 @@
   function tick() {
     discountHidden();
     reportViews(IN_VIEW_MS);
-    if (performance.now() < retryAt) return;
-    if (knowsTime()) flush();
-    else asking ??= askTime().catch(retryLater).then(() => (asking = undefined));
+    if (performance.now() >= retryAt) knowsTime() ? deliver() : askTime();
   }
 
   window.slatewise = { action, consent, flush, identify, reset, userId: () => who().user_id };

@@ -18,6 +18,10 @@ pytestmark = pytest.mark.slow
 
 # The window is 700 pixels high, so it shows two items and a third of the next.
 STYLE = "<style>* { margin: 0; padding: 0 } li, li > a { display: block; height: 300px }</style>"
+NEVER_TOLD_THE_TIME = """
+    const send = fetch;
+    fetch = (url, options) => (`${url}`.endsWith("/time") ? new Promise(() => {}) : send(url, options));
+"""
 
 
 @pytest.fixture(scope="module")
@@ -207,8 +211,13 @@ def test_a_click_in_the_frame_after_a_list_appears_has_its_neighbours(site, page
     assert list(site.lists("b").values()) == [[(1, "a"), (2, "b")]]
 
 
-def test_a_click_that_unloads_the_page_arrives_with_its_list(site, page):
+@pytest.mark.parametrize("told_the_time", [True, False])
+def test_a_click_that_unloads_the_page_arrives_once_with_its_list(site, page, told_the_time):
+    if not told_the_time:
+        page.add_init_script(NEVER_TOLD_THE_TIME)
     site.open(shelf("ab", inside='<a href="/away" onclick="event.stopPropagation()">go</a>'))
+    if told_the_time:
+        site.lists("b")
     # With its six connections to `web` taken, the browser still holds the click when the page goes.
     [role] = site.web.child.family()
     role.suspend()
@@ -220,6 +229,9 @@ def test_a_click_that_unloads_the_page_arrives_with_its_list(site, page):
         page.wait_for_timeout(200)
     finally:
         role.resume()
+    site.events("click")
+    page.evaluate("slatewise.action('like', 'a'); location = '/further'")  # any repeat is sent before this
+    site.events("action")
     [click] = site.events("click")
     assert click["item_id"] == "b" and (2, "b") in site.lists("b")[click["impression_id"]]
 
@@ -234,6 +246,7 @@ def test_a_wrong_clock_does_not_show(site, page, days, told_the_time):
     if told_the_time:
         site.lists("a")
     page.click("#a")
+    page.goto(site.url + "away")
     for event in *site.events("click"), *site.events("impression"):
         assert before - clock.MINUTE < clock.parse_time(event["timestamp"]) <= clock.now()
 
@@ -252,6 +265,14 @@ def test_events_wait_while_offline_and_a_lost_answer_repeats_the_same_event(site
     wait_for(lambda: page.evaluate("slatewise.flush()"))
     [bought] = site.events("action")
     assert bought["revenue"] == 9.5 and site.web.stored("clicks").count(bought) == 2
+
+
+def test_an_action_before_the_time_is_known_has_one_time_however_often_it_is_sent(site, page):
+    page.route("**/events?*", lambda route: route.fetch() and route.abort(), times=1)
+    site.open("<script>slatewise.action('view', 'a')</script>")
+    wait_for(lambda: page.evaluate("slatewise.flush()"))
+    [viewed] = site.events("action")
+    assert site.web.stored("clicks").count(viewed) == 2
 
 
 def test_nothing_is_stored_without_consent_and_all_is_removed_with_it(site, page):
