@@ -2,12 +2,14 @@
 
 import copy
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
@@ -29,10 +31,12 @@ from training.optimizer import AdamW, Group
 from training.recipe import Recipe
 from training.standardize import standardize
 from training.survey import Part
+from training.threads import Threads
 
 STEPS_PER_EPOCH = 75
 BATCH_ROWS = 128, 8192
 RUN = 4  # consecutive lists, mostly one user's, stay together: they share most of their clicks
+DRAWS = 4096  # for each step. Lists and items take theirs by number, so a batch can be cut in any way
 MAX_EPOCHS = 40
 RAMP_EPOCHS = 4  # stands for the length of a run that ends when validation stops improving
 # How many outcomes a head's own level is worth beside the validation lists'. DCF lowers the click's, and a
@@ -62,7 +66,8 @@ class Fit:
         self._batch_rows = recipe.batch_rows or int(np.clip(rows / STEPS_PER_EPOCH, *BATCH_ROWS))
         self._steps, self._epoch_steps = 0, max(1, rows // self._batch_rows)
         self._optimizer = AdamW(*self._groups())
-        self._averaged = list(self.model.parameters()), list(self._network.parameters())
+        self._weights = list(self._network.parameters())
+        self._averaged = list(self.model.parameters()), self._weights
         self._decay = self._retention()
         self.denoiser = make_denoiser(
             recipe.denoiser, dataset.clicks, recipe.epochs or RAMP_EPOCHS, recipe.strength, self._device
@@ -111,17 +116,16 @@ class Fit:
         """One pass over `part` and a share of the FIT part. Returns the mean loss."""
         self._network.train()
         total, seen = torch.zeros((), device=self._device), 0
-        with progress.bar(
-            None, "Fitting", self.dataset.count(part), " rows", hidden=processes.rank() > 0
-        ) as bar:
+        bar = progress.bar(None, "Fitting", self.dataset.count(part), " rows", hidden=processes.rank() > 0)
+        with bar, Threads(self._batch_rows // processes.count(), self._device) as threads:
             for chunk, lists in self._batches(part, replayed):
-                rows = len(displays_of(chunk.examples, lists))
-                if len(own := np.array_split(lists, processes.count())[processes.rank()]):
-                    losses = self._losses(chunk, own)
-                    (losses.sum() / self._batch_rows).backward()
-                    total, seen = total + losses.detach().sum(), seen + len(losses)
-                self._step()
-                bar.update(rows)
+                draws = torch.rand(2, DRAWS, generator=self._hiding)
+                own = np.array_split(lists, processes.count())[processes.rank()]
+                found = threads.map(partial(self._gradients, chunk, draws), own)
+                for losses, _ in found:
+                    total, seen = total + losses.sum(), seen + len(losses)
+                self._step([gradients for _, gradients in found])
+                bar.update(len(displays_of(chunk.examples, lists)))
         self.denoiser.end_epoch()
         return float(total) / max(seen, 1)
 
@@ -135,8 +139,14 @@ class Fit:
             for group in batches(chunk.examples, lists[order], self._batch_rows):
                 yield chunk, group
 
-    def _losses(self, chunk: Chunk, lists: Ints) -> torch.Tensor:
-        batch = self._partly_hidden(make_batch(chunk.examples, lists)).to(self._device)
+    def _gradients(self, chunk: Chunk, draws: Tensor, lists: Ints) -> tuple[Tensor, Sequence[Tensor]]:
+        """Each display's loss, and each weight's gradient."""
+        losses = self._losses(chunk, draws, lists)
+        mean = losses.sum() / self._batch_rows
+        return losses.detach(), torch.autograd.grad(mean, self._weights, materialize_grads=True)
+
+    def _losses(self, chunk: Chunk, draws: Tensor, lists: Ints) -> Tensor:
+        batch = self._partly_hidden(make_batch(chunk.examples, lists), draws, lists).to(self._device)
         found = heads(self._network, batch, chunk, lists)
         click_index = torch.from_numpy(chunk.click_index[displays_of(chunk.examples, lists)])
         logits = found.thinned()
@@ -146,12 +156,10 @@ class Fit:
             losses = losses + goals.sum(1)
         return losses * found.weight[:, 0]
 
-    def _partly_hidden(self, batch: Batch) -> Batch:
+    def _partly_hidden(self, batch: Batch, draws: Tensor, lists: Ints) -> Batch:
         """Some lists lose their order and some items their past, so that the model can do without either."""
-        unordered = (torch.rand(len(batch.surfaces), generator=self._hiding) < self.recipe.unordered)[
-            batch.list_of
-        ]
-        new = torch.rand(len(batch.item), generator=self._hiding) < self.recipe.new_items
+        unordered = (draws[0, lists % DRAWS] < self.recipe.unordered)[batch.list_of]
+        new = draws[1, batch.item % DRAWS] < self.recipe.new_items
         features = batch.features.mul_(self._kept.index_select(0, unordered + 2 * new[batch.rows]))
         return batch._replace(item=batch.item * ~new, ranks=batch.ranks * ~unordered, features=features)
 
@@ -163,11 +171,13 @@ class Fit:
         return len(losses) > patience and not min(losses[-patience:]) < (1 - GAIN) * min(losses[:-patience])
 
     @torch.no_grad()
-    def _step(self) -> None:
-        processes.sum_gradients(self._network)
+    def _step(self, parts: list[Sequence[Tensor]]) -> None:
+        """`parts` are the threads' gradients. A process that had no share of the batch has none."""
+        parts = parts or [list(map(torch.zeros_like, self._weights))]
+        gradients = [reduce(torch.add, own).contiguous() for own in zip(*parts, strict=True)]
         for table, retained in self._decay:
             table.mul_(retained)
-        self._optimizer.step()
+        self._optimizer.step(dict(zip(self._weights, processes.summed(gradients), strict=True)))
         self._steps += 1
         span = min(self.recipe.averaging * self._epoch_steps, self._steps / 3)
         average = get_ema_multi_avg_fn(1 - 1 / max(span, 1))
@@ -210,7 +220,7 @@ class Fit:
             group.weights.append(weight)
         return [tables, offsets, wide, layers]
 
-    def _retention(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    def _retention(self) -> list[tuple[Tensor, Tensor]]:
         """Each table of embeddings, and the share of each row that a step leaves.
 
         An embedding with few clicks behind it must decay fast, or it learns them by heart.

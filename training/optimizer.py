@@ -1,5 +1,6 @@
 """AdamW, through PyTorch's function. Its classes import the compiler, which takes seconds."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
@@ -15,29 +16,25 @@ class Group(NamedTuple):
 
 class AdamW:
     def __init__(self, *groups: Group) -> None:
-        self._groups = groups
+        self._groups = [group for group in groups if group.weights]
         # Each weight's two moments, and its count of steps.
         self._states = [
             [(torch.zeros_like(one), torch.zeros_like(one), one.new_zeros(())) for one in group.weights]
-            for group in groups
+            for group in self._groups
         ]
 
-    def step(self) -> None:
-        """Applies the gradients, and clears them."""
+    def step(self, gradients: Mapping[Tensor, Tensor]) -> None:
+        """Takes each weight's gradient."""
         for group, states in zip(self._groups, self._states, strict=True):
-            pairs = zip(group.weights, states, strict=True)
-            if moved := [(one, one.grad, *state) for one, state in pairs if one.grad is not None]:
-                weights, gradients, means, squares, steps = map(list, zip(*moved, strict=True))
-                adamw(
-                    *(weights, gradients, means, squares, [], steps),
-                    fused=True,
-                    amsgrad=False,
-                    beta1=0.9,
-                    beta2=0.999,
-                    lr=group.rate,
-                    weight_decay=group.decay,
-                    eps=1e-8,
-                    maximize=False,
-                )
-                for one in weights:
-                    one.grad = None
+            means, squares, steps = map(list, zip(*states, strict=True))
+            adamw(
+                *(group.weights, [gradients[one] for one in group.weights], means, squares, [], steps),
+                fused=True,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.999,
+                lr=group.rate,
+                weight_decay=group.decay,
+                eps=1e-8,
+                maximize=False,
+            )

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as dist
-from torch import nn
+from torch import Tensor
 
 from slatewise.settings import Settings
 
@@ -69,11 +69,10 @@ def from_first[T](value: T) -> T:
     return box[0]
 
 
-def sum_gradients(network: nn.Module) -> None:
-    """Add up the processes' gradients. One that had no share of the batch adds zeros."""
-    if dist.is_initialized():
-        weights = list(network.parameters())
-        total = torch.cat([(torch.zeros_like(w) if w.grad is None else w.grad).flatten() for w in weights])
-        dist.all_reduce(total)
-        for weight, gradient in zip(weights, total.split([w.numel() for w in weights]), strict=True):
-            weight.grad = gradient.view_as(weight)
+def summed(gradients: list[Tensor]) -> list[Tensor]:
+    """Over all the processes."""
+    if not dist.is_initialized():
+        return gradients
+    total = torch.cat([one.flatten() for one in gradients])
+    dist.all_reduce(total)
+    return list(map(Tensor.view_as, total.split([one.numel() for one in gradients]), gradients))

@@ -35,7 +35,7 @@ class _BagSums(torch.autograd.Function):
         return table, None
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def _add(tokens: Ints, table: Floats, rows: Floats, to_table: bool) -> None:
     for row in range(len(tokens)):
         for slot in range(tokens.shape[1]):
