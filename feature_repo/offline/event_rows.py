@@ -186,20 +186,28 @@ def messages(lists: str) -> str:
 
 
 def as_log(table: str, rows: str) -> str:
-    """Events of a table or of `parts`, with the columns that all share: `kind`, `id`, times as numbers."""
-    kind, sender = {
-        "impressions": ("'impression'", "user_id"),
-        "interactions": (f"if(action = '{CLICK}' AND impression_id != '', 'click', 'action')", "user_id"),
-        "decisions": ("'answer'", "user_id"),
-        "records": ("if(item_id IS NULL, 'user', 'item')", "coalesce(item_id, user_id)"),
-        "aliases": ("'identify'", "anonymous_id"),
-        "parts": ("type", "coalesce(if(type = 'identify', anonymous_id, user_id), item_id)"),
+    """Events of a table or of `parts`, with the columns that all share: `kind`, `id`, times as numbers.
+
+    A table has a branch for each kind, which DuckDB skips if a query rules that out. So finding the logins
+    reads no clicks.
+    """
+    is_click, is_item = f"action = '{CLICK}' AND coalesce(impression_id, '') != ''", "item_id IS NOT NULL"
+    kinds, sender = {
+        "impressions": ({"'impression'": "true"}, "user_id"),
+        "interactions": ({"'click'": is_click, "'action'": f"NOT ({is_click})"}, "user_id"),
+        "decisions": ({"'answer'": "true"}, "user_id"),
+        "records": ({"'item'": is_item, "'user'": f"NOT {is_item}"}, "coalesce(item_id, user_id)"),
+        "aliases": ({"'identify'": "true"}, "anonymous_id"),
+        "parts": ({"type": "true"}, "coalesce(if(type = 'identify', anonymous_id, user_id), item_id)"),
     }[table]
     named, replaced = (
         ("coalesce(impression_id, '')", ", impression_id") if table in (*DATED, "parts") else ("''", "")
     )
-    return f"""SELECT {kind} AS kind, {sender} AS id, {named} AS impression_id,
-        epoch_us(timestamp) AS timestamp, * EXCLUDE (timestamp {replaced}) FROM {rows}"""
+    return " UNION ALL BY NAME ".join(
+        f"""SELECT {kind} AS kind, {sender} AS id, {named} AS impression_id, epoch_us(timestamp) AS timestamp,
+            * EXCLUDE (timestamp {replaced}) FROM (FROM {rows} WHERE {condition})"""
+        for kind, condition in kinds.items()
+    )
 
 
 def _as_json(names: str) -> str:
