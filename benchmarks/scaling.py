@@ -4,7 +4,6 @@ python -m benchmarks.scaling [--rows 5000000 50000000] [--skip-cores]
 """
 
 import argparse
-import gc
 import multiprocessing
 import os
 import time
@@ -21,6 +20,7 @@ from benchmarks.command_time import print_table, timed
 from feature_repo.users.ingest import Ingest
 from slatewise import clock
 from slatewise.events import Impression
+from slatewise.garbage import collect_rarely
 from slatewise.settings import Settings
 from training.prepare import Prepared, prepare
 
@@ -79,7 +79,7 @@ def build_seconds(settings: Settings, cores: int) -> float:
 
 
 def _build(settings: Settings) -> float:
-    gc.set_threshold(100_000)  # as the command does
+    collect_rarely()  # as the command does
     with TemporaryDirectory(dir=settings.home) as folder:
         started = time.perf_counter()
         assert isinstance(prepare(settings, Path(folder), END), Prepared)

@@ -2,7 +2,6 @@
 
 import argparse
 import atexit
-import gc
 import logging
 import os
 import re
@@ -15,6 +14,7 @@ from infra.command import Commands, Result
 from infra.commands import backups, demo, keys, log, models, ranking, services, stream, traffic, training
 from infra.home import prepare_home
 from slatewise.errors import SlatewiseError
+from slatewise.garbage import collect_rarely
 from slatewise.settings import load_settings
 
 
@@ -73,8 +73,7 @@ def _discard_output() -> None:
 
 
 def _run(argv: list[str]) -> int:
-    # At its default the collector takes a third of the time of heavy imports and of reading a log.
-    gc.set_threshold(100_000)
+    collect_rarely()
     # OpenMP's idle threads spin a hundred times longer by default, which starves a core that others share.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     arguments = _parse(argv)

@@ -1,13 +1,11 @@
 """The scheduler's jobs. Each says when a run is due, and does it."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
 from abc import ABC, abstractmethod
 from collections import deque
-from contextlib import suppress
 from typing import Any
 
 from infra.child import SLATEWISE
@@ -24,13 +22,12 @@ class Job(ABC):
     """A command in a child process, which gives its memory back and cannot take the scheduler down."""
 
     name: str
-    niceness = 0
     _process: subprocess.Popen[str] | None = None
     _interrupted = False
 
     def __init__(self, settings: Settings, registry: Registry) -> None:
         self._settings, self._registry = settings, registry
-        self.command = (*SLATEWISE, self.name, "--json")
+        self.command = ("nice", *SLATEWISE, self.name, "--json")  # requests and events come first
 
     @abstractmethod
     def due(self, now: int) -> int | None:
@@ -53,9 +50,6 @@ class Job(ABC):
                 env={"OMP_WAIT_POLICY": "PASSIVE"} | self._settings.environment(),
                 pass_fds=[self._registry.lock_of(run)],  # the claim lasts as long as the child does
             )
-            if self.niceness:
-                with suppress(ProcessLookupError):
-                    os.setpriority(os.PRIO_PROCESS, process.pid, self.niceness)
             if self._interrupted:
                 process.terminate()
             last_lines: deque[str] = deque(maxlen=20)
@@ -79,7 +73,6 @@ class Job(ABC):
 
 class Training(Job):
     name = "train"
-    niceness = 10  # requests and events come first
 
     def __init__(self, settings: Settings, registry: Registry) -> None:
         super().__init__(settings, registry)

@@ -82,8 +82,7 @@ class Launcher:
             metrics_port = settings.metrics_port + offset if settings.metrics_port else ports[role]
             own = replace(settings, metrics_port=metrics_port)
             log = self._home / "logs" / f"{role}.log"
-            priority = ["nice"] if role == "schedule" else []  # requests and events come before its jobs
-            roles.append(Child(role, [*priority, *SLATEWISE, role], log, own.environment()))
+            roles.append(Child(role, [*SLATEWISE, role], log, own.environment()))
             roles[-1].own_session = False
         return roles
 

@@ -1,7 +1,6 @@
 """Runs a function of one shard over all the shards: in this process, on all cores, or on a Ray cluster."""
 
 import atexit
-import gc
 import multiprocessing
 import os
 import pickle
@@ -23,6 +22,7 @@ from typing import Any
 
 from slatewise import cluster, progress
 from slatewise.errors import SlatewiseError
+from slatewise.garbage import collect_rarely
 from slatewise.settings import Settings
 
 Shard = tuple[int, int]  # its index, and how many there are
@@ -184,5 +184,5 @@ def _run(probe: cluster.Probe | None, work: bytes, shard: Any) -> Any:
 @lru_cache(1)
 def _unpickled(work: bytes, _job: str | None) -> Any:
     """A Ray worker outlives a job, and must not use what it cached for an earlier one."""
-    gc.set_threshold(1_000_000)  # more than a batch of events, which would be searched for cycles in vain
+    collect_rarely(1_000_000)  # more than a shard's batch of events
     return pickle.loads(work)

@@ -75,4 +75,4 @@ def summed(gradients: list[Tensor]) -> list[Tensor]:
         return gradients
     total = torch.cat([one.flatten() for one in gradients])
     dist.all_reduce(total)
-    return list(map(Tensor.view_as, total.split([one.numel() for one in gradients]), gradients))
+    return list(map(Tensor.view_as, total.split([one.numel() for one in gradients]), gradients, strict=True))

@@ -36,6 +36,11 @@ class ItemRows:
             self.frame = pl.concat([kept, rows])
         return rows
 
+    def overlay(self, versions: pl.DataFrame) -> pl.DataFrame:
+        """Whole items' versions from the tables, in which the newest have the fields that Feast wrote."""
+        written = self.frame.join(versions.unique("item_id", keep="last"), _VERSION, "semi")
+        return versions.update(written.select(*_VERSION, "fields"), _VERSION)
+
     def at(self, now: int) -> tuple[pl.DataFrame, float]:
         """Each item's record at the present time, by id, and when the first that is dated ahead begins."""
         settings, table = self._settings, Sources(self._settings).scan("items")

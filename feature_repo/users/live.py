@@ -99,8 +99,7 @@ class LiveModels:
     def _start(self, version: str, bundle: Bundle, items: Versions) -> Predictor:
         from slatewise.model.predictor import Predictor
 
-        predictor = Predictor(bundle, version, items.history())
-        if self._rows:
-            predictor.catalog = predictor.catalog.with_newest(self._rows.frame)
+        history = items.history()
+        predictor = Predictor(bundle, version, map(self._rows.overlay, history) if self._rows else history)
         self._prepare(predictor)
         return predictor

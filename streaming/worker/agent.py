@@ -1,7 +1,6 @@
 """The `stream` role: a Faust agent that stores batches, with its upkeep in background threads."""
 
 import asyncio
-import gc
 import logging
 import math
 import os
@@ -30,7 +29,6 @@ from streaming.worker.watchdog import Watchdog
 TICK_SECONDS = 0.5
 STOP_SECONDS = 10
 SURVEY_SECONDS = 30
-GC_OBJECTS = 200_000  # more than a batch holds at once, since nearly all are freed by its end anyway
 REBUILD_SHARE = 0.2  # of the time, while events are coming in
 
 logger = logging.getLogger(__name__)
@@ -57,7 +55,6 @@ class Worker:
         with suppress(SlatewiseError):  # the upkeep tries again, and reports it
             self._intake.ingest.models.refresh()
         freeze_heap()
-        gc.set_threshold(GC_OBJECTS)
         uvloop.run(self._run())
 
     async def _run(self) -> NoReturn:

@@ -194,7 +194,9 @@ def promoted(system):
             producer.send(message)
     wait_for(lambda: status(system.settings).lag == 0)
     registry = Registry(system.settings)
-    assert attempt(Training(replace(system.settings, epochs=2), registry), registry, clock.now() + clock.DAY)
+    job = Training(replace(system.settings, epochs=2), registry)
+    priority, *job.command = job.command  # it would crawl beside the other tests
+    assert priority == "nice" and attempt(job, registry, clock.now() + clock.DAY)
     [run] = registry.runs("train")
     assert run.outcome in ("promoted", "not promoted"), run.detail
     registry.promote("1")
