@@ -9,8 +9,8 @@ import torch
 
 from slatewise.features.schema import Ints
 
-FEWEST_ROWS = 1000  # for a thread. With fewer, it mostly waits for the interpreter
-MOST = 4
+FEWEST_ROWS = 1000  # for each core. With fewer, the cores mostly wait for one another
+MOST = 4  # since they take turns at the interpreter. Further cores go to PyTorch's threads
 
 
 class Threads:
@@ -18,7 +18,8 @@ class Threads:
 
     def __init__(self, rows: int, device: torch.device) -> None:
         self._cores = torch.get_num_threads()
-        self._count = max(1, min(rows // FEWEST_ROWS, self._cores, MOST)) if device.type == "cpu" else 1
+        self._used = max(1, min(rows // FEWEST_ROWS, self._cores))
+        self._count = min(self._used, MOST) if device.type == "cpu" else 1
         self._pool = ThreadPoolExecutor(self._count, initializer=self._take_share)
 
     def __enter__(self) -> Self:
@@ -36,4 +37,4 @@ class Threads:
         return [*map(work, parts[:1]), *(other.result() for other in others)]
 
     def _take_share(self) -> None:
-        torch.set_num_threads(self._cores // self._count)
+        torch.set_num_threads(self._used // self._count)

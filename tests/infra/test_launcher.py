@@ -30,6 +30,8 @@ def postpone_training(home):
 def home(settings):
     need_kafka()
     postpone_training(settings.home)
+    with (settings.home / "slatewise.toml").open("a") as file:
+        file.write("\nkafka_session_seconds = 10")  # for which a killed worker keeps its partitions
     yield settings.home
     down(settings.home)
 
