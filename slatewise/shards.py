@@ -13,7 +13,7 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain, islice
 from multiprocessing.context import SpawnContext, SpawnProcess
 from operator import length_hint
@@ -146,33 +146,20 @@ def start_worker() -> None:
 
 
 def _on_ray[S, T](settings: Settings, work: Callable[[S], T], shards: Iterable[S]) -> Iterator[T]:
+    """After a failure the probe is gone, which ends the waiting tasks. `ray.cancel` can abort the caller."""
     ray = cluster.connect(settings)
     task = ray.remote(num_cpus=1, max_retries=cluster.RETRIES, scheduling_strategy="SPREAD")(_run)
-    started = set()
-
-    def start(shard: S) -> Any:
-        started.add(reference := task.remote(probe, pickled, shard))
-        return reference
-
-    def result(reference: Any) -> Any:
-        found = ray.get(reference)
-        started.remove(reference)
-        return found
-
     with cluster.probing(settings) as probe:
         pickled = ray.put(pickle.dumps(work, pickle.HIGHEST_PROTOCOL))
         try:
             cores = max(1, int(ray.cluster_resources().get("CPU", 0)))
-            yield from in_order(map(start, shards), result, AHEAD * cores)
+            yield from in_order(map(partial(task.remote, probe, pickled), shards), ray.get, AHEAD * cores)
         except ray.exceptions.RayTaskError as error:
             if isinstance(error.cause, SlatewiseError | OSError):
                 raise error.cause from None
             raise
         except ray.exceptions.RayError as error:
             raise SlatewiseError(f"a task failed on Ray: {error}") from None
-        finally:
-            for reference in started:
-                ray.cancel(reference)
 
 
 def _run(probe: cluster.Probe | None, work: bytes, shard: Any) -> Any:

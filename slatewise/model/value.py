@@ -26,7 +26,8 @@ class Value(nn.Module):
         for at, field in enumerate(fields):
             spare, least = width - len(field.knots), min(filter(None, map(abs, field.knots)), default=1)
             ranks[at] = [*field.ranks, *range(2, 2 + spare)]
-            knots[at] = np.clip(np.pad(field.knots, (0, spare), "edge") / (least / 4), -1e15, 1e15)
+            with np.errstate(over="ignore"):
+                knots[at] = np.clip(np.pad(field.knots, (0, spare), "edge") / (least / 4), -1e15, 1e15)
         self.register_buffer("ranks", torch.tensor(ranks).float(), persistent=False)
         self.register_buffer("knots", torch.tensor(knots).float(), persistent=False)
         sizes = {"ids": len(schema.item_ids), "tokens": schema.item.token_count, "numbers": len(fields)}
