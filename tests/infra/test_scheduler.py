@@ -1,6 +1,7 @@
 """When runs happen and what is recorded. `test_compose` has the jobs do their real work."""
 
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -124,6 +125,12 @@ def test_replicas_share_each_interval_of_materialization(settings, registry, at)
     registry.finish_run(registry.start_run("materialize", one.due(at("2027-01-01T12:00:05"))), "done")
     assert other.due(at("2027-01-01T12:00:59")) is None
     assert other.due(at("2027-01-01T12:01:00")) == clock.now()
+
+
+@pytest.mark.parametrize("job", [Training, Materialization, Reencoding])
+def test_each_job_runs_at_low_priority(settings, registry, monkeypatch, job):
+    monkeypatch.setattr("infra.jobs.SLATEWISE", (sys.executable, "-c", "import os; print(os.nice(0))"))
+    assert int(subprocess.check_output(job(settings, registry).command)) > os.nice(0)
 
 
 def test_reencoding_is_due_once_there_is_a_model(settings, registry):
