@@ -73,8 +73,7 @@ class Fit:
             recipe.denoiser, dataset.clicks, recipe.epochs or RAMP_EPOCHS, recipe.strength, self._device
         )
         blinds = Blinds(dataset.schema, torch.from_numpy)
-        order, popularity = blinds.columns(ORDER), blinds.columns(POPULARITY)
-        self._kept = (~torch.stack([torch.zeros_like(order), order, popularity, order | popularity])).float()
+        self._hidden = [blinds.columns(factor).nonzero()[:, 0] for factor in (ORDER, POPULARITY)]
         self.curve: list[tuple[float, float]] = []  # each epoch's training and validation loss
         self._best: dict[str, Any] = {}
 
@@ -160,8 +159,9 @@ class Fit:
         """Some lists lose their order and some items their past, so that the model can do without either."""
         unordered = (draws[0, lists % DRAWS] < self.recipe.unordered)[batch.list_of]
         new = draws[1, batch.item % DRAWS] < self.recipe.new_items
-        features = batch.features.mul_(self._kept.index_select(0, unordered + 2 * new[batch.rows]))
-        return batch._replace(item=batch.item * ~new, ranks=batch.ranks * ~unordered, features=features)
+        for displays, columns in zip((unordered, new[batch.rows]), self._hidden, strict=True):
+            batch.features[displays.nonzero(), columns] = 0
+        return batch._replace(item=batch.item * ~new, ranks=batch.ranks * ~unordered)
 
     def _is_finished(self) -> bool:
         if self.recipe.epochs or len(self.curve) == MAX_EPOCHS:

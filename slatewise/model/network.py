@@ -102,10 +102,10 @@ class Network(nn.Module):
     def score(self, batch: Batch, e_t: Tensor, user: Tensor) -> Tensor:
         """The tower, given each display's embedding and the user's interest in it: [N, D] twice -> [N, H]."""
         request = pick(self.request_fields(batch.request_tokens, batch.request_numbers), batch.list_of)
-        dense, fit = self.dense(batch) - self.center, user * e_t
+        dense, fit = self.dense(batch).sub_(self.center), user * e_t
         learned = torch.cat([e_t, user, fit, request, request * e_t], -1)
         # With the weights laid out this way, their gradient takes a quarter of the time.
-        outputs = self.tower(learned, dense / self.spread) + linear(dense, self.wide.T.contiguous())
+        outputs = self.tower(learned, dense, self.spread) + linear(dense, self.wide.T.contiguous())
         logits = torch.cat([outputs, outputs[:, 1:]], 1) + self.base
         click = self.position.merit(batch.surfaces[batch.list_of], batch.ranks)
         if self.residual:
@@ -116,7 +116,7 @@ class Network(nn.Module):
 
     def dense(self, batch: Batch) -> Tensor:
         numbers = batch.numbers[:, : len(self.center) - int(batch.features.shape[1])]  # without the vectors
-        return torch.cat([batch.features, pick(numbers, batch.rows)], -1).clamp(*self.limits)
+        return torch.cat([batch.features, pick(numbers, batch.rows)], -1).clamp_(*self.limits)
 
     def placed(self, batch: Batch, logits: Tensor) -> tuple[Tensor, Tensor]:
         """The logits [N, H] in the slots shown, and the chance [N] that each slot was seen."""

@@ -26,43 +26,50 @@ class Tower(nn.Module):
         self.output = nn.Parameter(torch.randn(widths[-1], heads) / (3 * widths[-1]) ** 0.5)
         self.precision = torch.float32  # of the layers' products; the weights stay in fp32
 
-    def forward(self, learned: Tensor, given: Tensor) -> Tensor:
-        """[N, heads], from inputs of which only the first kind needs a gradient."""
+    def forward(self, learned: Tensor, given: Tensor, spread: Tensor) -> Tensor:
+        """[N, heads], from [learned ; given / spread]. Only the first kind needs a gradient."""
+        (first, bias), *others = (layer.parameters() for layer in self.layers)
+        # There are far fewer weights than inputs, so the weights are cut and divided instead.
+        weight, of_given = first[:, : -len(spread)], first[:, -len(spread) :] / spread
         if is_tracing():
-            hidden = torch.cat([learned, given], -1)
-            for layer in self.layers:
-                hidden = layer(hidden).relu()
+            hidden = (linear(learned, weight, bias) + linear(given, of_given)).relu()
+            for layer in others:
+                hidden = linear(hidden, *layer).relu()
             return hidden @ self.output
-        hidden, beside, rows = learned.to(self.precision), [given.to(self.precision)], len(learned)
+        hidden, rows = learned, len(learned)
         if hidden.is_cpu and ONEDNN:
             # oneDNN compiles a kernel for each shape, so sizes are rounded up to a few per doubling.
             spare = -rows % max(_ROW_STEP, 2 ** rows.bit_length() // 64)
-            hidden, *beside = (pad(one, (0, 0, 0, spare)) for one in (hidden, *beside))
-        for layer in self.layers:
-            weight, bias = (part.to(self.precision) for part in layer.parameters())
-            hidden, beside = _Layer.apply(weight, bias, hidden, *beside), []
+            hidden, given = (pad(one, (0, 0, 0, spare)) for one in (hidden, given))
+        for parts in (weight, bias, given, of_given), *others:
+            hidden = _Layer.apply(*(part.to(self.precision).contiguous() for part in (hidden, *parts)))
         return hidden[:rows].float() @ self.output
 
 
 class _Layer(torch.autograd.Function):
-    """relu([x ; given] Wᵀ + b). Autograd would also work out a gradient for what is given."""
+    """relu(x Wᵀ + b), where the sum may also take `beside`: an input that needs no gradient, and its W."""
 
     @staticmethod
-    def forward(context: Any, weight: Tensor, bias: Tensor, x: Tensor, *given: Tensor) -> Tensor:
-        whole = torch.cat([x, *given], 1) if given else x
-        y = _product(whole, weight, bias, "relu")
-        context.save_for_backward(whole, weight[:, : x.shape[1]], y)
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor, *beside: Tensor) -> Tensor:
+        y = _product(x, weight, bias)
+        y = (_add_product(y, *beside) if beside else y).relu_()
+        context.save_for_backward(y, weight, x, *beside[:1])
         return y
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        whole, of_x, y = context.saved_tensors
+        y, weight, *inputs = context.saved_tensors
         gradient = torch.ops.aten.threshold_backward(gradients[0], y, 0)
-        return _product(gradient.T, whole.T), gradient.sum(0), _product(gradient, of_x.contiguous().T), None
+        of_weight, *of_other = (_product(gradient.T, one.T) for one in inputs)
+        return _product(gradient, weight.T), of_weight, gradient.sum(0), None, *of_other
 
 
-def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None, then: str = "none") -> Tensor:
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if x.is_cpu and ONEDNN:
-        y: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, then, [], "")
+        y: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
         return y
-    return linear(x, weight, bias).relu_() if then == "relu" else linear(x, weight, bias)
+    return linear(x, weight, bias)
+
+
+def _add_product(y: Tensor, x: Tensor, weight: Tensor) -> Tensor:
+    return y.add_(_product(x, weight)) if x.is_cpu and ONEDNN else y.addmm_(x, weight.T)

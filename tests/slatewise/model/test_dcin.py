@@ -75,11 +75,12 @@ def test_the_tower_and_its_gradients_equal_plain_layers(precision, tolerance, on
     monkeypatch.setattr("slatewise.model.tower.ONEDNN", onednn)
     tower, inputs, given = Tower(7, [12, 5], 3), torch.randn(13, 3, requires_grad=True), torch.randn(13, 4)
     tower.precision = precision
-    plain = torch.cat([inputs, given], 1)
+    spread = torch.tensor([0.5, 1, 2, 3])
+    plain = torch.cat([inputs, given / spread], 1)
     for layer in tower.layers:
         plain = layer(plain).relu()
     results = [
         (logits, *torch.autograd.grad(logits.square().sum(), [inputs, *tower.parameters()]))
-        for logits in (tower(inputs, given), plain @ tower.output)
+        for logits in (tower(inputs, given, spread), plain @ tower.output)
     ]
     assert_close(*results, atol=tolerance, rtol=tolerance)
