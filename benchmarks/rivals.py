@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from torch import Tensor, nn
 from torch.nn.functional import embedding, pad
 
-from slatewise.features.batch import Batch
+from slatewise.features.batch import Batch, pick
 from slatewise.features.schema import Schema
 from slatewise.model.dcin import IMM, masked_softmax
-from slatewise.model.network import FieldEmbedding, Network, add_to_click, pick
+from slatewise.model.network import FieldEmbedding, Network, add_to_click
 from slatewise.model.sizes import Sizes
 
 SHORT = 10
@@ -60,12 +60,12 @@ class Rival(Network):
 
     def forward(self, batch: Batch) -> Tensor:
         items = self.embed(batch.item, batch.tokens, batch.numbers)
-        e_t, history = pick(items, batch.rows), batch.history[batch.list_of[batch.grid[:, 0]]] + 1
+        e_t, history = batch.displayed(items), batch.history_lines() + 1
         pages, positions = (
             pad(one, (0, 0, 1, 0))[history] for one in (batch.click_rows, batch.click_positions)
         )
-        user = self.summarize(pick(e_t, batch.grid), Past(items, pages, positions > 0))
-        return self.score(batch, e_t, pick(user.flatten(0, 1), batch.cells))
+        user = self.summarize(batch.on_grid(e_t), Past(items, pages, positions > 0))
+        return self.score(batch, e_t, batch.off_grid(user))
 
 
 class WideAndDeep(Rival):
@@ -79,7 +79,7 @@ class WideAndDeep(Rival):
         return (clicks.sum(1) / present.sum(1, keepdim=True).clamp(min=1))[:, None].expand_as(targets)
 
     def score(self, batch: Batch, e_t: Tensor, user: Tensor) -> Tensor:
-        linear = pick(self.linear(batch.tokens, batch.numbers), batch.rows)[:, 0]
+        linear = batch.displayed(self.linear(batch.tokens, batch.numbers))[:, 0]
         return add_to_click(super().score(batch, e_t, user), linear)
 
 
@@ -87,8 +87,8 @@ class DeepFM(WideAndDeep):
     """Adds the dot product of each pair among the item's id, its fields, the request and the clicks."""
 
     def score(self, batch: Batch, e_t: Tensor, user: Tensor) -> Tensor:
-        fields = pick(self.item_fields(batch.tokens, batch.numbers), batch.rows)
-        request = pick(self.request_fields(batch.request_tokens, batch.request_numbers), batch.list_of)
+        fields = batch.displayed(self.item_fields(batch.tokens, batch.numbers))
+        request = batch.listed(self.request_fields(batch.request_tokens, batch.request_numbers))
         pairs = (e_t - fields) * fields + e_t * (user + request) + user * request
         return add_to_click(super().score(batch, e_t, user), pairs.sum(-1))
 

@@ -53,8 +53,9 @@ class CurveTally:
     def add(self, slate: Slate) -> None:
         surface = self._kept(slate.surface)
         clicked, answer = slate.joined(self._window) if slate.clicks else {}, slate.answer
-        self._all[surface].shown.update(slate.positions)
-        self._all[surface].clicked.update(slate.positions[slate.items.index(item)] for item in clicked)
+        (tally := self._all[surface]).shown.update(slate.positions)
+        for item in clicked:
+            tally.clicked[slate.positions[slate.items.index(item)]] += 1
         if not (answer and answer.swap_chance) or answer.explored:
             return
         # Items that were meant for the same slot are alike, whether or not chance then moved them.

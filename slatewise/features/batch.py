@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding
 
 from slatewise.features.examples import Examples
 from slatewise.features.schema import Ints
@@ -33,6 +34,36 @@ class Batch(NamedTuple):
 
     def to(self, device: torch.device) -> Batch:
         return Batch(*(tensor.to(device, non_blocking=True) for tensor in self))
+
+    def displayed(self, of_items: Tensor) -> Tensor:
+        """Each display's item's row."""
+        return pick(of_items, self.rows)
+
+    def listed(self, of_lists: Tensor) -> Tensor:
+        """Each display's list's row."""
+        return pick(of_lists, self.list_of)
+
+    def on_grid(self, of_displays: Tensor) -> Tensor:
+        return pick(of_displays, self.grid)
+
+    def off_grid(self, of_cells: Tensor) -> Tensor:
+        return pick(of_cells.flatten(0, 1), self.cells)
+
+    def history_lines(self) -> Tensor:
+        """For each line of the grid, its list's history."""
+        return self.history[self.list_of[self.grid[:, 0]]]
+
+
+def is_tracing() -> bool:
+    """Whether an export is the caller. It needs plain operators, and no size that passes through Python."""
+    return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+
+
+def pick(table: Tensor, rows: Tensor) -> Tensor:
+    """`table[rows]`, with a backward pass several times faster than indexing has."""
+    if is_tracing():
+        return embedding(rows, table)
+    return table.index_select(0, rows.flatten()).view(*rows.shape, *table.shape[1:])
 
 
 def displays_of(examples: Examples, lists: Ints) -> Ints:

@@ -1,8 +1,9 @@
 """Everyone's rates of clicks and actions per item and attribute, as they stood at the last whole minute."""
 
+import sys
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
-from itertools import chain, groupby
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +16,13 @@ from slatewise.events import CLICK, DISPLAY
 from slatewise.features.arrays import CHOSEN, POPULARITY, Factor, Feature
 from slatewise.features.catalog import Catalog, Rows
 from slatewise.features.schema import Floats, Ints, Schema
-from slatewise.features.tape import Tape
+from slatewise.features.tape import Table, Tape
 
 PRIOR_CLICKS = 3.0
 _PRIOR_ACTIONS = 1.0  # items differ more in those than in clicks
 POPULARITY_SCALE = 100_000
+
+_Out = tuple[Floats, Floats]  # a row for each displayed item, and one for each list
 
 
 def smoothed_rate(clicks: Any, shown: Any, prior: Any) -> Any:
@@ -88,7 +91,7 @@ class Rates:
             self._load(minute - minute % (DAY // MINUTE))
         elif minute < self._minute:
             self._start_over()
-        catalog, state = self._catalog, (self._item_tokens, self.items, self.tokens)
+        state = self._item_tokens, self.items, self.tokens
         start = self._starts[max(bisect_right(self._starts, minute) - 1, 0)]
         if start != self._start:
             for counts in self.items, self.tokens, self._total:
@@ -97,41 +100,54 @@ class Rates:
             _change(rows["item"], rows["tokens"], *state)
         opening = self._openings.between(start, start + 1) if start != self._start else ()
         for rows in chain(opening, self._steps.between(max(start, self._minute), minute)):
-            _add(rows["item"], rows["kind"], rows["count"], *state, self._total)
+            _add(rows, *state, self._total)
         self._minute, self._start = minute, start
-        # The same smoothing keeps the first minutes of a log from having a rate of zero or one.
-        shown, clicks, *actions = self._total.tolist()
-        self.overall = float(smoothed_rate(clicks, shown, catalog.schema.click_rate))
-        self.per_display = np.array([self.overall, *((count + 1) / (shown + 10) for count in actions)])
 
-    def of_lists(self, rows: Rows, shown: Ints, starts: Ints, timestamps: Ints) -> tuple[Floats, Floats]:
-        """The `features` of lists' items and each list's `per_display`, all as of the list's time."""
-        out = np.zeros((len(shown), self.width), np.float32)
-        minutes = [timestamp // MINUTE for timestamp in timestamps.tolist()]
-        overall = np.empty((len(minutes), len(self._kinds) - 1), np.float32)
-        for minute, group in groupby(
-            sorted(range(len(minutes)), key=minutes.__getitem__), minutes.__getitem__
-        ):
-            self.move_to(minute * MINUTE)
-            overall[lists := np.array(list(group))] = self.per_display
-            self._read(lists, starts, shown, rows, out)
-        return out, overall
+    def of_lists(self, rows: Rows, shown: Ints, starts: Ints, timestamps: Ints) -> _Out:
+        """The columns that `names` lists for the items of lists, as of each list's time.
 
-    def features(self, rows: Rows, shown: Ints) -> Floats:
-        """The columns that `names` lists, for each of `shown`, as of now."""
-        out = np.zeros((len(shown), self.width), np.float32)
-        self._read(np.array([0]), np.array([0, len(shown)]), shown, rows, out)
+        Also gives, for each list, everyone's clicks and actions of each kind per displayed item.
+        """
+        lists, minutes = timestamps.argsort(), timestamps // MINUTE
+        out = self._blank(len(shown), len(lists))
+        while len(lists):
+            self.move_to(int(timestamps[lists[0]]))
+            steps, count = self._no_steps, len(lists)
+            if minutes[lists[-1]] > self._minute:
+                steps, last = self._steps_ahead()
+                count = int(minutes[lists].searchsorted(last, "right"))
+            self._sweep(lists[:count], minutes, steps, starts, shown, rows, out)
+            self._minute, lists = int(minutes[lists[count - 1]]), lists[count:]
         return out
 
-    def _read(self, lists: Ints, starts: Ints, shown: Ints, rows: Rows, out: Floats) -> None:
-        schema, counts = self._catalog.schema, (self.items, self.tokens, self._total, self.overall)
-        _read(lists, starts, shown, rows.item, rows.tokens, schema.item.bounds, *counts, schema.sampled, out)
+    def features(self, rows: Rows, shown: Ints) -> Floats:
+        """The columns that `names` lists, for each of `shown`, as of now. It moves nothing."""
+        out, only = self._blank(len(shown), 1), np.array([0])
+        self._sweep(only, only, self._no_steps, np.array([0, len(shown)]), shown, rows, out)
+        return out[0]
+
+    def _blank(self, displays: int, lists: int) -> _Out:
+        return np.zeros((displays, self.width), "f4"), np.empty((lists, len(self._kinds) - 1), "f4")
+
+    def _sweep(
+        self, lists: Ints, minutes: Ints, steps: Table, starts: Ints, shown: Ints, rows: Rows, out: _Out
+    ) -> None:
+        schema, state = self._catalog.schema, (self._item_tokens, self.items, self.tokens, self._total)
+        read = starts, shown, rows.item, rows.tokens, schema.item.bounds, schema.click_rate, schema.sampled
+        _sweep(lists, minutes, steps, *state, *read, *out)
+
+    def _steps_ahead(self) -> tuple[Table, int]:
+        """The next counts, and the last minute that nothing else is needed to reach."""
+        steps, changes = self._steps.ahead(self._minute), self._changes.ahead(self._minute)
+        ends = [start - 1 for start in self._starts if start > self._minute][:1]
+        return steps, min([*ends, *steps["minute"][-1:], *changes["minute"][:1]], default=sys.maxsize)
 
     def _load(self, since: int) -> None:
         """Put the counts and the changes of attributes on tapes, from the minute `since` on."""
         catalog, columns = self._catalog, (("item", "i4"), ("kind", "i4"), ("count", "f8"))
         self._since, self._starts = since, list[int]()
         self._openings, self._steps = Tape(*columns), Tape(*columns)
+        self._no_steps = self._steps.ahead(since)
         for start, opening, steps in self._periods(since * MINUTE):
             self._starts.append(start // MINUTE)
             self._record(self._openings, opening.with_columns(minute=pl.lit(start, pl.Int64)))
@@ -177,11 +193,9 @@ def _change(changed: Ints, new: Ints, tokens: Ints, items: Counts, out: Counts) 
 
 
 @njit(cache=True)
-def _add(
-    counted: Ints, kinds: Ints, counts: Counts, tokens: Ints, items: Counts, out: Counts, total: Counts
-) -> None:
-    for at in range(len(counted)):
-        item, kind, count = np.uint32(counted[at]), np.uint32(kinds[at]), counts[at]
+def _add(steps: Table, tokens: Ints, items: Counts, out: Counts, total: Counts) -> None:
+    for step in steps:
+        item, kind, count = np.uint32(step["item"]), np.uint32(step["kind"]), step["count"]
         items[item, kind] += count
         total[kind] += count
         for slot in range(tokens.shape[1]):
@@ -189,9 +203,41 @@ def _add(
 
 
 @njit(cache=True, error_model="numpy")
-def _read(
+def _sweep(
     lists: Ints,
+    minutes: Ints,
+    steps: Table,
+    item_tokens: Ints,
+    items: Counts,
+    counts: Counts,
+    total: Counts,
     starts: Ints,
+    shown: Ints,
+    item_of: Ints,
+    tokens: Ints,
+    bounds: Ints,
+    prior: float,
+    sampled: bool,
+    out: Floats,
+    overall: Floats,
+) -> None:
+    """Reads `lists`, which are in order of time, each after the steps that came before its minute."""
+    end = 0
+    for at in lists:
+        start = end
+        while end < len(steps) and steps[end]["minute"] < minutes[at]:
+            end += 1
+        _add(steps[start:end], item_tokens, items, counts, total)
+        # The same smoothing keeps the first minutes of a log from having a rate of zero or one.
+        overall[at, 0] = rate = _smoothed_rate(total[1], total[0], prior)
+        for kind in range(2, len(total)):
+            overall[at, kind - 1] = (total[kind] + 1) / (total[0] + 10)
+        own = slice(starts[at], starts[at + 1])
+        _read(shown[own], item_of, tokens, bounds, items, counts, total, rate, sampled, out[own])
+
+
+@njit(cache=True, error_model="numpy")
+def _read(
     shown: Ints,
     item_of: Ints,
     tokens: Ints,
@@ -205,41 +251,39 @@ def _read(
 ) -> None:
     """An action's columns are the logarithm of its count over what so many clicks usually bring."""
     keys, all_chosen = len(bounds), sum(total[1:])
-    for at in lists:
-        for place in range(starts[at], starts[at + 1]):
-            row = shown[place]
-            item = min(item_of[row], len(items) - 1)
-            out[place, 0] = np.log(_smoothed_rate(items[item, 1], items[item, 0], overall) / overall)
-            out[place, 1] = _evidence(items[item, 0] * overall)
+    for place, row in enumerate(shown):
+        item = min(item_of[row], len(items) - 1)
+        out[place, 0] = np.log(_smoothed_rate(items[item, 1], items[item, 0], overall) / overall)
+        out[place, 1] = _evidence(items[item, 0] * overall)
+        for field in range(1, keys):
+            rate, evidence, filled = 0.0, 0.0, 0
+            for slot in range(bounds[field - 1], bounds[field]):
+                token = np.uint32(tokens[row, slot])
+                known = bool(token)  # a branch on it would often be mispredicted
+                rate += known * _smoothed_rate(counts[token, 1], counts[token, 0], overall)
+                evidence += known * _evidence(counts[token, 0] * overall)
+                filled += known
+            if filled:
+                out[place, 2 * field] = np.log(np.float32(rate / (filled * overall)))
+                out[place, 2 * field + 1] = evidence / filled
+        chosen = items[item, 1]
+        for kind in range(2, len(total)):
+            usual, chosen = (total[kind] + 1) / (total[1] + 1), chosen + items[item, kind]
+            lift = (items[item, kind] + _PRIOR_ACTIONS) / (items[item, 1] * usual + _PRIOR_ACTIONS)
+            out[place, kind * keys] = np.log(lift)
             for field in range(1, keys):
-                rate, evidence, filled = 0.0, 0.0, 0
+                lift, filled = 0.0, 0
                 for slot in range(bounds[field - 1], bounds[field]):
-                    token = np.uint32(tokens[row, slot])
-                    known = bool(token)  # a branch on it would often be mispredicted
-                    rate += known * _smoothed_rate(counts[token, 1], counts[token, 0], overall)
-                    evidence += known * _evidence(counts[token, 0] * overall)
-                    filled += known
+                    token = tokens[row, slot]
+                    if token:
+                        lift += (counts[token, kind] + PRIOR_CLICKS) / (
+                            counts[token, 1] * usual + PRIOR_CLICKS
+                        )
+                        filled += 1
                 if filled:
-                    out[place, 2 * field] = np.log(np.float32(rate / (filled * overall)))
-                    out[place, 2 * field + 1] = evidence / filled
-            chosen = items[item, 1]
-            for kind in range(2, len(total)):
-                usual, chosen = (total[kind] + 1) / (total[1] + 1), chosen + items[item, kind]
-                lift = (items[item, kind] + _PRIOR_ACTIONS) / (items[item, 1] * usual + _PRIOR_ACTIONS)
-                out[place, kind * keys] = np.log(lift)
-                for field in range(1, keys):
-                    lift, filled = 0.0, 0
-                    for slot in range(bounds[field - 1], bounds[field]):
-                        token = tokens[row, slot]
-                        if token:
-                            lift += (counts[token, kind] + PRIOR_CLICKS) / (
-                                counts[token, 1] * usual + PRIOR_CLICKS
-                            )
-                            filled += 1
-                    if filled:
-                        out[place, kind * keys + field] = np.log(np.float32(lift / filled))
-            if sampled:
-                out[place, len(total) * keys] = _popularity(chosen, all_chosen)
+                    out[place, kind * keys + field] = np.log(np.float32(lift / filled))
+        if sampled:
+            out[place, len(total) * keys] = _popularity(chosen, all_chosen)
 
 
 @njit(cache=True, error_model="numpy")

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from slatewise.clock import SECOND
 from slatewise.events import CLICK, QUERY, Fields, Value
 from slatewise.features.encoder import Encoder
-from slatewise.features.terms import Text, Texts
+from slatewise.features.terms import Text, Texts, distinct
 from slatewise.features.text import words
 from slatewise.features.vectors import MAX_LABELS, Vector, as_vector
 
@@ -127,10 +127,11 @@ class Columns(Struct, frozen=True, dict=True):
                 numbers[places, column] = np.where(missing, 0, (rank - 0.5) * NUMBER_SCALE)
             else:
                 known, blank = self._tokens[f].get, [0] * field.slots
-                tokens[places, start : start + field.slots] = [
-                    [*filter(None, map(known, field.labels(value))), *blank][: field.slots]
-                    for value in values
+                values, place_of = distinct(values)
+                found = [
+                    [*filter(None, map(known, field.labels(one))), *blank][: field.slots] for one in values
                 ]
+                tokens[places, start : start + field.slots] = np.array(found, np.int32)[place_of]
 
     @cached_property
     def _first_tokens(self) -> list[int]:

@@ -1,6 +1,7 @@
 """Rows in order of time, kept in a temporary file so that memory holds one block of them."""
 
 import os
+import sys
 import tempfile
 import weakref
 from bisect import bisect_left
@@ -60,3 +61,7 @@ class Tape:
                 self._loaded = number, block["minute"].copy(), block
             _, minutes, block = self._loaded
             yield block[minutes.searchsorted(start) : minutes.searchsorted(end)]
+
+    def ahead(self, start: int) -> Table:
+        """The rows from a minute on, as far as the end of the first one's block."""
+        return next(self.between(start, sys.maxsize), np.frombuffer(b"", self._type))

@@ -7,7 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, count
 from typing import Any
 
 import numpy as np
@@ -65,19 +65,22 @@ class Texts(Struct, frozen=True, dict=True):
                 terms[at[named], start : start + field.slots] = self.terms(values, field.slots)
 
     def terms(self, values: Sequence[Value], slots: int) -> Terms:
-        keys = list(map(str, values))
-        distinct = {
-            key: self._terms(value, slots) for key, value in dict(zip(keys, values, strict=True)).items()
-        }
-        return np.array([distinct[key] for key in keys], np.int32)
+        values, place_of = distinct(values)
+        return np.array([self._terms(value, slots) for value in values], np.int32)[place_of]
 
     def _terms(self, value: Value, slots: int) -> list[int]:
         rarity, counts = self.rarity.get, Counter(words(value))
-        kept = sorted(((rarity(word, 1) * count**0.5, word) for word, count in counts.items()), reverse=True)
-        size = math.hypot(*(weight for weight, _ in kept[:slots])) or 1
-        return [_term(word, round(FULL_WEIGHT * weight / size) or 1) for weight, word in kept[:slots]] + [
-            0
-        ] * (slots - len(kept))
+        kept = sorted([(rarity(word, 1) * n**0.5, word) for word, n in counts.items()], reverse=True)[:slots]
+        size = math.hypot(*[weight for weight, _ in kept]) or 1
+        terms = [_term(word, round(FULL_WEIGHT * weight / size) or 1) for weight, word in kept]
+        return terms + [0] * (slots - len(kept))
+
+
+def distinct(values: Sequence[Value]) -> tuple[list[Value], list[int]]:
+    """The values without their repeats, and the place of each among those."""
+    keys = list(map(repr, values))
+    found = dict(zip(keys, values, strict=True))
+    return list(found.values()), list(map(dict(zip(found, count(), strict=False)).__getitem__, keys))
 
 
 def _term(word: str, weight: int) -> int:

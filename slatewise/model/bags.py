@@ -6,16 +6,16 @@ import numpy as np
 import torch
 from numba import njit
 from torch import Tensor
-from torch.nn.functional import embedding
+from torch.nn.functional import embedding, pad
 
+from slatewise.features.batch import is_tracing
 from slatewise.features.schema import Floats, Ints
-from slatewise.model.tower import is_tracing
 
 
 def bag_sums(table: Tensor, tokens: Tensor) -> Tensor:
     """[T, D], [R, slots] -> [R, D]. Token 0 marks an empty slot."""
     if is_tracing() or not table.is_cpu:
-        return ((tokens > 0).to(table.dtype)[:, None] @ embedding(tokens, table)).flatten(1)
+        return embedding(tokens.T, pad(table[1:], (0, 0, 1, 0))).sum(0)
     sums: Tensor = _BagSums.apply(table, tokens.numpy())
     return sums
 

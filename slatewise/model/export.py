@@ -49,13 +49,30 @@ class Describe(_Graph):
         return [self.network.embed(item, tokens, numbers), self.network.value(item, tokens, numbers).log()]
 
 
+class _OneList(Batch):
+    """A list with a row for each display, on a grid of one line. What is of the list broadcasts."""
+
+    def displayed(self, of_items: Tensor) -> Tensor:
+        return of_items
+
+    def listed(self, of_lists: Tensor) -> Tensor:
+        return of_lists
+
+    def on_grid(self, of_displays: Tensor) -> Tensor:
+        return of_displays[None]
+
+    def off_grid(self, of_cells: Tensor) -> Tensor:
+        return of_cells.squeeze(0)
+
+    def history_lines(self) -> Tensor:
+        return self.history
+
+
 class Score(_Graph):
     def forward(self, *tensors: Tensor, **named: Tensor) -> list[Tensor]:
         """From Inputs and the user's `vectors`: IMM's weights, then what to expect of each goal."""
         given = dict(zip([*Inputs._fields, "vectors"], tensors, strict=False)) | named
-        vectors, every = given.pop("vectors"), torch.arange(given["item"].shape[0])
-        unused = dict.fromkeys(["click_rows", "click_positions", "positions"], every)
-        batch = Batch(**given, **unused, rows=every, list_of=every * 0, grid=every[None], cells=every)
+        vectors, batch = given["vectors"], _OneList._make(map(given.get, Batch._fields))
         items = self.network.embed(batch.item, batch.tokens, batch.numbers)
         logits, weights = self.network.match(batch, items, vectors)
         return [weights, *self.network.expected(batch, logits).values()]

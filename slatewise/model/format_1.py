@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from torch import Tensor
 
 from slatewise.features import kernel
-from slatewise.features.batch import Batch
+from slatewise.features.batch import Batch, pick
 from slatewise.features.schema import Columns, Field, Floats, Schema
-from slatewise.model.network import Network, add_to_click, history_lines, pick
+from slatewise.model.network import Network, add_to_click, history_lines
 from slatewise.model.sizes import Sizes
 from slatewise.names import normal_name, normal_value
 
@@ -41,7 +41,7 @@ class _Network(Network):
         logits, weights = super().match(batch, items, interests)
         contrasts, present = history_lines(batch, contrasts)
         taste = contrasts.sum(1, keepdim=True) * (present.sum(1) + 3).rsqrt()[:, None, None]
-        term = (pick(pick(items, batch.rows), batch.grid) * taste).sum(-1).flatten()[batch.cells]
+        term = batch.off_grid((batch.on_grid(batch.displayed(items)) * taste).sum(-1))
         return add_to_click(logits, self.contrast * term), weights
 
 

@@ -14,13 +14,13 @@ from torch.nn.functional import embedding, linear, pad
 from slatewise.events import CLICK
 from slatewise.features import kernel
 from slatewise.features.arrays import CHOSEN
-from slatewise.features.batch import Batch
+from slatewise.features.batch import Batch, pick
 from slatewise.features.schema import Columns, Schema
 from slatewise.model.bags import bag_sums
 from slatewise.model.dcin import FCFM, IMM, PCAM, weighted_sum
 from slatewise.model.position import Position
 from slatewise.model.sizes import Sizes
-from slatewise.model.tower import Tower, is_tracing
+from slatewise.model.tower import Tower
 from slatewise.model.value import Value
 from slatewise.objective import REVENUE
 
@@ -94,33 +94,33 @@ class Network(nn.Module):
 
     def match(self, batch: Batch, items: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor]:
         """The logits [N, H], and IMM's weights on the grid. A request needs no more than this."""
-        e_t, (interests, present) = pick(items, batch.rows), history_lines(batch, vectors)
-        targets = pick(e_t, batch.grid)  # sharper attention would bias the short path towards the target
+        e_t, (interests, present) = batch.displayed(items), history_lines(batch, vectors)
+        targets = batch.on_grid(e_t)  # sharper attention would bias the short path towards the target
         matched, weights = self.imm(targets if self.residual else unit(targets), interests, present)
-        return self.score(batch, e_t, pick(matched.flatten(0, 1), batch.cells)), weights
+        return self.score(batch, e_t, batch.off_grid(matched)), weights
 
     def score(self, batch: Batch, e_t: Tensor, user: Tensor) -> Tensor:
         """The tower, given each display's embedding and the user's interest in it: [N, D] twice -> [N, H]."""
-        request = pick(self.request_fields(batch.request_tokens, batch.request_numbers), batch.list_of)
+        request = batch.listed(self.request_fields(batch.request_tokens, batch.request_numbers))
         dense, fit = self.dense(batch).sub_(self.center), user * e_t
-        learned = torch.cat([e_t, user, fit, request, request * e_t], -1)
+        learned = torch.cat([e_t, user, fit, request.expand_as(e_t), request * e_t], -1)
         # With the weights laid out this way, their gradient takes a quarter of the time.
         outputs = self.tower(learned, dense, self.spread) + linear(dense, self.wide.T.contiguous())
-        logits = torch.cat([outputs, outputs[:, 1:]], 1) + self.base
-        click = self.position.merit(batch.surfaces[batch.list_of], batch.ranks)
+        logits = (torch.cat([outputs, outputs[:, 1:]], 1) if self.goals else outputs) + self.base
+        click = self.position.merit(batch.listed(batch.surfaces), batch.ranks)
         if self.residual:
             # IMM averages, so it cannot tell one click from fifty alike. This factor grows with the evidence.
             clicks = (batch.history >= 0).sum(1)
-            click = click + MATCH * fit.sum(-1) * (clicks * (clicks + 3).rsqrt())[batch.list_of]
+            click = click + MATCH * fit.sum(-1) * batch.listed(clicks * (clicks + 3).rsqrt())
         return add_to_click(logits, click)
 
     def dense(self, batch: Batch) -> Tensor:
         numbers = batch.numbers[:, : len(self.center) - int(batch.features.shape[1])]  # without the vectors
-        return torch.cat([batch.features, pick(numbers, batch.rows)], -1).clamp_(*self.limits)
+        return torch.cat([batch.features, batch.displayed(numbers)], -1).clamp_(*self.limits)
 
     def placed(self, batch: Batch, logits: Tensor) -> tuple[Tensor, Tensor]:
         """The logits [N, H] in the slots shown, and the chance [N] that each slot was seen."""
-        surfaces = batch.surfaces[batch.list_of]
+        surfaces = batch.listed(batch.surfaces)
         bias = self.position.bias(surfaces, batch.positions) * (batch.ranks == 0)
         return add_to_click(logits, bias), self.position.seen(surfaces, batch.positions)
 
@@ -136,27 +136,19 @@ class Network(nn.Module):
         """As `chances` in the top slot, but `revenue` is the amount to expect."""
         expected = self.chances(logits)
         if REVENUE in expected:
-            expected[REVENUE] = (
-                expected[REVENUE] * self.value(batch.item, batch.tokens, batch.numbers)[batch.rows]
-            )
+            amounts = batch.displayed(self.value(batch.item, batch.tokens, batch.numbers))
+            expected[REVENUE] = expected[REVENUE] * amounts
         return expected
 
 
 def history_lines(batch: Batch, vectors: Tensor) -> tuple[Tensor, Tensor]:
     """For each line of the grid, the vectors of its user's clicks and which of them are present."""
-    history = batch.history[batch.list_of[batch.grid[:, 0]]]
+    history = batch.history_lines()
     return pick(pad(vectors, (0, 0, 1, 0)), history + 1), history >= 0
 
 
 def add_to_click(logits: Tensor, term: Tensor) -> Tensor:
     return logits + pad(term[:, None], (0, int(logits.shape[1]) - 1))  # a constant in a trace
-
-
-def pick(table: Tensor, rows: Tensor) -> Tensor:
-    """`table[rows]`, with a backward pass several times faster than indexing has."""
-    if is_tracing():
-        return embedding(rows, table)
-    return table.index_select(0, rows.flatten()).view(*rows.shape, table.shape[1])
 
 
 def unit(embeddings: Tensor) -> Tensor:

@@ -8,15 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, pad
 
+from slatewise.features.batch import is_tracing
+
 _ROW_STEP = 8
 # PyTorch hands fp32 products to MKL, which leaves AMD's AVX-512 unused and so runs at half oneDNN's speed.
 # Without AVX-512 MKL is the faster, and oneDNN has no bf16.
 ONEDNN = torch.backends.cpu.get_cpu_capability() == "AVX512"
-
-
-def is_tracing() -> bool:
-    """Whether export.py is the caller. It needs plain operators, and no size that passes through Python."""
-    return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
 
 
 class Tower(nn.Module):

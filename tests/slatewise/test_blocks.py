@@ -3,6 +3,7 @@
 import math
 from statistics import fmean, median
 
+import numpy as np
 import polars as pl
 import pytest
 from hypothesis import given
@@ -24,6 +25,8 @@ ITEMS = {
 }
 FIELDS, KINDS = ("item_id", "kind", "tags", "price"), ("click", "view", "purchase")
 PREDICTOR = make_predictor(versions=[(item, 0, fields) for item, fields in ITEMS.items()])
+NOTHING = PREDICTOR.catalog.rows([], np.zeros(0, int), ())
+[EVERYONE] = PREDICTOR.rates.of_lists(*NOTHING, np.array([0, 0]), np.array([T]))[1].tolist()
 
 some_items = st.lists(st.sampled_from("abcdef"), min_size=1, max_size=5, unique=True)
 surfaces = st.sampled_from(["", "home"])
@@ -84,7 +87,7 @@ def sharing(item, field, others):
 
 
 def habits(state, shown, item, rank):
-    everyone, lists, clicks = PREDICTOR.rates.overall, state.lists[::-1], state.clicks[::-1]
+    everyone, lists, clicks = EVERYONE[0], state.lists[::-1], state.clicks[::-1]
     seen = [(one, one in past.joined(HOUR), age) for age, past in enumerate(lists) for one in past.items]
     rate = (sum(clicked for _, clicked, _ in seen) + 1) / (len(seen) + 1 / everyone)
     lifts = [math.log((len(one.joined(HOUR)) + 1) / (len(one.items) * everyone + 1)) for one in lists] or [0]
@@ -116,7 +119,7 @@ def actions(state, shown, item, rank):
     oldest = state.lists[0].timestamp if state.lists else T
     everywhere = [one for past in state.lists for one in past.items]
     here = [one for past in state.lists if past.surface == shown.surface for one in past.items]
-    for kind, rate in zip(KINDS, PREDICTOR.rates.per_display, strict=True):
+    for kind, rate in zip(KINDS, EVERYONE, strict=True):
         own = [(timestamp, one) for timestamp, one, name in touches(state) if name == kind]
         recent = [one for timestamp, one in own if timestamp >= oldest]
         yield f"{kind}.count", math.log1p(len(own))

@@ -86,3 +86,10 @@ def test_counts_follow_attributes_and_periods_in_any_order_of_asking(monkeypatch
             expected[COLUMNS.encode([state(history, item, timestamp)])[0][0, -1]] += count
         assert rates.tokens[1:, 0].tolist() == expected[1:].tolist()
     assert asked == [3 * DAY, DAY]
+
+    times = random.integers(DAY, 6100 * MINUTE, size=900)
+    rows, shown = catalog.rows(random.choice(list(ITEMS), len(times)).tolist(), times, ())
+    together, _ = rates.of_lists(rows, shown, np.arange(1 + len(times)), times)
+    for at in times.argsort():
+        rates.move_to(int(times[at]))
+        assert together[at].tolist() == rates.features(rows, shown[[at]])[0].tolist()
