@@ -2,11 +2,10 @@
 
 import hashlib
 import logging
-import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from slatewise.disk import write_whole
+from slatewise.disk import user_cache, write_whole
 from slatewise.errors import SlatewiseError
 
 VERSION = "4.4.0"
@@ -20,8 +19,7 @@ class BrokerUnavailable(SlatewiseError):
 
 def fetch_kafka(mirror: str | None = None) -> list[Path]:
     """The class path. A jar that is missing or has changed is fetched again."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve()
-    folder = cache / "slatewise" / f"kafka-{VERSION}"
+    folder = user_cache() / f"kafka-{VERSION}"
     pins = {path: digest for digest, path in map(str.split, PINS.read_text().splitlines())}
     jars = {path: folder / Path(path).name for path in pins}
     wanted = [path for path, jar in jars.items() if not jar.exists() or _hash(jar.read_bytes()) != pins[path]]

@@ -33,7 +33,7 @@ import org.pytorch.serve.wlm.WorkerState;
 
 /**
  * TorchServe with its ranking port alone. No setting of its own closes the management and gRPC ports, bounds the
- * memory of uploads, takes an IPv6 address, or adds workers. torchserve.py compiles this at each start.
+ * memory of uploads, takes an IPv6 address, or adds workers. torchserve.py has this compiled.
  */
 public class Front extends ModelServer {
     Front(ConfigManager configuration) {

@@ -54,7 +54,7 @@ def torchserve(settings: Settings, port: int) -> Iterator[tuple[subprocess.Popen
         folder, package = Path(name), Path(ts.__file__).parent
         write_archive(settings, folder / "slatewise.mar")
         jar = package / "frontend/model-server.jar"
-        compile_java(java, Path(__file__).with_name("Front.java"), jar, folder / "classes")
+        compile_java(java, Path(__file__).with_name("Front.java"), jar, folder / "front.jar")
         for part in "metrics", "ts/configs":
             (folder / part).mkdir(parents=True)
         for file, text in (_FILES | {"config.properties": _configuration(settings)}).items():
@@ -66,7 +66,7 @@ def torchserve(settings: Settings, port: int) -> Iterator[tuple[subprocess.Popen
             "-Dlog4j.configurationFile=log4j2.properties",
             *(f"-Dslatewise.host={settings.host}", f"-Dslatewise.port={port}"),
             f"-Dslatewise.grow={settings.serving_workers is None}",
-            *("-cp", f"classes:{jar}", "Front"),
+            *("-cp", f"front.jar:{jar}", "Front"),
             *("--python", sys.executable, "-f", "config.properties", "-s", name, "-ncs"),
         ]
         environment = {key: value for key, value in settings.environment().items() if key[:3] != "TS_"}

@@ -37,6 +37,11 @@ def make_home(home: Path) -> None:
         flush(home.parent)
 
 
+def user_cache() -> Path:
+    """For what all of a user's homes share, and can be fetched or made again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "slatewise").resolve()
+
+
 def close_home(home: Path) -> None:
     """Close a home that everyone may enter. One that was opened to a group alone stays as it is."""
     if not home.is_dir() or not (mode := home.stat().st_mode) & stat.S_IRWXO:

@@ -4,10 +4,16 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from zipfile import ZipFile
 
+from slatewise.disk import make_folder, user_cache, write_whole
 from slatewise.errors import SlatewiseError
 
+OLDEST = 25
 # The first compiler tier and the serial collector start sooner, and leave the cores to the other roles.
 # A heap would start at a 64th of the machine's memory.
 LEAN = (
@@ -24,21 +30,35 @@ class JavaMissing(SlatewiseError):
 
 
 def find_java() -> str:
-    need = "Kafka and TorchServe need Java 25 or later"
+    need = f"Kafka and TorchServe need Java {OLDEST} or later"
     home = os.environ.get("JAVA_HOME")
     if not (java := shutil.which(Path(home, "bin", "java") if home else "java")):
         raise JavaMissing(f"{need}, and there is none {'in JAVA_HOME' if home else 'on the PATH'}")
     said = subprocess.run([java, "-version"], capture_output=True, text=True).stderr
-    if not (version := re.search(r'version "(\d+)', said)) or int(version[1]) < 25:
+    if not (version := re.search(r'version "(\d+)', said)) or int(version[1]) < OLDEST:
         raise JavaMissing(f"{need}, and {java} says: {said.strip()}")
     return str(java)
 
 
-def compile_java(java: str, source: Path, library: Path, folder: Path) -> None:
-    """By the compiler's module, which Debian's and Ubuntu's JREs have although they have no `javac`."""
-    options = "-proc:none", "-cp", str(library), "-d", str(folder), str(source)
-    compiler = "-m", "jdk.compiler/com.sun.tools.javac.Main"
-    done = subprocess.run([java, *LEAN, *compiler, *options], capture_output=True, text=True)
-    if done.returncode:
-        said = (done.stdout + done.stderr).strip()
-        raise JavaMissing(f"{java} cannot compile {source.name}, so set JAVA_HOME to a JDK: {said}")
+def compile_java(java: str, source: Path, library: Path, jar: Path) -> None:
+    """That takes a second, so the user's cache keeps the jar if it can."""
+    inputs = source.read_bytes(), library.stat().st_size, OLDEST
+    kept = user_cache() / f"{source.stem}-{sha256(repr(inputs).encode()).hexdigest()[:16]}.jar"
+    with suppress(OSError):
+        shutil.copyfile(kept, jar)
+        return
+    with TemporaryDirectory(dir=jar.parent) as classes:
+        # Debian's and Ubuntu's JREs have the compiler's module, although they have no `javac`.
+        compiler = "-m", "jdk.compiler/com.sun.tools.javac.Main"
+        options = ["-source", str(OLDEST), "-target", str(OLDEST), "-proc:none"]
+        options += ["-cp", str(library), "-d", classes, str(source)]
+        done = subprocess.run([java, *LEAN, *compiler, *options], capture_output=True, text=True)
+        if done.returncode:
+            said = (done.stdout + done.stderr).strip()
+            raise JavaMissing(f"{java} cannot compile {source.name}, so set JAVA_HOME to a JDK: {said}")
+        with ZipFile(jar, "w") as archive:
+            for file in Path(classes).iterdir():
+                archive.write(file, file.name)
+    with suppress(OSError):
+        make_folder(kept.parent)
+        write_whole(kept, jar.read_bytes())

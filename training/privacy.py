@@ -38,7 +38,10 @@ class Holders:
     """Tells what of some users' fields may be kept. What the `public` catalogue says is nobody's secret."""
 
     def __init__(self, held: Sequence[tuple[str, Fields]], public: Sequence[Fields] = ()) -> None:
-        self._held, self._public = held, public
+        self._held, self._public = defaultdict[str, list[tuple[str, Value]]](list), public
+        for user, row in held:
+            for name, value in row.items():
+                self._held[name].append((user, value))
         self._names = widely_held(held).union(*public)
 
     def allows(self, name: str) -> bool:
@@ -52,13 +55,13 @@ class Holders:
         )
 
     def labels(self, name: str, split: Callable[[Value], Iterable[str]] = as_labels) -> set[str]:
-        held = widely_held((user, split(row[name])) for user, row in self._held if name in row)
+        held = widely_held((user, split(value)) for user, value in self._held[name])
         return held.union(*(split(row[name]) for row in self._public if name in row))
 
     def blurred(self, name: str, numbers: Iterable[float]) -> list[float]:
         """Each number, rounded until enough users have one that rounds to it. Empty if too few have any."""
         public = {as_number(row.get(name)) for row in self._public}
-        pairs = {(as_number(row[name]), user) for user, row in self._held if name in row}
+        pairs = {(as_number(value), user) for user, value in self._held[name]}
         held = sorted(pair for pair in pairs if not math.isnan(pair[0]))
         values, users = np.array([value for value, _ in held]), [user for _, user in held]
 

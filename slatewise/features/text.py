@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from functools import lru_cache
 from itertools import chain
 from unicodedata import normalize
 from zlib import crc32
@@ -14,7 +13,7 @@ from slatewise.events import Fields, Value
 
 MAX_CHARACTERS = 2000  # that are read of a value
 MAX_WORDS = 50_000
-_CACHED_CHARACTERS = 30
+_CACHED_PARTS, _CACHED_CHARACTERS = 100_000, 30
 _CHECKED_NUMBERS = 32
 
 # Scripts that put no spaces between words, and Korean, which puts none before its particles.
@@ -37,11 +36,7 @@ def words(value: Value) -> list[str]:
         value = "" if is_numbers(value) else " ".join(map(str, value))
     if not isinstance(value, str) or _WORDLESS.match(value):
         return []
-    return [
-        word
-        for part in value[:MAX_CHARACTERS].split()
-        for word in (_cached_split if len(part) < _CACHED_CHARACTERS else _split)(part)
-    ]
+    return list(chain.from_iterable(map(_known.__getitem__, value[:MAX_CHARACTERS].split())))
 
 
 def is_numbers(values: Sequence[str | float]) -> bool:
@@ -78,12 +73,14 @@ def word_hash(word: str) -> int:
 
 
 def _split(part: str) -> list[str]:
+    if part.isascii() and part.isalnum():  # nothing below would change it
+        return [_singular(part.lower())]
     folded = normalize("NFKD", part.translate(_SILENT)).casefold()
     plain = normalize("NFC", _OPTIONAL.sub("", folded)).translate(_STROKED)
     found = []
     for unspaced, word in _RUNS.findall(" ".join([plain, *map("".join, _HYPHENATED.findall(plain))])):
         if word:
-            found.append(_FINAL_Y.sub("y", _PLURAL.sub("", word)))
+            found.append(_singular(word))
         else:  # each pair of letters stands for a word, and a Chinese character is one by itself
             letters = _LETTERS.findall(unspaced)
             found += map(str.__add__, letters, letters[1:], strict=False)
@@ -91,4 +88,20 @@ def _split(part: str) -> list[str]:
     return found
 
 
-_cached_split = lru_cache(100_000)(_split)
+def _singular(word: str) -> str:
+    return _FINAL_Y.sub("y", _PLURAL.sub("", word)) if word.endswith(("e", "s")) else word
+
+
+class _Known(dict[str, list[str]]):
+    """The words of the parts met lately. Looking one up takes a fraction of what `lru_cache` does."""
+
+    def __missing__(self, part: str) -> list[str]:
+        found = _split(part)
+        if len(part) < _CACHED_CHARACTERS:
+            if len(self) >= _CACHED_PARTS:
+                self.clear()
+            self[part] = found
+        return found
+
+
+_known = _Known()
