@@ -39,7 +39,7 @@ def make_home(home: Path) -> None:
 
 def user_cache() -> Path:
     """For what all of a user's homes share, and can be fetched or made again."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "slatewise").resolve()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "slatewise").resolve()
 
 
 def close_home(home: Path) -> None:

@@ -43,9 +43,10 @@ def find_java() -> str:
 def compile_java(java: str, source: Path, library: Path, jar: Path) -> None:
     """That takes a second, so the user's cache keeps the jar if it can."""
     inputs = source.read_bytes(), library.stat().st_size, OLDEST
-    kept = user_cache() / f"{source.stem}-{sha256(repr(inputs).encode()).hexdigest()[:16]}.jar"
-    with suppress(OSError):
-        shutil.copyfile(kept, jar)
+    name = f"{source.stem}-{sha256(repr(inputs).encode()).hexdigest()[:16]}.jar"
+    no_cache = suppress(OSError, RuntimeError)  # a container's user may have no home
+    with no_cache:
+        shutil.copyfile(user_cache() / name, jar)
         return
     with TemporaryDirectory(dir=jar.parent) as classes:
         # Debian's and Ubuntu's JREs have the compiler's module, although they have no `javac`.
@@ -59,6 +60,6 @@ def compile_java(java: str, source: Path, library: Path, jar: Path) -> None:
         with ZipFile(jar, "w") as archive:
             for file in Path(classes).iterdir():
                 archive.write(file, file.name)
-    with suppress(OSError):
-        make_folder(kept.parent)
-        write_whole(kept, jar.read_bytes())
+    with no_cache:
+        make_folder(user_cache())
+        write_whole(user_cache() / name, jar.read_bytes())
