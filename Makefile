@@ -6,7 +6,7 @@ INSTALL += $(addprefix --torch-backend=,$(TORCH))  # TORCH=cpu leaves CUDA out
 
 .PHONY: setup demo test lint quick bench check-install constraints
 
-setup: .venv/installed
+setup: .venv/installed .venv/kernels
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
@@ -14,6 +14,11 @@ $(BIN)/uv:
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) --editable '.[test]'
+	touch $@
+
+# Numba compiles a function again when its own file changes, but not when a file that it draws on does.
+.venv/kernels: slatewise/features/arrays.py slatewise/features/terms.py | .venv/installed
+	find slatewise -name '*.nb[ic]' -delete
 	touch $@
 
 demo: setup

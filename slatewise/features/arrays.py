@@ -1,6 +1,7 @@
 """What the feature kernel reads: lists, their users' histories and the items in either, as flat arrays.
 
 An item is a row of `Items`. `starts` cut a flat array into one run for each list, and close the last.
+Indices in inner loops are unsigned, which spares the test for a negative one.
 """
 
 from typing import Literal, NamedTuple

@@ -35,7 +35,7 @@ def popularity(count: Any, total: Any) -> Any:
     return np.log1p(POPULARITY_SCALE * count / (total + 1))
 
 
-_smoothed_rate = njit(cache=True, error_model="numpy")(smoothed_rate)
+_smoothed_rate = njit(cache=True, error_model="numpy", fastmath=True)(smoothed_rate)
 _popularity = njit(cache=True)(popularity)
 
 
@@ -133,8 +133,8 @@ class Rates:
         self, lists: Ints, minutes: Ints, steps: Table, starts: Ints, shown: Ints, rows: Rows, out: _Out
     ) -> None:
         schema, state = self._catalog.schema, (self._item_tokens, self.items, self.tokens, self._total)
-        read = starts, shown, rows.item, rows.tokens, schema.item.bounds, schema.click_rate, schema.sampled
-        _sweep(lists, minutes, steps, *state, *read, *out)
+        fixed = schema.item.bounds, schema.click_rate, schema.sampled
+        _sweep(lists, minutes, steps, *state, starts, shown, rows.item, rows.tokens, *fixed, out[0], out[1])
 
     def _steps_ahead(self) -> tuple[Table, int]:
         """The next counts, and the last minute that nothing else is needed to reach."""
@@ -236,7 +236,7 @@ def _sweep(
         _read(shown[own], item_of, tokens, bounds, items, counts, total, rate, sampled, out[own])
 
 
-@njit(cache=True, error_model="numpy")
+@njit(cache=True, error_model="numpy", fastmath=True)
 def _read(
     shown: Ints,
     item_of: Ints,
@@ -251,13 +251,14 @@ def _read(
 ) -> None:
     """An action's columns are the logarithm of its count over what so many clicks usually bring."""
     keys, all_chosen = len(bounds), sum(total[1:])
-    for place, row in enumerate(shown):
+    for place in range(len(shown)):
+        row = np.uint32(shown[place])
         item = min(item_of[row], len(items) - 1)
         out[place, 0] = np.log(_smoothed_rate(items[item, 1], items[item, 0], overall) / overall)
         out[place, 1] = _evidence(items[item, 0] * overall)
         for field in range(1, keys):
             rate, evidence, filled = 0.0, 0.0, 0
-            for slot in range(bounds[field - 1], bounds[field]):
+            for slot in range(np.uint32(bounds[field - 1]), np.uint32(bounds[field])):
                 token = np.uint32(tokens[row, slot])
                 known = bool(token)  # a branch on it would often be mispredicted
                 rate += known * _smoothed_rate(counts[token, 1], counts[token, 0], overall)
@@ -273,7 +274,7 @@ def _read(
             out[place, kind * keys] = np.log(lift)
             for field in range(1, keys):
                 lift, filled = 0.0, 0
-                for slot in range(bounds[field - 1], bounds[field]):
+                for slot in range(np.uint32(bounds[field - 1]), np.uint32(bounds[field])):
                     token = tokens[row, slot]
                     if token:
                         lift += (counts[token, kind] + PRIOR_CLICKS) / (

@@ -60,7 +60,7 @@ class Columns(Struct, frozen=True, dict=True):
     @cached_property
     def after_id(self) -> tuple[Ints, Ints]:
         """`bounds` and `number_slots`, when the item's id is put before the fields."""
-        return np.append(0, self.bounds + 1), self.number_slots + 1
+        return np.append(0, self.bounds + 1).astype(np.uint32), (self.number_slots + 1).astype(np.uint32)
 
     @cached_property
     def in_order(self) -> list[str]:

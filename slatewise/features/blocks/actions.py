@@ -69,7 +69,7 @@ def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
             overall[kind, 3] = np.log((overall[kind, 3] + 1) / (shown_here * rate + 1))
 
         for place in range(lists.starts[at], lists.starts[at + 1]):
-            row = lists.rows[place]
+            row = np.uint32(lists.rows[place])
             for kind in range(kind_count):
                 first = kind * width
                 for column in range(len(OVERALL)):

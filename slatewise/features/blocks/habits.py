@@ -83,7 +83,7 @@ def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
         counts[0] = 0
 
         for place in range(lists.starts[at], lists.starts[at + 1]):
-            row = lists.rows[place]
+            row = np.uint32(lists.rows[place])
             for column in range(len(OVERALL)):
                 out[place, column] = overall[column]
             for field in range(fields):
@@ -107,7 +107,7 @@ def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
                     filled += token > 0
                 if shown + clicks:
                     first = len(OVERALL) + len(PER_FIELD) * field
-                    out[place, first] = np.log(got / due) / np.sqrt(filled)
+                    out[place, first] = np.log(np.float32(got / due)) / np.sqrt(np.float32(filled))
                     out[place, first + 1] = log1p_mean(shown, filled)
                     out[place, first + 2] = log1p_mean(clicks, filled)
                     out[place, first + 3] = clicked_lately / filled

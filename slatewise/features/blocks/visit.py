@@ -45,7 +45,7 @@ def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
         overall = np.log1p(list_count), np.log1p(touch_count), np.log1p((now - began) / MINUTE), since_touch
 
         for place in range(lists.starts[at], lists.starts[at + 1]):
-            row = lists.rows[place]
+            row = np.uint32(lists.rows[place])
             for column in range(len(overall)):
                 out[place, column] = overall[column]
             out[place, len(overall)] = log1p_mean(shown[tokens[row, 0]], 1)
