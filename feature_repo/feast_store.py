@@ -5,6 +5,7 @@ from collections.abc import Collection
 from feast import FeatureStore, RepoConfig
 from tqdm import tqdm
 
+from feature_repo.adapters.latest import LatestOfflineStore
 from feature_repo.definitions import define
 from feature_repo.items import count_rows
 from feature_repo.online import open_online
@@ -15,10 +16,12 @@ from slatewise.locks import lock
 from slatewise.settings import Settings
 
 
-def feature_store(settings: Settings) -> FeatureStore:
+def feature_store(settings: Settings, offline_store: type | None = None) -> FeatureStore:
     """The home's store. The repository is written and the definitions are applied if they are out of date."""
-    folder = repository(settings)
-    store = FeatureStore(str(folder), RepoConfig(repo_path=folder, **configuration(settings)))
+    folder, config = repository(settings), configuration(settings)
+    if offline_store:
+        config["offline_store"]["type"] = f"{offline_store.__module__}.{offline_store.__name__}"
+    store = FeatureStore(str(folder), RepoConfig(repo_path=folder, **config))
     if not is_current(settings):
         with lock(settings, "feast"):
             folder.mkdir(parents=True, exist_ok=True)
@@ -33,7 +36,7 @@ def materialize_items(settings: Settings, item_ids: Collection[str] | None) -> d
     `FeatureStore.materialize` takes a range of event time, which misses late events. It also prints, and
     rewrites the registry twice for each view.
     """
-    store, online, views = feature_store(settings), open_online(settings), define(settings)
+    store, online, views = feature_store(settings, LatestOfflineStore), open_online(settings), define(settings)
     before, after = count_rows.Written.read(online), count_rows.Written.now(settings)
     now = max(clock.now(), online.materialized_at() + 1)  # another replica's clock may be ahead
     online.update_header(materialized_at=str(now))

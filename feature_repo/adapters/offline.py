@@ -1,7 +1,6 @@
 """Feast's DuckDB offline store, which derives our views' rows from the tables that are their sources."""
 
 import warnings
-from datetime import datetime
 from typing import Any
 
 import ibis
@@ -13,12 +12,12 @@ from feast.infra.offline_stores.duckdb import (
     _read_data_source,
     _write_data_source,
 )
-from feast.infra.offline_stores.ibis import get_historical_features_ibis, pull_all_from_table_or_query_ibis
+from feast.infra.offline_stores.ibis import get_historical_features_ibis
 from feast.infra.offline_stores.offline_store import RetrievalJob
 from feast.infra.offline_stores.offline_utils import infer_event_timestamp_from_entity_df
 from pandas import DataFrame, to_datetime
 
-from feature_repo.online import open_online
+from feature_repo.adapters.latest import TIME, LatestOfflineStore, LatestOfflineStoreConfig
 from feature_repo.repository import settings_of
 from feature_repo.views import items as item_views
 from feature_repo.views import users as user_views
@@ -28,45 +27,19 @@ from slatewise.errors import SlatewiseError
 warnings.filterwarnings("ignore", category=DeprecationWarning, module="ibis")
 
 _OURS = item_views.VIEWS.keys() | user_views.VIEWS.keys()
-_TIME = pl.Datetime("us", "UTC")
 
 
-class SlatewiseOfflineStoreConfig(DuckDBOfflineStoreConfig):
-    type: str
-    settings: Any
-    item_ids: Any = None  # our own materialization names the items that changed
-    pulled: dict[str, int] = {}  # and reports how many rows each view had of them
+class SlatewiseOfflineStoreConfig(LatestOfflineStoreConfig, DuckDBOfflineStoreConfig):
+    pass
 
 
 class SlatewiseOfflineStore(DuckDBOfflineStore):
     @staticmethod
     def pull_latest_from_table_or_query(  # type: ignore[override]
-        config: RepoConfig, data_source: Any, start_date: datetime, end_date: datetime, **columns: Any
+        config: RepoConfig, data_source: Any, **named: Any
     ) -> RetrievalJob:
-        """What a materialization writes: items as they are now, since ranking reads them, and no user."""
-        if data_source.name not in _OURS:
-            return DuckDBOfflineStore.pull_latest_from_table_or_query(
-                config, data_source, start_date=start_date, end_date=end_date, **columns
-            )
-        settings = settings_of(config.offline_store.settings, config.repo_path)
-        # Read before the tables, so that these rows replace none that a later materialization writes.
-        stamp = pl.lit((online := open_online(settings)).materialized_at()).cast(_TIME)
-        if view := item_views.VIEWS.get(data_source.name):
-            rows = view.current(settings, config.offline_store.item_ids)
-            if config.offline_store.item_ids is None or view.keys != ("item_id",):  # what has gone gets nulls
-                stored, _ = online.changes(data_source.name, pl.Schema(dict.fromkeys(view.keys, pl.String)))
-                rows = pl.concat([rows, stored.join(rows, view.keys, "anti")], how="diagonal")
-        else:
-            rows = user_views.VIEWS[data_source.name].schema.to_frame()
-        config.offline_store.pulled[data_source.name] = rows.height
-        table = ibis.memtable(rows.with_columns(event_timestamp=stamp).to_arrow())
-        return pull_all_from_table_or_query_ibis(
-            config,
-            data_source,
-            **columns,
-            data_source_reader=lambda *_: table,
-            data_source_writer=_write_data_source,
-        )
+        store = LatestOfflineStore if data_source.name in _OURS else DuckDBOfflineStore
+        return store.pull_latest_from_table_or_query(config, data_source, **named)
 
     @staticmethod
     def get_historical_features(  # type: ignore[override]
@@ -90,7 +63,7 @@ class SlatewiseOfflineStore(DuckDBOfflineStore):
                 return ibis.memtable(view.history(settings, ids).to_arrow())
             if source.name in user_views.VIEWS:
                 rows = user_views.history(settings, source.name, asked(source.name, "user_id"))
-                return ibis.memtable(rows.cast({"event_timestamp": _TIME}).to_arrow())
+                return ibis.memtable(rows.cast({"event_timestamp": TIME}).to_arrow())
             return _read_data_source(source, repository)
 
         return get_historical_features_ibis(

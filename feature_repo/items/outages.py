@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 from numba import njit
 
@@ -15,6 +14,7 @@ SHORTFALL = 7.5  # clicks short of that share: 30 expected ones if none comes
 FEW_CLICKS = 20
 MEMORY = 7 * DAY  # the half-life of the usual click rate
 NEW_NORMAL = 3 * DAY
+COMPILED_FROM = 50_000  # minutes; fewer are scanned in a tenth of the time that numba takes to start
 
 
 class Outage(NamedTuple):
@@ -30,43 +30,49 @@ def find_outages(traffic: pl.DataFrame, window: int) -> list[Outage]:
     """`traffic` has `shown` and `clicks` for each `minute`, in order. It never looks ahead."""
     if traffic.is_empty():
         return []
-    minutes, shown, clicks = (traffic[name].to_numpy(writable=True) for name in ("minute", "shown", "clicks"))
-    return list(map(Outage._make, _scan(minutes, shown, clicks, window)))
+    columns = [traffic[name] for name in ("minute", "shown", "clicks")]
+    if traffic.height < COMPILED_FROM:
+        found = _scan.py_func(*(column.to_list() for column in columns), window)
+    else:
+        found = _scan(*(column.to_numpy(writable=True) for column in columns), window)
+    return list(map(Outage._make, found))
 
 
 @njit(cache=True, nogil=True)
 def _scan(minutes: Ints, shown: Ints, clicks: Ints, window: int) -> list[tuple[int, int, int, int]]:
     """Page's CUSUM. A run lasts while its clicks fall short, and is an outage once they do by SHORTFALL."""
     outages = []
-    usual, run = np.zeros(2), np.zeros(2)  # displays and clicks
+    usual_shown = usual_clicks = run_shown = run_clicks = 0.0
     known_since = start = last = minutes[0]
     shortfall, noticed = 0.0, 0
     for at, minute in enumerate(minutes):
-        usual *= 0.5 ** ((minute - last) / MEMORY)
-        last = minute
-        if usual[1] < 1:
+        decay, last = 0.5 ** ((minute - last) / MEMORY), minute
+        usual_shown *= decay
+        usual_clicks *= decay
+        if usual_clicks < 1:
             known_since = minute
         if shortfall == 0:
             start = minute
-        run[0] += shown[at]
-        run[1] += clicks[at]
+        run_shown += shown[at]
+        run_clicks += clicks[at]
         overdue = noticed > 0 and minute - noticed > window
         if overdue:  # the missing clicks can no longer come, so the next ones need not make up for them
             shortfall = min(shortfall, SHORTFALL)
-        if overdue and minute - noticed > NEW_NORMAL and run[1] >= FEW_CLICKS:
-            usual[:] = shortfall = 0.0
-        elif usual[1] < FEW_CLICKS or usual[0] == 0 or minute - known_since < DAY:
+        if overdue and minute - noticed > NEW_NORMAL and run_clicks >= FEW_CLICKS:
+            usual_shown = usual_clicks = shortfall = 0.0
+        elif usual_clicks < FEW_CLICKS or usual_shown == 0 or minute - known_since < DAY:
             shortfall = 0.0
         else:
-            shortfall = max(0.0, shortfall + LOW_SHARE * shown[at] * usual[1] / usual[0] - clicks[at])
+            shortfall = max(0.0, shortfall + LOW_SHARE * shown[at] * usual_clicks / usual_shown - clicks[at])
         if shortfall > SHORTFALL and not noticed:
             noticed = minute + MINUTE
         if shortfall == 0:
             if noticed:
                 outages.append((start, minute, noticed, NEVER if overdue else minute + MINUTE))
-            if not overdue or usual[0] == 0:
-                usual += run
-            run[:] = noticed = 0
+            if not overdue or usual_shown == 0:
+                usual_shown += run_shown
+                usual_clicks += run_clicks
+            run_shown = run_clicks = noticed = 0
     if noticed:
         outages.append((start, NEVER, noticed, NEVER))
     return outages

@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from feature_repo.offline.changes import first_kept_day
 from feature_repo.offline.event_rows import batches
@@ -16,10 +16,8 @@ from slatewise.messages import parse
 from slatewise.settings import Settings
 from slatewise.shards import map_shards
 from streaming.files import Row
+from streaming.importing.rejects import Rejects
 from streaming.importing.staged import SHARD_PARTS, as_parquet, staged_frame, staged_row
-
-if TYPE_CHECKING:
-    from streaming.importing.rejects import Rejects  # it loads Kafka's client, which no worker needs
 
 _KEPT = ItemRecord, UserRecord, Identify  # these are read and kept whatever their day
 _Batch = tuple[int, list[bytes]]  # the place of its first message, and the messages

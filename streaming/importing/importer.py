@@ -58,7 +58,7 @@ def import_rows(
             for own in map_shards(settings, load, staged, "loading"):
                 counts.update(own)
                 if import_id and len(staged) > 1:
-                    import_module("feature_repo.adapters.offline")  # Feast, while this process only waits
+                    import_module("feature_repo.feast_store")  # Feast, while this process only waits
             counts["rejected"] = rejects.count
             report = {
                 "import_id": import_id,
