@@ -21,12 +21,17 @@ def now() -> int:
 
 def parse_time(value: str | int | float) -> int:
     """Read ISO 8601 (UTC where no zone is given) or an epoch in s, ms, µs or ns."""
-    if isinstance(value, str) and len(value) == 8 and value.startswith("20") and value.isdigit():
+    if isinstance(value, int):
+        timestamp = _from_epoch(value)
+    elif isinstance(value, str) and len(value) == 8 and value.startswith("20") and value.isdigit():
         return _from_iso(value)  # 20260314 is a date, not a time in 1970
-    try:
-        timestamp = _from_epoch(value if isinstance(value, int) else Decimal(str(value)))
-    except InvalidOperation:
-        timestamp = _from_iso(str(value))
+    elif ":" in (text := str(value)):
+        timestamp = _from_iso(text)
+    else:
+        try:
+            timestamp = _from_epoch(Decimal(text))
+        except InvalidOperation:
+            timestamp = _from_iso(text)
     if timestamp < 0:
         raise ValueError(f"{value!r} is before 1970")
     return timestamp
@@ -64,12 +69,11 @@ def to_iso(timestamp: int) -> str:
 
 def _from_epoch(number: int | Decimal) -> int:
     # The size tells the unit: 1e11 seconds is the year 5138, and 1e11 milliseconds is 1973.
-    if -(10**11) < number < 10**20:
-        for limit, unit in (10**11, SECOND), (10**14, 1000), (10**17, 1):
-            if number < limit:
-                return int(number * unit)
-        return int(number // 1000)
-    raise ValueError("the number is out of range for an epoch time")
+    if not -(10**11) < number < 10**20:
+        raise ValueError("the number is out of range for an epoch time")
+    if number < 10**14:
+        return int(number * (SECOND if number < 10**11 else 1000))
+    return int(number if number < 10**17 else number // 1000)
 
 
 def _from_iso(text: str) -> int:
@@ -77,4 +81,6 @@ def _from_iso(text: str) -> int:
         timestamp = datetime.fromisoformat(text.strip().removesuffix(" UTC"))
     except ValueError:
         raise ValueError(f"{text[:40]!r} is neither ISO 8601 nor an epoch time") from None
-    return (timestamp.replace(tzinfo=timestamp.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+    return (
+        (timestamp if timestamp.tzinfo else timestamp.replace(tzinfo=UTC)) - _EPOCH
+    ) // timedelta.resolution

@@ -32,6 +32,7 @@ from slatewise.names import normal_event, normal_fields, normal_name
 
 MAX_EVENT_BYTES = 1_000_000
 MAX_ID_BYTES = 256
+_SHORT_ID = MAX_ID_BYTES // 4  # a character takes up to 4
 MAX_ACTION_LENGTH = 64
 MAX_AHEAD = 10 * clock.MINUTE
 MAX_DIGITS = 308  # a longer integer is more than a float holds
@@ -165,7 +166,10 @@ def _plain(value: Any) -> Any:
 
 
 encode = msgspec.json.Encoder(enc_hook=_plain).encode
+_POSITIONS = list(range(1, MAX_ITEMS + 1))
 _AS_ZEROS, _LONG_NUMBER = bytes.maketrans(b"123456789", b"0" * 9), b"0" * (MAX_DIGITS + 1)
+_STRIDE = 25
+_SAMPLED_NUMBER = b"0" * (len(_LONG_NUMBER) // _STRIDE)  # every 25th byte clears most messages
 
 
 def parse(raw: bytes, *, arrival: int, sequence: int = 0, first_position: int = 1) -> Event:
@@ -176,7 +180,7 @@ def parse(raw: bytes, *, arrival: int, sequence: int = 0, first_position: int = 
     """
     if len(raw) > MAX_EVENT_BYTES:
         raise InvalidEvent(f"event: larger than {MAX_EVENT_BYTES:,} bytes")
-    if len(raw) > MAX_DIGITS and _LONG_NUMBER in raw.translate(_AS_ZEROS) and _has_long_integer(raw):
+    if len(raw) > MAX_DIGITS and _has_long_integer(raw):
         raise InvalidEvent(f"event: a number has more than {MAX_DIGITS} digits")
     try:
         message: Message = decode_json(raw, _decoder.decode)
@@ -186,7 +190,7 @@ def parse(raw: bytes, *, arrival: int, sequence: int = 0, first_position: int = 
         raise InvalidEvent(f"event: not JSON ({error})") from None
 
     timestamp = arrival if message.timestamp is None else read_time(message.timestamp, arrival)
-    if isinstance(message, ImpressionMessage):
+    if type(message) is ImpressionMessage:
         return _impression(message, timestamp, first_position)
     if isinstance(message, (ClickMessage, ActionMessage)):
         return _click_or_action(message, timestamp)
@@ -207,6 +211,10 @@ def parse(raw: bytes, *, arrival: int, sequence: int = 0, first_position: int = 
 
 def _has_long_integer(raw: bytes) -> bool:
     """Outside of text, where any number of digits may stand."""
+    if raw[::_STRIDE].translate(_AS_ZEROS).find(_SAMPLED_NUMBER) < 0:
+        return False
+    if _LONG_NUMBER not in raw.translate(_AS_ZEROS):
+        return False
     digits = [0]
     with suppress(ValueError, RecursionError):  # decoding gives the reason
         json.loads(raw, parse_int=lambda text: digits.append(len(text.lstrip("-"))))
@@ -247,15 +255,20 @@ def name_field(error: msgspec.ValidationError, whole: str, raw: bytes | bytearra
 
 
 def to_id(value: str | int, field: str) -> str:
-    text = str(value)
+    text = value if type(value) is str else str(value)
     if not 0 < len(text.encode()) <= MAX_ID_BYTES:
         raise InvalidEvent(f"{field}: an id has 1 to {MAX_ID_BYTES} bytes")
     return text
 
 
 def to_ids(values: Iterable[str | int], field: str) -> list[str]:
-    ids = list(map(str, values))
-    if not all(ids) or 4 * max(map(len, ids), default=0) > MAX_ID_BYTES:  # a character takes up to 4
+    return _checked_ids(list(map(str, values)), field)
+
+
+def _checked_ids(ids: list[str], field: str) -> list[str]:
+    together = "".join(ids)
+    are_short = (len(together) <= MAX_ID_BYTES and together.isascii()) or max(map(len, ids)) <= _SHORT_ID
+    if not (are_short and all(ids)):
         for one in ids:
             to_id(one, field)
     return ids
@@ -274,11 +287,11 @@ def read_time(value: Time, arrival: int) -> int:
 def _click_or_action(message: ClickMessage | ActionMessage, timestamp: int) -> Click | Action:
     user_id, item_id = to_id(message.user_id, "user_id"), to_id(message.item_id, "item_id")
     impression_id, revenue = _optional_id(message.impression_id, "impression_id"), message.revenue or 0.0
-    name = normal_name(message.action) if isinstance(message, ActionMessage) else CLICK
-    if not 0 < len(name) <= MAX_ACTION_LENGTH:
-        raise InvalidEvent(f"action: a name has 1 to {MAX_ACTION_LENGTH} characters")
+    name = CLICK if isinstance(message, ClickMessage) else normal_name(message.action)
     if name == CLICK and impression_id:
         return Click(user_id, impression_id, timestamp, item_id, revenue)
+    if not 0 < len(name) <= MAX_ACTION_LENGTH:
+        raise InvalidEvent(f"action: a name has 1 to {MAX_ACTION_LENGTH} characters")
     event_id = _optional_id(getattr(message, "event_id", None), "event_id")
     return Action(user_id, name, timestamp, item_id, impression_id, revenue, event_id)
 
@@ -324,17 +337,20 @@ def _displayed(
     entries: list[Any], first_position: int
 ) -> tuple[list[str], list[int], dict[str, DisplayedItem]]:
     """The distinct items in display order, their positions, and the entries that have fields or a rank."""
-    positions, details = list(range(1, len(entries) + 1)), dict[str, DisplayedItem]()
-    detailed = DisplayedItem in set(map(type, entries))
-    for at, entry in enumerate(entries) if detailed else ():
-        if type(entry) is DisplayedItem:
-            entries[at] = item_id = to_id(entry.item_id, "items.item_id")
-            if entry.position is not None:
-                positions[at] = _from_one(entry.position, "position", first_position)
-            if entry.fields or entry.rank is not None:
-                details.setdefault(item_id, entry)
-    items = to_ids(entries, "items")
-    if detailed or len(set(items)) < len(items):
+    positions, placed = _POSITIONS[: len(entries)], False
+    details: dict[str, DisplayedItem] = {}
+    try:
+        items = _checked_ids(entries, "items")
+    except TypeError:  # not all are text
+        for at, entry in enumerate(entries):
+            if type(entry) is DisplayedItem:
+                entries[at] = item_id = to_id(entry.item_id, "items.item_id")
+                if entry.position is not None:
+                    positions[at], placed = _from_one(entry.position, "position", first_position), True
+                if entry.fields or entry.rank is not None:
+                    details.setdefault(item_id, entry)
+        items = to_ids(entries, "items")
+    if placed or len(set(items)) < len(items):
         shown: dict[str, int] = {}
         for position, item_id in sorted(zip(positions, items, strict=True)):
             shown.setdefault(item_id, position)

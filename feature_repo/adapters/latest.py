@@ -36,7 +36,9 @@ class LatestOfflineStore(OfflineStore):
         if view := item_views.VIEWS.get(data_source.name):
             rows = view.current(settings, config.offline_store.item_ids)
             if config.offline_store.item_ids is None or view.keys != ("item_id",):  # what has gone gets nulls
-                stored, _cursor = online.changes(data_source.name, pl.Schema(dict.fromkeys(view.keys, pl.String)))
+                stored, _cursor = online.changes(
+                    data_source.name, pl.Schema(dict.fromkeys(view.keys, pl.String))
+                )
                 rows = pl.concat([rows, stored.join(rows, view.keys, "anti")], how="diagonal")
         else:
             rows = user_views.VIEWS[data_source.name].schema.to_frame()

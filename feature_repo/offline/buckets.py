@@ -1,7 +1,7 @@
 """Users by a hash of their id, which decides their order, their place in a file and their shard."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 BUCKETS = 2**16
 Shard = tuple[int, int]  # index, count. Shards are ranges of buckets, so in turn they give everyone in order.
@@ -10,6 +10,11 @@ EVERYONE: Shard = 0, 1
 
 def bucket(user_id: str) -> int:
     return int.from_bytes(hashlib.md5(user_id.encode(), usedforsecurity=False).digest()[:2])
+
+
+def buckets(ids: Sequence[str]) -> list[int]:
+    known = {one: bucket(one) for one in set(ids)}
+    return [known[one] for one in ids]
 
 
 def bucket_range(shard: Shard) -> tuple[int, int]:

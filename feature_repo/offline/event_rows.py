@@ -11,7 +11,7 @@ import pyarrow as pa
 from msgspec.structs import astuple
 
 from feature_repo.offline import sql
-from feature_repo.offline.buckets import bucket
+from feature_repo.offline.buckets import buckets
 from slatewise.clock import MINUTE
 from slatewise.events import CLICK, Click, Event, Identify, ItemRecord, Record
 
@@ -77,7 +77,9 @@ _TAGS = {kind: str(kind.__struct_config__.tag) for kind in get_args(Event)}
 _OWN_ID: dict[type[Event], str] = {ItemRecord: "item_id", Identify: "anonymous_id"}
 _NULL_IF_EMPTY = "impression_id", "event_id", "surface", "top", "pinned"
 
-decode: Callable[[str], Any] = msgspec.json.Decoder(Event).decode  # each query knows which types it gets
+decode: Callable[[str | bytes], Any] = msgspec.json.Decoder(
+    Event
+).decode  # each query knows which types it gets
 _encode = msgspec.json.Encoder().encode
 
 
@@ -131,7 +133,7 @@ def _rows_of_one_type(events: list[Event], source: str, arrived: list[int]) -> p
     if type(first) is Click:
         values["action"] = [CLICK] * count
     values |= zip(first.__struct_fields__, zip(*rows, strict=True), strict=True)
-    values["bucket"] = _buckets(values[_OWN_ID.get(type(first), "user_id")])
+    values["bucket"] = buckets(values[_OWN_ID.get(type(first), "user_id")])
     values["digest"] = list(map(_digest, values["type"], rows, strict=True))
     origins = pa.StructArray.from_arrays(
         [_array([source] * count, _TEXT), _array(arrived, _TIME)], ["source", "arrived_at"]
@@ -163,11 +165,6 @@ def _array(values: Sequence[Any], kind: Any) -> pa.Array:
     if kind == _TIME:
         return _array(values, pl.Int64()).view(_ARROW.field("timestamp").type)
     return pl.Series(values, dtype=kind).to_arrow()
-
-
-def _buckets(ids: Sequence[str]) -> list[int]:
-    known = {one: bucket(one) for one in set(ids)}
-    return [known[one] for one in ids]
 
 
 def part_rows(table: str, parts: str) -> str:

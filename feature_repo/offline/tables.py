@@ -169,7 +169,7 @@ class Table:
         schema = pl.Schema(self.schema | {"day": pl.Date()}).to_arrow(compat_level=pl.CompatLevel.oldest())
         for frame in frames:
             rows = frame.to_arrow() if isinstance(frame, pl.DataFrame) else pa.Table.from_batches([frame])
-            for day, same in runs(rows.select(schema.names), "day"):
+            for day, same in runs(rows.select(schema.names), pl.Series(rows["day"])):
                 typed = same.set_column(len(self.schema), "day", same["day"].cast("int32")).cast(schema)
                 yield from ((day, typed.slice(at, ROW_GROUP)) for at in range(0, len(typed), ROW_GROUP))
 
@@ -189,10 +189,10 @@ class Table:
                 flush(path)
 
 
-def runs(rows: pa.Table, column: str) -> Iterator[tuple[int, pa.Table]]:
-    """Each stretch of rows that have the same number or date in a column, and that value as a number."""
+def runs(rows: pa.Table, keys: pl.Series) -> Iterator[tuple[int, pa.Table]]:
+    """Each stretch of rows that have the same number or date as their key, and that value as a number."""
     start = 0
-    for length, value in pl.Series(rows[column]).to_physical().rle().struct.unnest().iter_rows():
+    for length, value in keys.to_physical().rle().struct.unnest().iter_rows():
         yield value, rows.slice(start, length)
         start += length
 

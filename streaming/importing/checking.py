@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from feature_repo.offline.changes import first_kept_day
 from feature_repo.offline.event_rows import batches
@@ -17,15 +17,14 @@ from slatewise.settings import Settings
 from slatewise.shards import map_shards
 from streaming.files import Row
 from streaming.importing.rejects import Rejects
-from streaming.importing.staged import SHARD_PARTS, as_parquet, staged_frame, staged_row
+from streaming.importing.staged import SHARD_PARTS, Part, cells, make_part
 
-_KEPT = ItemRecord, UserRecord, Identify  # these are read and kept whatever their day
+_KEPT = {ItemRecord, UserRecord, Identify}  # these are read and kept whatever their day
 _Batch = tuple[int, list[bytes]]  # the place of its first message, and the messages
 
 
 class Checked(NamedTuple):
-    part: bytes  # the valid events, staged
-    events: int
+    part: Part  # the valid events
     days: set[int]  # on which there is a list, a click or an action
     dropped: Counter[str]
     reasons: dict[int, str]  # why messages are invalid, by their index in the batch
@@ -54,27 +53,29 @@ def check_rows(settings: Settings, rows: Iterable[Row], rejects: Rejects) -> Ite
 
 def _check(settings: Settings, arrival: int, horizon: int, batch: _Batch) -> Checked:
     (first, messages), tombstones = batch, Tombstones(settings)
-    rows, days, dropped, reasons = [], set[int](), Counter[str](), {}
-    for at, message in enumerate(messages):
+    flat: list[Any] = []
+    days, dropped, reasons = set[int](), Counter[str](), {}
+    for at, message in enumerate(messages, first):
         try:
-            event = parse(
-                message, arrival=arrival, sequence=first + at, first_position=settings.first_position
-            )
+            event = parse(message, arrival=arrival, sequence=at, first_position=settings.first_position)
         except InvalidEvent as reason:
-            reasons[at] = str(reason)
+            reasons[at - first] = str(reason)
             continue
         is_dated = type(event) not in _KEPT
-        if tombstones.covers(event):
+        if tombstones.by_hash and tombstones.covers(event):
             dropped["forgotten"] += 1
         elif is_dated and event.timestamp < horizon:
             dropped["expired"] += 1
         else:
-            rows.append(staged_row(event, first + at))
+            flat += cells(event, at)
             if is_dated:
                 days.add(event.timestamp // clock.DAY)
-    return Checked(as_parquet(staged_frame(rows).to_arrow()), len(rows), days, dropped, reasons)
+    return Checked(make_part(flat), days, dropped, reasons)
 
 
 def _size(row: Row) -> int:
     """A translated row holds its original too, which many rows share if it is long."""
-    return max(len(row.message or row.raw), min(len(row.raw), 4096), 64)
+    size = (
+        len(row.raw) if row.message is row.raw else max(len(row.message or row.raw), min(len(row.raw), 4096))
+    )
+    return max(size, 64)

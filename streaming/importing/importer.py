@@ -49,7 +49,7 @@ def import_rows(
             staged, days = Staged(Path(scratch)), set[int]()
             rows = tqdm(rows, "reading", unit=" rows", delay=1, disable=None)
             for checked in check_rows(settings, rows, rejects):
-                staged.add(checked.part, checked.events)
+                staged.add(checked.part)
                 days |= around(checked.days, reach(settings))
                 counts.update(checked.dropped)
             joins = count_joins(settings, staged.rows(), days)

@@ -4,12 +4,10 @@ They are first sorted by user, next to what the log has of the same lists. That 
 and a user's row is written once however their events were spread over the files.
 """
 
-import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from operator import itemgetter
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -26,7 +24,7 @@ from slatewise.messages import message_type
 from slatewise.settings import Settings
 from slatewise.shards import Shard
 from slatewise.slate import canonical
-from streaming.importing.staged import DEALT
+from streaming.importing.staged import read_pieces
 
 PLURALS = {"click": "clicks", "action": "actions", "identify": "identifies", "answer": "answers"}
 
@@ -38,7 +36,7 @@ _BESIDE_THE_LOG = f"""
         SELECT *, if(kind = 'click', 'impression', kind) AS family,
             if(kind IN ('action', 'identify', 'answer'), digest, 0) AS copy
         FROM (
-            SELECT kind, id, impression_id, digest, {EVENT} AS event, {ARRIVAL} AS place, false AS new
+            SELECT kind, id, impression_id, digest, encode({EVENT}) AS event, {ARRIVAL} AS place, false AS new
             FROM known SEMI JOIN incoming USING (id, impression_id)
             UNION ALL SELECT kind, id, impression_id, digest, event, place, true FROM incoming))
     ORDER BY kind = 'item', id, impression_id, family, copy, new, place"""
@@ -48,32 +46,30 @@ def load_shard(
     settings: Settings, import_id: str | None, days: set[int], content: tuple[Shard, list[bytes]]
 ) -> Counter[str]:
     """Without an `import_id` the events are only counted."""
-    (shard, parts), counts = content, Counter[str]()
+    (shard, pieces), counts = content, Counter[str]()
     ingest = Ingest(settings, import_id) if import_id else None
-    with tempfile.TemporaryDirectory(prefix="slatewise-") as scratch:
-        paths = [f"{scratch}/{number}.parquet" for number in range(len(parts))]
-        for path, part in zip(paths, parts, strict=True):
-            Path(path).write_bytes(part)
 
-        def beside_the_log(db: sql.Database) -> Iterator[Any]:
-            db.execute(f"CREATE VIEW incoming AS FROM {sql.scan(paths, DEALT)}")
-            db.execute(f"CREATE VIEW known AS FROM log WHERE {in_buckets(shard)}")
-            return sql.rows(db, _BESIDE_THE_LOG)
+    def beside_the_log(db: sql.Database) -> Iterator[Any]:
+        sql.load(db, "incoming", read_pieces(pieces))
+        db.execute(f"CREATE VIEW known AS FROM log WHERE {in_buckets(shard)}")
+        return sql.rows(db, _BESIDE_THE_LOG)
 
-        for events in batches(_counted(read(open_offline(settings), beside_the_log, days), counts)):
-            if ingest:
-                ingest.write(events)
+    for events in batches(_counted(read(open_offline(settings), beside_the_log, days), counts)):
+        if ingest:
+            ingest.write(events)
     return counts
 
 
 def _counted(rows: Iterable[Any], counts: Counter[str]) -> Iterator[_Sized]:
     """The events to write, duplicates too: an interrupted import may have logged one and not folded it."""
-    for (kind, _), own in groupby(rows, itemgetter(0, 1)):
+    for kind, same in groupby(rows, itemgetter(0)):
         if kind == "impression":
-            yield from _counted_list(own, counts)
-        elif kind in ("item", "user"):
-            yield from _counted_records(list(own), f"{kind}s", counts)
-        else:
+            yield from _counted_lists(same, counts)
+            continue
+        for _, own in groupby(same, itemgetter(1)):
+            if kind in ("item", "user"):
+                yield from _counted_records(list(own), f"{kind}s", counts)
+                continue
             for copies_before, (_, _, new, encoded) in enumerate(own):
                 if new:
                     event = decode(encoded)
@@ -81,28 +77,33 @@ def _counted(rows: Iterable[Any], counts: Counter[str]) -> Iterator[_Sized]:
                     yield event, len(encoded)
 
 
-def _counted_list(rows: Iterable[Any], counts: Counter[str]) -> Iterator[_Sized]:
-    """One list's impressions and clicks. Of exact copies in the files, which are common, one is written."""
-    shown: set[str] = set()
-    clicked: set[str] = set()
-    written: set[str] = set()
-    for _, _, new, encoded in rows:
-        if encoded in written:
+def _counted_lists(rows: Iterable[Any], counts: Counter[str]) -> Iterator[_Sized]:
+    """Impressions and clicks, list by list. Of exact copies in the files, which are common, one is written."""
+    current = None
+    for _, key, new, encoded in rows:
+        if key != current:
+            current = key
+            first: list[str] = []  # most lists have no other message, and need no set
+            shown: set[str] = set()
+            clicked: set[str] = set()
+            written: list[bytes] = []
+        elif encoded in written:
             counts["duplicates"] += 1
             continue
         event = decode(encoded)
         if type(event) is Click:
             kind = "duplicates" if event.item_id in clicked else "clicks"
             clicked.add(event.item_id)
+        elif not first:
+            kind, first = "impressions", event.items
         else:
-            kind = (
-                "impressions" if not shown else "duplicates" if shown.issuperset(event.items) else "extended"
-            )
+            shown = shown or set(first)
+            kind = "duplicates" if shown.issuperset(event.items) else "extended"
             shown.update(event.items)
         if new:
             counts[kind] += 1
             if len(written) < _COPIES_AMONG:
-                written.add(encoded)
+                written.append(encoded)
             yield event, len(encoded)
 
 
