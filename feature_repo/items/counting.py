@@ -14,6 +14,7 @@ HEAVIEST = 20  # users are noted for each day
 # it ages by that, and is ruled out by that, so that a click never counts without its display.
 _TIMES = dict.fromkeys(["minute", "origin"], pl.Int64())
 _COUNTS = pl.Schema({"item_id": pl.String(), **_TIMES, "action": pl.String(), "count": pl.Int64()})
+_ITEM, _HALF = pl.col("item_id"), pl.lit(2**32, pl.Int64)
 _KEYS = ["minute", "origin", "item_id", "action"]
 TABLES = {
     "minute_counts": _COUNTS,
@@ -27,11 +28,25 @@ def count_day(lists: pl.DataFrame, clicks: pl.DataFrame, actions: pl.DataFrame) 
     """A day's `minute_counts` and `capped_users`. Those of disjoint sets of users add up.
 
     `lists` has the `items` that a `user_id` was first shown in an `impression_id` at `shown_at`, under a
-    number `list`. `clicks` has that, `item_id` and `clicked_at`, and `actions` has `user_id`, `item_id`,
-    `action` and `timestamp`. No event's weight depends on a later one.
+    number `list`. `clicks` has that, `clicked_at`, and an `item_id` which the list may lack. `actions` has
+    `user_id`, `item_id`, `action` and `timestamp`. No event's weight depends on a later one.
     """
-    shown, over = _count_displays(lists.sort("shown_at", "impression_id"))
-    clicked = clicks.join(over, ["list", "item_id"], "anti").join(lists.select("list", "shown_at"), "list")
+    coded = pl.Categorical(pl.Categories.random())
+    busy = pl.when(pl.len().over("user_id") > DAILY_CAP).then(pl.col("user_id").rank("dense"))
+    displays = lists.select("list", item_id="items", user=busy, minute=pl.col("shown_at") // MINUTE)
+    displays = displays.explode("item_id").cast({"item_id": coded})
+    over = _beyond_cap(lists, displays)
+    if over.height:
+        displays = displays.filter(
+            ~_with_item("list").is_in(over.select(_with_item("list")).to_series().implode())
+        )
+    shown = _count_displays(displays)
+    clicked = (
+        clicks.with_columns(display=_with_item("list", pl.col("item_id").cast(coded)))
+        .pipe(_among, displays.select(display=_with_item("list")).to_series())
+        .join(lists.select("list", "shown_at"), "list")
+    )
+    over = over.cast({"item_id": pl.String})
     pair, in_time = ["user_id", "item_id"], (pl.col("timestamp") < pl.col("capped_at")).fill_null(True)
     acted = (
         actions.join(over.group_by(pair).agg(capped_at=pl.min("shown_at")), pair, "left")
@@ -50,39 +65,43 @@ def count_day(lists: pl.DataFrame, clicks: pl.DataFrame, actions: pl.DataFrame) 
     }
 
 
-def _count_displays(lists: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The counts by minute of lists in order of time, and the displays beyond the cap.
+def _with_item(key: str, item: pl.Expr = _ITEM) -> pl.Expr:
+    """Displays are many. So two keys become one number, which sorts several times faster than they group."""
+    return pl.col(key).cast(pl.Int64) * _HALF + item.to_physical()
 
-    Displays are many. So two keys become one number, which sorts several times faster than they group.
-    """
-    coded, half = pl.Categorical(pl.Categories.random()), pl.lit(2**32, pl.Int64)
-    item, pair, slot = pl.col("item_id").to_physical(), pl.col("pair"), pl.col("value")
-    displays = (
-        lists.select(
-            "list",
-            item_id="items",
-            user=pl.col("user_id").rank("dense"),
-            minute=pl.col("shown_at") // MINUTE,
-        )
-        .explode("item_id")
-        .with_columns(pl.col("item_id").cast(coded))
-        .select("list", "item_id", pair=pl.col("user") * half + item, value=pl.col("minute") * half + item)
-        .with_row_index()
-    )
-    pairs = displays["pair"].sort()
+
+def _among(clicks: pl.DataFrame, displays: pl.Series) -> pl.DataFrame:
+    found = displays.filter(displays.is_in(clicks["display"].implode()))  # the hash table is of the fewer
+    return clicks.filter(pl.col("display").is_in(found.implode()))
+
+
+def _beyond_cap(lists: pl.DataFrame, displays: pl.DataFrame) -> pl.DataFrame:
+    """With their lists' columns. A display has a number for its `user` only if they had lists enough."""
+    theirs = displays.drop_nulls("user").select("list", "item_id", pair=_with_item("user"))
+    pairs = theirs["pair"].sort()
     frequent = pairs.filter(pairs == pairs.shift(DAILY_CAP)).unique()
-    over = displays.filter(pair.is_in(frequent.implode())).filter(~_within_cap("pair"))
-    counted = displays["value"].filter(~displays["index"].is_in(over["index"].implode()))
-    minute = slot // half * MINUTE
-    counts = (counted.sort().rle().struct.unnest()).select(
-        item_id=(slot % half).cast(pl.UInt32).cat.to(coded),
+    return (
+        theirs.filter(pl.col("pair").is_in(frequent.implode()))
+        .join(lists.drop("items"), "list")
+        .sort("shown_at", "impression_id")
+        .filter(~_within_cap("pair"))
+        .select("list", "item_id", "user_id", "shown_at")
+    )
+
+
+def _count_displays(displays: pl.DataFrame) -> pl.DataFrame:
+    slots, slot = (
+        displays.select(_with_item("minute")).to_series().sort().rle().struct.unnest(),
+        pl.col("value"),
+    )
+    minute = slot // _HALF * MINUTE
+    return slots.select(
+        item_id=(slot % _HALF).cast(pl.UInt32).cat.to(displays.schema["item_id"]),
         minute=minute,
         origin=minute,
         action=pl.lit(DISPLAY),
         count="len",
     )
-    over = over.select("list", pl.col("item_id").cast(pl.String))
-    return counts, over.join(lists.select("list", "user_id", "shown_at"), "list")
 
 
 def roll_up(minute_counts: pl.LazyFrame) -> dict[str, pl.DataFrame]:

@@ -27,7 +27,7 @@ def derive_versions(offline: Offline, dirty: pl.DataFrame) -> None:
     versions, items = offline.table("item_versions"), offline.table("items")
     with connect(offline) as files:
         db = files.db
-        db.register("noted", dirty.group_by("item_id").agg(pl.min("since"), pl.max("undated")))
+        sql.load(db, "noted", dirty.group_by("item_id").agg(pl.min("since"), pl.max("undated")))
         db.execute(f"""
             CREATE TABLE current AS FROM {files.scan(items.files, items.schema)}
                 SEMI JOIN noted USING (item_id);
@@ -82,7 +82,8 @@ def _load_versions(db: sql.Database) -> None:
         found = _versions(sql.rows(reader, query))
         schema = {"item_id": pl.String, "valid_from": pl.Int64, "available": pl.Boolean, "fields": pl.String}
         while batch := list(islice(found, ROW_GROUP)):
-            db.from_arrow(pl.DataFrame(batch, schema, orient="row").to_arrow()).insert_into("new")
+            sql.load(db, "found", pl.DataFrame(batch, schema, orient="row"))
+            db.execute("INSERT INTO new FROM found; DROP TABLE found")
 
 
 def _versions(rows: Iterable[Any]) -> Iterator[tuple[str, int, bool, str]]:

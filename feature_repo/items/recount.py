@@ -137,11 +137,13 @@ def _attributed(db: sql.Database, shard: Shard, window: int) -> list[pl.DataFram
     linked = load_periods(
         db, "periods", "log", f"device IN (SELECT device FROM logins WHERE account IN ({accounts}))"
     )
+    people = "SELECT id FROM senders UNION SELECT account FROM periods UNION SELECT device FROM periods"
+    sql.run(db, f"CREATE TABLE people AS {people}")
     theirs = f"""(
         SELECT kind, id, impression_id, timestamp, digest, items, item_id, action, timestamp // {DAY} AS day
-        FROM {{}} WHERE {"true" if linked else in_buckets(shard)} AND id IN (
-            SELECT id FROM senders UNION SELECT account FROM periods UNION SELECT device FROM periods))"""
-    near, own = (owned(theirs.format(rows), "periods") for rows in ("log", "dirty_days"))
+        FROM {{}} WHERE {"true" if linked else in_buckets(shard)} AND id IN (FROM people))"""
+    theirs = owned(theirs, "periods") if linked else f"(SELECT *, id AS owner, 0 AS merged_at FROM {theirs})"
+    near, own = theirs.format("log"), theirs.format("dirty_days")
     load_joins(db, "joins", near, window, event="NULL")
     # Most lists come in one message. Their items need no grouping, and are read on their own day only.
     several = f"""
@@ -158,16 +160,22 @@ def _attributed(db: sql.Database, shard: Shard, window: int) -> list[pl.DataFram
             ) GROUP BY ALL
         ) GROUP BY ALL"""
     wanted = f"FROM (SELECT *, timestamp // {DAY} AS day FROM ({{}})) SEMI JOIN senders USING (id, day)"
-    sql.run(db, f"CREATE TABLE shown AS {wanted.format(whole + pieced * any(sql.column(db, several)))}")
-    lists = "SELECT day, rowid AS list, id AS user_id, impression_id, timestamp AS shown_at, items FROM shown"
+    lists = f"""
+        SELECT day, owner, id AS user_id, impression_id, timestamp AS shown_at, items
+        {wanted.format(whole + pieced * any(sql.column(db, several)))}"""
     clicks = f"""
-        SELECT day, shown.rowid AS list, item_id, min(click.timestamp) AS clicked_at FROM (
-            SELECT owner, impression_id, item_id, timestamp FROM {near} WHERE kind = 'click'
-            UNION ALL SELECT owner, list_id, item_id, timestamp FROM joins WHERE until = {FOREVER}
-        ) click JOIN shown USING (owner, impression_id)
-        WHERE list_contains(items, item_id) AND click.timestamp <= shown.timestamp + {window} GROUP BY ALL"""
+        SELECT owner, impression_id, item_id, timestamp FROM {near} WHERE kind = 'click'
+        UNION ALL SELECT owner, list_id, item_id, timestamp FROM joins WHERE until = {FOREVER}"""
     actions = f"""
         SELECT id, id AS user_id, item_id, timestamp,
             if(action = '{CLICK}', '{UNNAMED_CLICK}', action) AS action
         FROM {own} WHERE kind = 'action'"""
-    return [sql.run(db, query).pl() for query in (lists, clicks, wanted.format(actions))]
+    shown, clicked, acted = (sql.run(db, query).pl() for query in (lists, clicks, wanted.format(actions)))
+    shown = shown.with_row_index("list")
+    in_time = (
+        clicked.lazy()
+        .join(shown.lazy().drop("items"), ["owner", "impression_id"])
+        .filter(pl.col("timestamp") <= pl.col("shown_at") + window)
+    )
+    first = in_time.group_by("day", "list", "item_id").agg(clicked_at=pl.min("timestamp"))
+    return [shown, first.collect(), acted]

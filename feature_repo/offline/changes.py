@@ -32,7 +32,8 @@ def load_changes(
     columns = {"key": pl.String, "since": pl.Int64, "until": pl.Int64, "own": pl.Boolean}
     sql.load(db, "spans", pl.DataFrame(spans, pl.Schema(columns), orient="row"))
     suspects = "near" if stored_too else "(FROM near WHERE filename IS NULL)"
-    erased = f"CREATE TABLE erased AS SELECT digest FROM near WHERE {IS_DATED} AND timestamp < {horizon}"
+    is_expired = f"{IS_DATED} AND timestamp < {horizon}" if horizon else "false"
+    erased = f"CREATE TABLE erased AS SELECT digest FROM near WHERE {is_expired}"
     if spans:
         erased += f"""
             UNION ALL SELECT digest FROM {suspects} JOIN spans ON key = sha256(id)
@@ -43,7 +44,7 @@ def load_changes(
     some, every = (
         f"list_bool_{how}(list_transform(arrivals, lambda one: {is_undone}))" for how in ("or", "and")
     )
-    is_erased = "digest IN (FROM erased)"
+    is_erased = "digest IN (FROM erased)" if any(sql.column(db, erased)) else "false"
     gone, loses = (f"({is_erased} OR {test})" if undone else is_erased for test in (every, some))
     leaving = f"""
         CREATE TABLE leaving AS
@@ -56,7 +57,6 @@ def load_changes(
             SELECT digest FROM near SEMI JOIN new USING (bucket, digest)
             WHERE filename IS NOT NULL AND NOT {gone}
         ) USING (digest)"""
-    sql.run(db, erased)
     sql.run(db, leaving)
     sql.run(db, incoming)
     [added] = sql.column(db, "SELECT count(DISTINCT digest) FROM incoming")

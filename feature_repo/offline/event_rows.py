@@ -90,11 +90,11 @@ def tag(event: Event) -> str:
 
 def digest(event: Event) -> int:
     """Of the values, since an event's own JSON has a default or not by where that came from."""
-    return _digest(tag(event), astuple(event))
+    return _digests(tag(event), [astuple(event)])[0]
 
 
-def _digest(kind: str, values: tuple[Any, ...]) -> int:
-    return mmh3.mmh3_x64_128_stupledigest(_encode((kind, values)))[0]
+def _digests(kind: str, rows: list[tuple[Any, ...]]) -> list[int]:
+    return [mmh3.mmh3_x64_128_stupledigest(_encode((kind, values)))[0] for values in rows]
 
 
 def own_id(event: Event) -> str:
@@ -134,7 +134,7 @@ def _rows_of_one_type(events: list[Event], source: str, arrived: list[int]) -> p
         values["action"] = [CLICK] * count
     values |= zip(first.__struct_fields__, zip(*rows, strict=True), strict=True)
     values["bucket"] = buckets(values[_OWN_ID.get(type(first), "user_id")])
-    values["digest"] = list(map(_digest, values["type"], rows, strict=True))
+    values["digest"] = _digests(tag(first), rows)
     origins = pa.StructArray.from_arrays(
         [_array([source] * count, _TEXT), _array(arrived, _TIME)], ["source", "arrived_at"]
     )

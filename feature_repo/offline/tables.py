@@ -31,6 +31,7 @@ ROW_GROUP = 2**16
 HELD_BYTES = 16 * 2**20  # a day with less than this is written while the next is read
 FEW_ROWS, SEVERAL_FILES = 10_000, 3  # a merge of more rows waits until it saves that many files
 GRACE_MINUTES = 10  # for which a replaced file stays, for those who are reading it
+_RARELY_REPEATED = "impression_id", "event_id", "timestamp", "digest"  # no dictionary pays for these
 _EPOCH = date(1970, 1, 1)
 _PROPERTIES = {
     "delta.deletedFileRetentionDuration": f"interval {GRACE_MINUTES} minutes",
@@ -198,11 +199,26 @@ def runs(rows: pa.Table, keys: pl.Series) -> Iterator[tuple[int, pa.Table]]:
 
 
 def parquet_writer(content: io.BytesIO, schema: pa.Schema, compression: str) -> pq.ParquetWriter:
-    """Statistics let readers skip rows. For lists they are slow to make, and of no use."""
-    flat = [one.name for one in schema if not pa.types.is_nested(one.type)]
+    """Statistics let readers skip rows. For lists and ids they are slow to make, and of no use."""
+    flat = [one.name for one in schema if not pa.types.is_nested(one.type) and not one.name.endswith("_id")]
+    repeating = [
+        path for one in schema if one.name not in _RARELY_REPEATED for path in _leaves(one.name, one.type)
+    ]
     return pq.ParquetWriter(
-        content, schema, compression=compression, write_statistics=flat, store_schema=False
+        content,
+        schema,
+        compression=compression,
+        use_dictionary=repeating,
+        write_statistics=flat,
+        store_schema=False,
     )
+
+
+def _leaves(path: str, kind: pa.DataType) -> list[str]:
+    """Parquet's names for the parts of a column."""
+    if pa.types.is_struct(kind):
+        return [leaf for one in kind for leaf in _leaves(f"{path}.{one.name}", one.type)]
+    return _leaves(f"{path}.list.element", kind.value_type) if pa.types.is_nested(kind) else [path]
 
 
 def _partition(file: File) -> dict[str, str | None]:

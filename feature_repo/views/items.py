@@ -72,7 +72,7 @@ def _decayed_history(settings: Settings, ids: Ids) -> pl.DataFrame:
 def _attribute_totals(settings: Settings, _: Ids) -> pl.DataFrame:
     """An attribute is a field with a string, a boolean or one string of a list."""
     with sql.database() as db:
-        db.register("shares", _attributes(settings, None).join(_totals(settings, None), "item_id"))
+        sql.load(db, "shares", _attributes(settings, None).join(_totals(settings, None), "item_id"))
         sums = db.sql("""
             SELECT field, value, sum(total_shown)::BIGINT AS total_shown,
                 sum(total_clicks)::BIGINT AS total_clicks
