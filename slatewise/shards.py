@@ -41,19 +41,25 @@ def shards_for(rows: int, rows_per_shard: int | None = None) -> list[Shard]:
 
 
 def map_shards[S, T](
-    settings: Settings, work: Callable[[S], T], shards: Iterable[S], title: str = ""
+    settings: Settings,
+    work: Callable[[S], T],
+    shards: Iterable[S],
+    title: str = "",
+    *,
+    elsewhere: bool = False,
 ) -> Iterator[T]:
     """`work(shard)` for each shard, in order. Only a few shards and results are in memory at a time.
 
     `work` is unpickled once in each process, which keeps it for all its shards. On Ray a shard runs again if
-    its node is lost, so what it writes must be safe to write twice. A `title` shows progress.
+    its node is lost, so what it writes must be safe to write twice. A `title` shows progress. A single
+    shard runs in this process, unless it is wanted `elsewhere`.
     """
     total, rest = length_hint(shards), iter(shards)
     several = len(first := list(islice(rest, 2))) > 1
     shards = chain(first, rest)
     if settings.ray_address:
         results = _on_ray(settings, work, shards)
-    elif several and (count := settings.processes or _cores()) > 1:
+    elif (several or elsewhere) and (count := settings.processes or _cores()) > 1:
         results = _on_processes(work, shards, count)
     else:
         results = map(work, shards)

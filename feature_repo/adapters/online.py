@@ -134,8 +134,8 @@ def _read_view(store: OnlineStore, view: str, keys: list[dict[str, Any]]) -> lis
 
 
 def _key(key: EntityKey) -> dict[str, Any]:
-    values = (getattr(value, value.WhichOneof("val") or "null_val") for value in key.entity_values)
-    return dict(sorted(zip(key.join_keys, values, strict=True)))
+    values = [getattr(value, value.WhichOneof("val") or "null_val") for value in key.entity_values[:]]
+    return dict(sorted(zip(key.join_keys[:], values, strict=True)))  # slices spare an IndexError each
 
 
 def _plain_kinds(view: FeatureView) -> dict[str, str | None]:
@@ -147,7 +147,7 @@ def _from_value(kind: str | None, value: Value) -> Any:
         return value.SerializeToString()
     if not value.HasField(kind):  # type: ignore[arg-type]
         return None
-    return list(getattr(value, kind).val) if kind.endswith("list_val") else getattr(value, kind)
+    return getattr(value, kind).val[:] if kind.endswith("list_val") else getattr(value, kind)
 
 
 def _to_value(kind: str | None, stored: Any) -> Value:

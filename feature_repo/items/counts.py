@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator
 from hashlib import sha256
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 import polars as pl
@@ -13,9 +13,11 @@ from feature_repo.items.outages import NEVER, find_outages
 from feature_repo.offline.queries import collect
 from feature_repo.offline.sources import Sources
 from slatewise.clock import DAY, HOUR, MINUTE, to_datetime
-from slatewise.features.rates import Period, Timeline
 from slatewise.settings import Settings
 from slatewise.storage import Storage
+
+if TYPE_CHECKING:
+    from slatewise.features.rates import Period, Timeline  # it loads numba
 
 HALF_LIFE = 30 * DAY
 HORIZON = 8 * HALF_LIFE
@@ -65,6 +67,8 @@ def capped_users(settings: Settings, since: int, until: int) -> list[CappedUser]
 
 def timeline(settings: Settings, since: int) -> Timeline:
     """The counts for lists that were displayed from `since` on."""
+    from slatewise.features.rates import Timeline
+
     return Timeline(max(0, since - HOUR), lambda start: Counts(settings).periods(start))
 
 
@@ -86,10 +90,16 @@ class Counts:
 
     def periods(self, since: int) -> Iterator[Period]:
         """A period ends where earlier events change their weight."""
+        from slatewise.features.rates import Period
+
         since -= since % MINUTE
         for start, end in pairwise([since, *self._changes(since)]):
-            weighed = self._before(start).with_columns(self._decayed(start))
-            yield Period(start, self._summed(weighed.filter(pl.col("count") > 0)), self._steps(start, end))
+            yield Period(start, self._opening(start), self._steps(start, end))
+
+    def first_period(self, since: int) -> list[pl.DataFrame]:
+        """Its opening counts, which have the `minute` 0, and then its steps."""
+        start = since - since % MINUTE
+        return [self._opening(start).with_columns(minute=0), *self._steps(start, self._changes(start)[0])]
 
     def weights(self, timestamp: int) -> tuple[str, int]:
         """A name for the weights that events have in the period at that time, and when the period ends."""
@@ -121,6 +131,11 @@ class Counts:
         columns = "item_id", "origin", "action", "count"
         counted = pl.col("origin") >= oldest, ~_within("origin", hidden)
         return pl.concat(some.filter(counted).select(columns) for some in rows)
+
+    def _opening(self, start: int) -> pl.DataFrame:
+        return self._summed(
+            self._before(start).with_columns(self._decayed(start)).filter(pl.col("count") > 0)
+        )
 
     def _steps(self, start: int, end: int) -> Iterator[pl.DataFrame]:
         inside = pl.col("minute").is_between(start, end, "left")

@@ -1,12 +1,12 @@
 """Finds, as the minutes pass, the stretches in which lists went on arriving and their clicks did not."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import polars as pl
-from numba import njit
 
 from slatewise.clock import DAY, MINUTE
-from slatewise.features.schema import Ints
 
 NEVER = 2**62
 LOW_SHARE = 0.25  # of the usual click rate
@@ -30,16 +30,24 @@ def find_outages(traffic: pl.DataFrame, window: int) -> list[Outage]:
     """`traffic` has `shown` and `clicks` for each `minute`, in order. It never looks ahead."""
     if traffic.is_empty():
         return []
-    columns = [traffic[name] for name in ("minute", "shown", "clicks")]
+    minutes, shown, clicks = traffic.select("minute", "shown", "clicks")
     if traffic.height < COMPILED_FROM:
-        found = _scan.py_func(*(column.to_list() for column in columns), window)
+        found = _scan(minutes.to_list(), shown.to_list(), clicks.to_list(), window)
     else:
-        found = _scan(*(column.to_numpy(writable=True) for column in columns), window)
+        found = _compiled()(*(column.to_numpy(writable=True) for column in (minutes, shown, clicks)), window)
     return list(map(Outage._make, found))
 
 
-@njit(cache=True, nogil=True)
-def _scan(minutes: Ints, shown: Ints, clicks: Ints, window: int) -> list[tuple[int, int, int, int]]:
+@cache
+def _compiled() -> Callable[..., list[tuple[int, int, int, int]]]:
+    from numba import njit
+
+    return njit(cache=True, nogil=True)(_scan)
+
+
+def _scan(
+    minutes: list[int], shown: list[int], clicks: list[int], window: int
+) -> list[tuple[int, int, int, int]]:
     """Page's CUSUM. A run lasts while its clicks fall short, and is an outage once they do by SHORTFALL."""
     outages = []
     usual_shown = usual_clicks = run_shown = run_clicks = 0.0

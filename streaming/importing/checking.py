@@ -3,7 +3,6 @@
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from feature_repo.offline.changes import first_kept_day
@@ -17,7 +16,7 @@ from slatewise.settings import Settings
 from slatewise.shards import map_shards
 from streaming.files import Row
 from streaming.importing.rejects import Rejects
-from streaming.importing.staged import SHARD_PARTS, Part, cells, make_part
+from streaming.importing.staged import Part, cells, make_part
 
 _KEPT = {ItemRecord, UserRecord, Identify}  # these are read and kept whatever their day
 _Batch = tuple[int, list[bytes]]  # the place of its first message, and the messages
@@ -40,10 +39,8 @@ def check_rows(settings: Settings, rows: Iterable[Row], rejects: Rejects) -> Ite
             yield first, [row.message or b"" for row in batch]
             first += len(batch)
 
-    rest, work = messages(), partial(_check, settings, clock.now(), first_kept_day(settings) * clock.DAY)
-    start = list(islice(rest, SHARD_PARTS + 1))  # one shard's worth does not pay for starting processes
-    results = map_shards(settings, work, chain(start, rest)) if start[SHARD_PARTS:] else map(work, start)
-    for checked in results:
+    work = partial(_check, settings, clock.now(), first_kept_day(settings) * clock.DAY)
+    for checked in map_shards(settings, work, messages()):
         batch = waiting.popleft()
         for at, reason in checked.reasons.items():
             row = batch[at]

@@ -3,6 +3,7 @@
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -10,7 +11,6 @@ from typing import Any
 
 from tqdm import tqdm
 
-from feature_repo.materialize import materialize
 from feature_repo.offline.folders import open_offline
 from feature_repo.offline.imports import begin_import, imports, update_import
 from feature_repo.offline.snapshot import around, reach
@@ -37,6 +37,7 @@ COUNTS = (
     "expired",
     "rejected",
 )
+_FOR_MATERIALIZING = "feature_repo.materialize", "feature_repo.feast_store"  # over a second to import
 
 
 def import_rows(
@@ -55,10 +56,11 @@ def import_rows(
             joins = count_joins(settings, staged.rows(), days)
             import_id = None if check else begin_import(offline, list(files))
             load = partial(load_shard, settings, import_id, days)
-            for own in map_shards(settings, load, staged, "loading"):
-                counts.update(own)
-                if import_id and len(staged) > 1:
-                    import_module("feature_repo.feast_store")  # Feast, while this process only waits
+            by_workers = len(staged.parts) > 1  # they are running by now, and leave this process free
+            with ThreadPoolExecutor(1) as meanwhile:
+                meanwhile.map(import_module, _FOR_MATERIALIZING if import_id and by_workers else ())
+                for own in map_shards(settings, load, staged, "loading", elsewhere=by_workers):
+                    counts.update(own)
             counts["rejected"] = rejects.count
             report = {
                 "import_id": import_id,
@@ -68,6 +70,8 @@ def import_rows(
                 "rejects_file": None if check else rejects.keep(),
             }
         if import_id:
+            from feature_repo.materialize import materialize
+
             update_import(offline, import_id, counts=dict(counts))
             materialize(settings)
     return report
@@ -75,6 +79,8 @@ def import_rows(
 
 def undo_import(settings: Settings, import_id: str) -> int:
     """Take out the events that nothing else brought. Returns their number."""
+    from feature_repo.materialize import materialize
+
     offline = open_offline(settings)
     if import_id not in (one.id for one in imports(offline)):
         raise UsageError(f"there is no import {import_id!r}: `slatewise imports` lists them")

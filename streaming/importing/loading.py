@@ -17,7 +17,6 @@ from feature_repo.offline.buckets import in_buckets
 from feature_repo.offline.event_rows import ARRIVAL, EVENT, batches, decode
 from feature_repo.offline.folders import open_offline
 from feature_repo.offline.snapshot import read
-from feature_repo.users.ingest import Ingest
 from slatewise import records
 from slatewise.events import Click, Event, Record
 from slatewise.messages import message_type
@@ -46,6 +45,8 @@ def load_shard(
     settings: Settings, import_id: str | None, days: set[int], content: tuple[Shard, list[bytes]]
 ) -> Counter[str]:
     """Without an `import_id` the events are only counted."""
+    from feature_repo.users.ingest import Ingest  # slow to import, which would hold up the reading
+
     (shard, pieces), counts = content, Counter[str]()
     ingest = Ingest(settings, import_id) if import_id else None
 

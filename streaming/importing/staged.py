@@ -74,20 +74,20 @@ class Staged:
     """A shard comes with its events, so the nodes of a cluster need not reach the folder."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._parts, self._piles = folder, list[str](), _Piles(folder / "pile")
+        self._folder, self.parts, self._piles = folder, list[str](), _Piles(folder / "pile")
 
     def add(self, part: Part) -> None:
-        (path := self._folder / f"{len(self._parts)}.parquet").write_bytes(part.to_join)
-        self._parts.append(str(path))
+        (path := self._folder / f"{len(self.parts)}.parquet").write_bytes(part.to_join)
+        self.parts.append(str(path))
         self._piles.add(part.to_load)
 
     def rows(self) -> str:
         """What tells which list a click joins, as a query."""
-        scan = sql.scan(self._parts, pl.Schema(_KEYS | _TO_JOIN))
+        scan = sql.scan(self.parts, pl.Schema(_KEYS | _TO_JOIN))
         return f"SELECT * REPLACE (decode(items) ->> '$[*]' AS items) FROM {scan}"
 
     def __len__(self) -> int:
-        return len(shards_for(len(self._parts), SHARD_PARTS))
+        return len(shards_for(len(self.parts), SHARD_PARTS))
 
     def __iter__(self) -> Iterator[tuple[Shard, list[bytes]]]:
         """Once only, and without the shards that have no event."""

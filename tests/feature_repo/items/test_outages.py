@@ -51,3 +51,10 @@ def test_a_lasting_lower_rate_becomes_the_usual_one_and_silence_does_not():
     [lower] = find_outages(traffic((48, 0.05), (240, 0.005)), HOUR)
     [silence] = find_outages(traffic((48, 0.05), (240, 0)), HOUR)
     assert (lower.end - lower.start, silence.end) == (pytest.approx(3 * DAY, abs=HOUR), NEVER)
+
+
+def test_a_long_log_has_the_same_outages_in_compiled_code(monkeypatch):
+    minutes = traffic((50, 0.05), (1, 0), (30, 0.06), (100, 0.005), (24, 0.05), (5, 0))
+    interpreted = find_outages(minutes, HOUR)
+    monkeypatch.setattr("feature_repo.items.outages.COMPILED_FROM", 1)
+    assert len(interpreted) > 1 and find_outages(minutes, HOUR) == interpreted
