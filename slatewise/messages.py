@@ -168,8 +168,8 @@ def _plain(value: Any) -> Any:
 encode = msgspec.json.Encoder(enc_hook=_plain).encode
 _POSITIONS = list(range(1, MAX_ITEMS + 1))
 _AS_ZEROS, _LONG_NUMBER = bytes.maketrans(b"123456789", b"0" * 9), b"0" * (MAX_DIGITS + 1)
-_STRIDE = 25
-_SAMPLED_NUMBER = b"0" * (len(_LONG_NUMBER) // _STRIDE)  # every 25th byte clears most messages
+_STRIDE = 25  # bytes; a sample of them clears most messages of having a long number
+_SAMPLED_NUMBER = b"0" * (len(_LONG_NUMBER) // _STRIDE)
 
 
 def parse(raw: bytes, *, arrival: int, sequence: int = 0, first_position: int = 1) -> Event:
@@ -190,7 +190,7 @@ def parse(raw: bytes, *, arrival: int, sequence: int = 0, first_position: int = 
         raise InvalidEvent(f"event: not JSON ({error})") from None
 
     timestamp = arrival if message.timestamp is None else read_time(message.timestamp, arrival)
-    if type(message) is ImpressionMessage:
+    if isinstance(message, ImpressionMessage):
         return _impression(message, timestamp, first_position)
     if isinstance(message, (ClickMessage, ActionMessage)):
         return _click_or_action(message, timestamp)

@@ -45,22 +45,23 @@ def map_shards[S, T](
     work: Callable[[S], T],
     shards: Iterable[S],
     title: str = "",
-    *,
-    elsewhere: bool = False,
+    meanwhile: Callable[[], object] | None = None,
 ) -> Iterator[T]:
     """`work(shard)` for each shard, in order. Only a few shards and results are in memory at a time.
 
     `work` is unpickled once in each process, which keeps it for all its shards. On Ray a shard runs again if
-    its node is lost, so what it writes must be safe to write twice. A `title` shows progress. A single
-    shard runs in this process, unless it is wanted `elsewhere`.
+    its node is lost, so what it writes must be safe to write twice. A `title` shows progress.
+
+    With `meanwhile`, even a single shard goes to a local process, if there are cores for that. It is then
+    called here, once the first shards are under way.
     """
     total, rest = length_hint(shards), iter(shards)
     several = len(first := list(islice(rest, 2))) > 1
     shards = chain(first, rest)
     if settings.ray_address:
         results = _on_ray(settings, work, shards)
-    elif (several or elsewhere) and (count := settings.processes or _cores()) > 1:
-        results = _on_processes(work, shards, count)
+    elif (several or meanwhile) and (count := settings.processes or _cores()) > 1:
+        results = _on_processes(work, shards, count, meanwhile)
     else:
         results = map(work, shards)
     yield from progress.bar(results, title, total or None, " shards", hidden=not (title and several))
@@ -77,13 +78,17 @@ def same_workers(settings: Settings) -> Iterator[None]:
             _kept.reset(token)
 
 
-def in_order[S, T](started: Iterable[S], result: Callable[[S], T], ahead: int) -> Iterator[T]:
+def in_order[S, T](
+    started: Iterable[S], result: Callable[[S], T], ahead: int, meanwhile: Callable[[], object] | None = None
+) -> Iterator[T]:
     """Draw tasks from `started` no further than `ahead` beyond the one whose result is next."""
-    pending = deque[S]()
-    for task in started:
+    rest = iter(started)
+    pending = deque(islice(rest, ahead))
+    if meanwhile:
+        meanwhile()
+    for task in rest:
         pending.append(task)
-        if len(pending) > ahead:
-            yield result(pending.popleft())
+        yield result(pending.popleft())
     while pending:
         yield result(pending.popleft())
 
@@ -94,12 +99,14 @@ def _cores() -> int:
     return polars.thread_pool_size()  # unlike `os.cpu_count`, it heeds a container's quota
 
 
-def _on_processes[S, T](work: Callable[[S], T], shards: Iterable[S], count: int) -> Iterator[T]:
+def _on_processes[S, T](
+    work: Callable[[S], T], shards: Iterable[S], count: int, meanwhile: Callable[[], object] | None
+) -> Iterator[T]:
     pickled = pickle.dumps(work, pickle.HIGHEST_PROTOCOL)
     with ExitStack() as stack:
         pool = _kept.get() or stack.enter_context(_pool(count))
         started = (pool.submit(_run, None, pickled, shard) for shard in shards)
-        yield from in_order(started, Future.result, AHEAD * count)
+        yield from in_order(started, Future.result, AHEAD * count, meanwhile)
 
 
 class _Worker(SpawnProcess):

@@ -14,7 +14,7 @@ HEAVIEST = 20  # users are noted for each day
 # it ages by that, and is ruled out by that, so that a click never counts without its display.
 _TIMES = dict.fromkeys(["minute", "origin"], pl.Int64())
 _COUNTS = pl.Schema({"item_id": pl.String(), **_TIMES, "action": pl.String(), "count": pl.Int64()})
-_ITEM, _HALF = pl.col("item_id"), pl.lit(2**32, pl.Int64)
+_HALF = pl.lit(2**32, pl.Int64)
 _KEYS = ["minute", "origin", "item_id", "action"]
 TABLES = {
     "minute_counts": _COUNTS,
@@ -34,19 +34,12 @@ def count_day(lists: pl.DataFrame, clicks: pl.DataFrame, actions: pl.DataFrame) 
     coded = pl.Categorical(pl.Categories.random())
     busy = pl.when(pl.len().over("user_id") > DAILY_CAP).then(pl.col("user_id").rank("dense"))
     displays = lists.select("list", item_id="items", user=busy, minute=pl.col("shown_at") // MINUTE)
-    displays = displays.explode("item_id").cast({"item_id": coded})
+    displays = displays.explode("item_id").cast({"item_id": coded}).with_columns(display=_with_item("list"))
     over = _beyond_cap(lists, displays)
-    if over.height:
-        displays = displays.filter(
-            ~_with_item("list").is_in(over.select(_with_item("list")).to_series().implode())
-        )
-    shown = _count_displays(displays)
-    clicked = (
-        clicks.with_columns(display=_with_item("list", pl.col("item_id").cast(coded)))
-        .pipe(_among, displays.select(display=_with_item("list")).to_series())
-        .join(lists.select("list", "shown_at"), "list")
-    )
-    over = over.cast({"item_id": pl.String})
+    displays = displays.filter(~pl.col("display").is_in(over["display"].implode()))
+    clicks = clicks.cast({"item_id": coded}).with_columns(display=_with_item("list"))
+    clicked = _among(clicks, displays["display"]).join(lists.select("list", "shown_at"), "list")
+    clicked, over = (rows.cast({"item_id": pl.String}) for rows in (clicked, over))
     pair, in_time = ["user_id", "item_id"], (pl.col("timestamp") < pl.col("capped_at")).fill_null(True)
     acted = (
         actions.join(over.group_by(pair).agg(capped_at=pl.min("shown_at")), pair, "left")
@@ -54,7 +47,7 @@ def count_day(lists: pl.DataFrame, clicks: pl.DataFrame, actions: pl.DataFrame) 
         .with_columns(counted=_within_cap(*pair, "action") & in_time)
     )
     counts = (
-        shown,
+        _count_displays(displays),
         _by_minute(clicked, pl.lit(CLICK), pl.max_horizontal("clicked_at", "shown_at"), pl.col("shown_at")),
         _by_minute(acted.filter("counted"), *map(pl.col, ["action", "timestamp", "timestamp"])),
     )
@@ -65,9 +58,9 @@ def count_day(lists: pl.DataFrame, clicks: pl.DataFrame, actions: pl.DataFrame) 
     }
 
 
-def _with_item(key: str, item: pl.Expr = _ITEM) -> pl.Expr:
+def _with_item(key: str) -> pl.Expr:
     """Displays are many. So two keys become one number, which sorts several times faster than they group."""
-    return pl.col(key).cast(pl.Int64) * _HALF + item.to_physical()
+    return pl.col(key).cast(pl.Int64) * _HALF + pl.col("item_id").to_physical()
 
 
 def _among(clicks: pl.DataFrame, displays: pl.Series) -> pl.DataFrame:
@@ -76,8 +69,8 @@ def _among(clicks: pl.DataFrame, displays: pl.Series) -> pl.DataFrame:
 
 
 def _beyond_cap(lists: pl.DataFrame, displays: pl.DataFrame) -> pl.DataFrame:
-    """With their lists' columns. A display has a number for its `user` only if they had lists enough."""
-    theirs = displays.drop_nulls("user").select("list", "item_id", pair=_with_item("user"))
+    """A display has a number as its `user` only if they had enough lists to pass the cap."""
+    theirs = displays.drop_nulls("user").select("list", "item_id", "display", pair=_with_item("user"))
     pairs = theirs["pair"].sort()
     frequent = pairs.filter(pairs == pairs.shift(DAILY_CAP)).unique()
     return (
@@ -85,15 +78,13 @@ def _beyond_cap(lists: pl.DataFrame, displays: pl.DataFrame) -> pl.DataFrame:
         .join(lists.drop("items"), "list")
         .sort("shown_at", "impression_id")
         .filter(~_within_cap("pair"))
-        .select("list", "item_id", "user_id", "shown_at")
+        .select("display", "item_id", "user_id", "shown_at")
     )
 
 
 def _count_displays(displays: pl.DataFrame) -> pl.DataFrame:
-    slots, slot = (
-        displays.select(_with_item("minute")).to_series().sort().rle().struct.unnest(),
-        pl.col("value"),
-    )
+    slots = displays.select(_with_item("minute")).to_series().sort().rle().struct.unnest()
+    slot = pl.col("value")
     minute = slot // _HALF * MINUTE
     return slots.select(
         item_id=(slot % _HALF).cast(pl.UInt32).cat.to(displays.schema["item_id"]),

@@ -147,16 +147,16 @@ def _attributed(db: sql.Database, shard: Shard, window: int) -> list[pl.DataFram
     load_joins(db, "joins", near, window, event="NULL")
     # Most lists come in one message. Their items need no grouping, and are read on their own day only.
     several = f"""
-        CREATE TABLE several AS SELECT impression_id FROM {near} WHERE kind = 'impression'
+        CREATE TABLE several AS SELECT hash(impression_id) AS key FROM {near} WHERE kind = 'impression'
         GROUP BY ALL HAVING count(*) > 1 AND bool_or(day IN (SELECT day FROM dirty))"""
     whole = f"""
         SELECT owner, impression_id, id, timestamp, items FROM (FROM {own} WHERE kind = 'impression')
-        ANTI JOIN several USING (impression_id)"""
+        ANTI JOIN several ON key = hash(impression_id)"""
     pieced = f"""
         UNION ALL SELECT owner, impression_id, first[2], first[1], list(item_id) FROM (
             SELECT owner, impression_id, item_id, min((timestamp, id)) AS first FROM (
                 SELECT owner, impression_id, id, timestamp, unnest(items) AS item_id
-                FROM (FROM {near} WHERE kind = 'impression') SEMI JOIN several USING (impression_id)
+                FROM (FROM {near} WHERE kind = 'impression') SEMI JOIN several ON key = hash(impression_id)
             ) GROUP BY ALL
         ) GROUP BY ALL"""
     wanted = f"FROM (SELECT *, timestamp // {DAY} AS day FROM ({{}})) SEMI JOIN senders USING (id, day)"

@@ -72,7 +72,7 @@ def _check(settings: Settings, arrival: int, horizon: int, batch: _Batch) -> Che
 
 def _size(row: Row) -> int:
     """A translated row holds its original too, which many rows share if it is long."""
-    size = (
-        len(row.raw) if row.message is row.raw else max(len(row.message or row.raw), min(len(row.raw), 4096))
-    )
-    return max(size, 64)
+    size = len(row.raw)
+    if row.message and row.message is not row.raw:
+        size = max(len(row.message), min(size, 4096))
+    return size if size > 64 else 64

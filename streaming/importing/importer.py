@@ -3,7 +3,6 @@
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -37,7 +36,6 @@ COUNTS = (
     "expired",
     "rejected",
 )
-_FOR_MATERIALIZING = "feature_repo.materialize", "feature_repo.feast_store"  # over a second to import
 
 
 def import_rows(
@@ -56,11 +54,10 @@ def import_rows(
             joins = count_joins(settings, staged.rows(), days)
             import_id = None if check else begin_import(offline, list(files))
             load = partial(load_shard, settings, import_id, days)
-            by_workers = len(staged.parts) > 1  # they are running by now, and leave this process free
-            with ThreadPoolExecutor(1) as meanwhile:
-                meanwhile.map(import_module, _FOR_MATERIALIZING if import_id and by_workers else ())
-                for own in map_shards(settings, load, staged, "loading", elsewhere=by_workers):
-                    counts.update(own)
+            has_workers = len(staged.parts) > 1  # they validated the parts
+            meanwhile = _load_materializing if import_id and has_workers else None
+            for own in map_shards(settings, load, staged, "loading", meanwhile):
+                counts.update(own)
             counts["rejected"] = rejects.count
             report = {
                 "import_id": import_id,
@@ -75,6 +72,12 @@ def import_rows(
             update_import(offline, import_id, counts=dict(counts))
             materialize(settings)
     return report
+
+
+def _load_materializing() -> None:
+    """Its libraries take over a second to import, which is best spent while this process only waits."""
+    import_module("feature_repo.materialize")
+    import_module("feature_repo.feast_store")
 
 
 def undo_import(settings: Settings, import_id: str) -> int:

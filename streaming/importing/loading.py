@@ -79,7 +79,7 @@ def _counted(rows: Iterable[Any], counts: Counter[str]) -> Iterator[_Sized]:
 
 
 def _counted_lists(rows: Iterable[Any], counts: Counter[str]) -> Iterator[_Sized]:
-    """Impressions and clicks, list by list. Of exact copies in the files, which are common, one is written."""
+    """Impressions and clicks, by list. Of exact copies in the files, which are common, one is written."""
     current = None
     for _, key, new, encoded in rows:
         if key != current:

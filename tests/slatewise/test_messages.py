@@ -64,3 +64,10 @@ def test_the_limits_themselves_are_allowed():
 def test_what_is_not_an_event_is_refused(raw):
     with pytest.raises(InvalidEvent):
         parse(raw, arrival=NOW)
+
+
+@pytest.mark.parametrize("offset", range(30))
+def test_a_long_number_is_found_wherever_it_stands(offset):
+    record = f'{{"type": "item", "item_id": "a{"x" * offset}", "fields": {{"price": {"9" * 309}}}}}'
+    with pytest.raises(InvalidEvent, match="more than 308 digits"):
+        parse(record.encode(), arrival=0)

@@ -42,6 +42,12 @@ def test_jobs_can_share_their_processes(tmp_path):
     assert not any(map(psutil.pid_exists, pids))
 
 
+def test_a_single_shard_goes_to_a_worker_if_there_is_something_to_do_meanwhile(tmp_path):
+    done, settings = [], Settings(home=tmp_path, processes=2)
+    [(_, pid)] = map_shards(settings, partial(where, 0), [1], meanwhile=lambda: done.append(os.getpid()))
+    assert done == [os.getpid()] != [pid]
+
+
 def test_only_a_few_tasks_are_started_ahead():
     started = []
     results = in_order((started.append(n) or n for n in range(100)), str, 4)
