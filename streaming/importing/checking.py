@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from feature_repo.offline.changes import first_kept_day
 from feature_repo.offline.event_rows import batches
@@ -16,7 +16,7 @@ from slatewise.settings import Settings
 from slatewise.shards import map_shards
 from streaming.files import Row
 from streaming.importing.rejects import Rejects
-from streaming.importing.staged import Part, cells, make_part
+from streaming.importing.staged import Part, PartWriter
 
 _KEPT = {ItemRecord, UserRecord, Identify}  # these are read and kept whatever their day
 _Batch = tuple[int, list[bytes]]  # the place of its first message, and the messages
@@ -50,8 +50,7 @@ def check_rows(settings: Settings, rows: Iterable[Row], rejects: Rejects) -> Ite
 
 def _check(settings: Settings, arrival: int, horizon: int, batch: _Batch) -> Checked:
     (first, messages), tombstones = batch, Tombstones(settings)
-    flat: list[Any] = []
-    days, dropped, reasons = set[int](), Counter[str](), {}
+    valid, days, dropped, reasons = PartWriter(), set[int](), Counter[str](), {}
     for at, message in enumerate(messages, first):
         try:
             event = parse(message, arrival=arrival, sequence=at, first_position=settings.first_position)
@@ -64,10 +63,10 @@ def _check(settings: Settings, arrival: int, horizon: int, batch: _Batch) -> Che
         elif is_dated and event.timestamp < horizon:
             dropped["expired"] += 1
         else:
-            flat += cells(event, at)
+            valid.add(event, at)
             if is_dated:
                 days.add(event.timestamp // clock.DAY)
-    return Checked(make_part(flat), days, dropped, reasons)
+    return Checked(valid.finish(), days, dropped, reasons)
 
 
 def _size(row: Row) -> int:

@@ -16,18 +16,18 @@ from feature_repo.offline import sql
 from feature_repo.offline.buckets import BUCKETS, buckets
 from feature_repo.offline.event_rows import digest, own_id, tag
 from feature_repo.offline.tables import runs
-from slatewise.events import Click, Event, Impression
+from slatewise.events import Event, Impression
 from slatewise.shards import Shard, shards_for
 
 SHARD_PARTS = 4  # each is a batch of events
 PILES = 64  # into which events are dealt before it is known how many shards they make
-_TEXT, _NUMBER, _JSON = pl.String(), pl.Int64(), pl.Binary()
+_TEXT, _NUMBER = pl.String(), pl.Int64()
 _KEYS = {"kind": _TEXT, "id": _TEXT, "impression_id": _TEXT, "digest": _NUMBER}  # they tell repeats
-_TO_JOIN = {"timestamp": _NUMBER, "user_id": _TEXT, "item_id": _TEXT, "action": _TEXT, "items": _JSON}
-_TO_LOAD = {"place": _NUMBER, "event": _JSON}  # `place` in the files
-_COLUMNS = _KEYS | _TO_JOIN | _TO_LOAD
+_TO_JOIN = {"timestamp": _NUMBER, "user_id": _TEXT, "item_id": _TEXT, "action": _TEXT}
+# The event's `place` in the files, and where its JSON and that of its items end.
+_CELLS = _KEYS | _TO_JOIN | dict.fromkeys(["place", "event_end", "items_end"], _NUMBER)
 _QUICKEST = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-_encode = msgspec.json.Encoder().encode
+_encode_into = msgspec.json.Encoder().encode_into
 
 
 class Part(NamedTuple):
@@ -37,32 +37,50 @@ class Part(NamedTuple):
     to_load: dict[int, bytes]  # a piece for each pile
 
 
-def cells(event: Event, place: int) -> tuple[Any, ...]:
-    """A value for each of the columns."""
-    kind = tag(event)
-    return (
-        kind,
-        own_id(event),
-        getattr(event, "impression_id", ""),
-        0 if type(event) is Impression or type(event) is Click else digest(event),
-        event.timestamp,
-        getattr(event, "user_id", "") if kind == "identify" else "",
-        getattr(event, "item_id", ""),
-        getattr(event, "action", ""),
-        _encode(event.items) if type(event) is Impression else None,
-        place,
-        _encode(event),
-    )
+class PartWriter:
+    """The JSON goes straight into its columns, since it is most of the bytes."""
+
+    def __init__(self) -> None:
+        self._cells: list[Any] = []
+        self._events, self._items = bytearray(), bytearray()
+
+    def add(self, event: Event, place: int) -> None:
+        kind = tag(event)
+        _encode_into(event, self._events, -1)
+        if type(event) is Impression:
+            _encode_into(event.items, self._items, -1)
+        self._cells += (
+            kind,
+            own_id(event),
+            getattr(event, "impression_id", ""),
+            0 if kind in ("impression", "click") else digest(event),
+            event.timestamp,
+            getattr(event, "user_id", "") if kind == "identify" else "",
+            getattr(event, "item_id", ""),
+            getattr(event, "action", ""),
+            place,
+            len(self._events),
+            len(self._items),
+        )
+
+    def finish(self) -> Part:
+        columns = {name: self._cells[at :: len(_CELLS)] for at, name in enumerate(_CELLS)}
+        rows = pl.DataFrame(columns | {"bucket": buckets(columns["id"])}, _CELLS | {"bucket": _NUMBER})
+        table = rows.to_arrow()
+        to_join = table.select([*_KEYS, *_TO_JOIN]).append_column(
+            "items", _cut(self._items, rows["items_end"])
+        )
+        options = {"compression": "snappy", "use_dictionary": False, "write_statistics": False}
+        pq.write_table(to_join, content := io.BytesIO(), **options)
+        to_load = table.select([*_KEYS, "place", "bucket"]).append_column(
+            "event", _cut(self._events, rows["event_end"])
+        )
+        return Part(content.getvalue(), _deal(to_load, PILES))
 
 
-def make_part(flat: list[Any]) -> Part:
-    """Of the `cells` of one event after another."""
-    columns = {name: flat[at :: len(_COLUMNS)] for at, name in enumerate(_COLUMNS)}
-    rows = pl.DataFrame(columns | {"bucket": buckets(columns["id"])}, _COLUMNS | {"bucket": _NUMBER})
-    by_bucket = rows.sort("bucket").to_arrow()
-    options = {"compression": "snappy", "use_dictionary": False, "write_statistics": False}
-    pq.write_table(by_bucket.select([*_KEYS, *_TO_JOIN]), content := io.BytesIO(), **options)
-    return Part(content.getvalue(), _deal(by_bucket.select([*_KEYS, *_TO_LOAD, "bucket"]), PILES))
+def _cut(content: bytearray, ends: pl.Series) -> pa.Array:
+    offsets = pl.concat([pl.Series([0]), ends], rechunk=True).to_arrow().buffers()[1]
+    return pa.Array.from_buffers(pa.large_binary(), len(ends), [None, offsets, pa.py_buffer(content)])
 
 
 def read_pieces(pieces: Sequence[bytes]) -> pa.RecordBatchReader:
@@ -83,8 +101,8 @@ class Staged:
 
     def rows(self) -> str:
         """What tells which list a click joins, as a query."""
-        scan = sql.scan(self.parts, pl.Schema(_KEYS | _TO_JOIN))
-        return f"SELECT * REPLACE (decode(items) ->> '$[*]' AS items) FROM {scan}"
+        scan = sql.scan(self.parts, pl.Schema(_KEYS | _TO_JOIN | {"items": pl.Binary()}))
+        return f"SELECT * REPLACE (nullif(decode(items), '') ->> '$[*]' AS items) FROM {scan}"
 
     def __len__(self) -> int:
         return len(shards_for(len(self.parts), SHARD_PARTS))
@@ -98,7 +116,7 @@ class Staged:
     def _split(self, pile: int, count: int) -> Iterator[tuple[Shard, list[bytes]]]:
         shards = _Piles(self._folder / "shard")
         for some in batched(self._piles.take(pile), PILES, strict=False):
-            shards.add(_deal(read_pieces(some).read_all().sort_by("bucket"), count))
+            shards.add(_deal(read_pieces(some).read_all(), count))
         return shards.as_shards(count, 1)
 
 
@@ -125,9 +143,9 @@ class _Piles:
             yield (index, count), list(chain.from_iterable(map(self.take, piles)))
 
 
-def _deal(by_bucket: pa.Table, count: int) -> dict[int, bytes]:
+def _deal(rows: pa.Table, count: int) -> dict[int, bytes]:
     """A piece for each of `count` ranges of buckets that has rows."""
-    pieces = {}
+    by_bucket, pieces = rows.take(pl.Series(rows["bucket"]).arg_sort().to_arrow()), {}
     for pile, same in runs(by_bucket, pl.Series(by_bucket["bucket"]) // (BUCKETS // count)):
         with pa.ipc.new_stream(content := io.BytesIO(), same.schema, options=_QUICKEST) as writer:
             writer.write_table(same)

@@ -3,7 +3,7 @@ import pytest
 from feature_repo.offline.buckets import bucket, bucket_range
 from feature_repo.offline.event_rows import decode
 from slatewise.events import Click
-from streaming.importing.staged import SHARD_PARTS, Staged, cells, make_part, read_pieces
+from streaming.importing.staged import SHARD_PARTS, PartWriter, Staged, read_pieces
 
 
 @pytest.mark.parametrize("shards", [1, 2, 4, 16])
@@ -11,9 +11,12 @@ def test_each_event_reaches_its_shard_once_however_many_shards_a_pile_holds(tmp_
     monkeypatch.setattr("streaming.importing.staged.PILES", 4)
     parts, staged = shards * SHARD_PARTS, Staged(tmp_path)
     events = [Click(f"u{n % 97}", "list", n, "a") for n in range(500)]
-    staged.add(make_part([]))
+    staged.add(PartWriter().finish())
     for part in range(parts - 1):
-        staged.add(make_part([cell for event in events[part :: parts - 1] for cell in cells(event, 0)]))
+        writer = PartWriter()
+        for event in events[part :: parts - 1]:
+            writer.add(event, 0)
+        staged.add(writer.finish())
     dealt = []
     for shard, pieces in staged:
         own = list(map(decode, read_pieces(pieces).read_all()["event"].to_pylist()))
