@@ -10,7 +10,6 @@ from typing import Any
 
 from tqdm import tqdm
 
-from feature_repo.materialize import materialize
 from feature_repo.offline.folders import open_offline
 from feature_repo.offline.imports import begin_import, imports, update_import
 from feature_repo.offline.snapshot import around, reach
@@ -49,16 +48,16 @@ def import_rows(
             staged, days = Staged(Path(scratch)), set[int]()
             rows = tqdm(rows, "reading", unit=" rows", delay=1, disable=None)
             for checked in check_rows(settings, rows, rejects):
-                staged.add(checked.part, checked.events)
+                staged.add(checked.part)
                 days |= around(checked.days, reach(settings))
                 counts.update(checked.dropped)
             joins = count_joins(settings, staged.rows(), days)
             import_id = None if check else begin_import(offline, list(files))
             load = partial(load_shard, settings, import_id, days)
-            for own in map_shards(settings, load, staged, "loading"):
+            has_workers = len(staged.parts) > 1  # they validated the parts
+            meanwhile = _load_materializing if import_id and has_workers else None
+            for own in map_shards(settings, load, staged, "loading", meanwhile):
                 counts.update(own)
-                if import_id and len(staged) > 1:
-                    import_module("feature_repo.adapters.offline")  # Feast, while this process only waits
             counts["rejected"] = rejects.count
             report = {
                 "import_id": import_id,
@@ -68,13 +67,23 @@ def import_rows(
                 "rejects_file": None if check else rejects.keep(),
             }
         if import_id:
+            from feature_repo.materialize import materialize
+
             update_import(offline, import_id, counts=dict(counts))
             materialize(settings)
     return report
 
 
+def _load_materializing() -> None:
+    """Its libraries take over a second to import, which is best spent while this process only waits."""
+    import_module("feature_repo.materialize")
+    import_module("feature_repo.feast_store")
+
+
 def undo_import(settings: Settings, import_id: str) -> int:
     """Take out the events that nothing else brought. Returns their number."""
+    from feature_repo.materialize import materialize
+
     offline = open_offline(settings)
     if import_id not in (one.id for one in imports(offline)):
         raise UsageError(f"there is no import {import_id!r}: `slatewise imports` lists them")
