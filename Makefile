@@ -6,7 +6,9 @@ INSTALL += $(addprefix --torch-backend=,$(TORCH))  # TORCH=cpu leaves CUDA out
 
 .PHONY: setup demo test lint quick bench check-install constraints
 
+# Where PYTHONDONTWRITEBYTECODE is set, as in many images, each command would compile the source again.
 setup: .venv/installed .venv/kernels
+	@$(BIN)/python -m compileall -q feature_repo infra serving slatewise streaming training
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

@@ -36,11 +36,8 @@ def materialize_items(settings: Settings, item_ids: Collection[str] | None) -> d
     `FeatureStore.materialize` takes a range of event time, which misses late events. It also prints, and
     rewrites the registry twice for each view.
     """
-    store, online, views = (
-        feature_store(settings, LatestOfflineStore),
-        open_online(settings),
-        define(settings),
-    )
+    store = feature_store(settings, LatestOfflineStore)
+    online, views = open_online(settings), define(settings)
     before, after = count_rows.Written.read(online), count_rows.Written.now(settings)
     now = max(clock.now(), online.materialized_at() + 1)  # another replica's clock may be ahead
     online.update_header(materialized_at=str(now))

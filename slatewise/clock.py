@@ -81,6 +81,5 @@ def _from_iso(text: str) -> int:
         timestamp = datetime.fromisoformat(text.strip().removesuffix(" UTC"))
     except ValueError:
         raise ValueError(f"{text[:40]!r} is neither ISO 8601 nor an epoch time") from None
-    return (
-        (timestamp if timestamp.tzinfo else timestamp.replace(tzinfo=UTC)) - _EPOCH
-    ) // timedelta.resolution
+    zoned = timestamp if timestamp.tzinfo else timestamp.replace(tzinfo=UTC)
+    return (zoned - _EPOCH) // timedelta.resolution

@@ -1,5 +1,6 @@
 """What the rows share: the two releases, their inputs and prepared homes, and the form of a row."""
 
+import compileall
 import gzip
 import hashlib
 import json
@@ -11,6 +12,7 @@ import zlib
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ from streaming.simulator import Scenario, simulate
 ROOT = Path(__file__).parents[2]
 KEPT = ROOT / ".benchmarks" / "speed"
 RELEASED = "bc4d3fb"  # 0.1.0
+PACKAGES = "feature_repo", "infra", "serving", "slatewise", "streaming", "training"
 ONE_EPOCH = {"epochs": 1, "denoise_strength": 0.02}
 
 # Skewed users and items, and late, repeated and reordered events, as the simulator has them by default.
@@ -74,6 +77,8 @@ class Bench:
         digest = hashlib.sha256(b"".join(file.read_bytes() for file in makers)).hexdigest()[:12]
         self._kept = KEPT / f"{digest}-{scale:g}"
         self.releases = [_once(KEPT / RELEASED, _check_out), ROOT]
+        for release, package in product(self.releases, PACKAGES):  # as an installer does
+            compileall.compile_dir(release / package, quiet=1)
         self.users = self.scaled(USERS)
 
     def scaled(self, size: int) -> int:
@@ -138,7 +143,7 @@ class Bench:
         return at_once(copy, self.new_homes())
 
     def warm_up(self) -> None:
-        """Have Python and Numba compile, which they do once for an installation."""
+        """Have Numba compile, which it does once for an installation."""
         self.homes("small", self.small_log(), models=1)
 
     def _log(self, name: str, events: Iterable[dict[str, Any]]) -> Path:

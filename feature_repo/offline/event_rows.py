@@ -77,9 +77,8 @@ _TAGS = {kind: str(kind.__struct_config__.tag) for kind in get_args(Event)}
 _OWN_ID: dict[type[Event], str] = {ItemRecord: "item_id", Identify: "anonymous_id"}
 _NULL_IF_EMPTY = "impression_id", "event_id", "surface", "top", "pinned"
 
-decode: Callable[[str | bytes], Any] = msgspec.json.Decoder(
-    Event
-).decode  # each query knows which types it gets
+# Each query knows which types it gets.
+decode: Callable[[str | bytes], Any] = msgspec.json.Decoder(Event).decode
 _encode = msgspec.json.Encoder().encode
 
 

@@ -32,6 +32,7 @@ HELD_BYTES = 16 * 2**20  # a day with less than this is written while the next i
 FEW_ROWS, SEVERAL_FILES = 10_000, 3  # a merge of more rows waits until it saves that many files
 GRACE_MINUTES = 10  # for which a replaced file stays, for those who are reading it
 _RARELY_REPEATED = "impression_id", "event_id", "timestamp", "digest"  # no dictionary pays for these
+_UNORDERED = "impression_id", "event_id", "user_id"
 _EPOCH = date(1970, 1, 1)
 _PROPERTIES = {
     "delta.deletedFileRetentionDuration": f"interval {GRACE_MINUTES} minutes",
@@ -199,8 +200,8 @@ def runs(rows: pa.Table, keys: pl.Series) -> Iterator[tuple[int, pa.Table]]:
 
 
 def parquet_writer(content: io.BytesIO, schema: pa.Schema, compression: str) -> pq.ParquetWriter:
-    """Statistics let readers skip rows. For lists and ids they are slow to make, and of no use."""
-    flat = [one.name for one in schema if not pa.types.is_nested(one.type) and not one.name.endswith("_id")]
+    """Statistics let readers skip rows. For lists and unordered ids they are slow to make, and of no use."""
+    flat = [one.name for one in schema if not pa.types.is_nested(one.type) and one.name not in _UNORDERED]
     repeating = [
         path for one in schema if one.name not in _RARELY_REPEATED for path in _leaves(one.name, one.type)
     ]
