@@ -17,7 +17,7 @@ class Recorder:
 
     def __init__(self, settings: Settings) -> None:
         self.buffer = Buffer(
-            lambda: KafkaSink(settings), linger=LINGER_SECONDS, on_drop=metrics.UNRECORDED.inc
+            lambda: KafkaSink(settings, ordered=False), linger=LINGER_SECONDS, on_drop=metrics.UNRECORDED.inc
         )
 
     def record(self, answer: Answer) -> None:

@@ -2,11 +2,13 @@
 
 import hashlib
 import logging
+import os
 import ssl
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import filterfalse
 from typing import Any, NamedTuple, Self
 
 import msgspec
@@ -14,6 +16,7 @@ from kafka import KafkaAdminClient, KafkaProducer
 from kafka.errors import AuthorizationError, KafkaError, TopicAlreadyExistsError, for_code
 from kafka.net.compat import KafkaNetClient
 from kafka.partitioner import murmur2
+from kafka.producer.future import FutureRecordMetadata
 
 from slatewise.buffer import THREAD_NAME
 from slatewise.errors import SlatewiseError, UsageError
@@ -34,6 +37,11 @@ class Topics(NamedTuple):
     @property
     def inputs(self) -> set[str]:
         return {self.impressions, self.clicks, self.catalog, self.answers, *self.mapped}
+
+    @property
+    def answers_only(self) -> set[str]:
+        """The topic of answers, unless it is also that of other events."""
+        return {self.answers} - {self.impressions, self.clicks, self.catalog}
 
 
 def topics(settings: Settings) -> Topics:
@@ -277,10 +285,13 @@ class _ThreadsProducer(KafkaProducer):  # type: ignore[misc]
 
 
 class KafkaSink:
-    """Takes a buffer's events to Kafka. It connects when it is first used, and again after a failure."""
+    """Takes a buffer's events to Kafka. It connects when it is first used, and again after a failure.
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    Unless they are `ordered` by id, each delivery goes whole to the next partition: one write for the broker.
+    """
+
+    def __init__(self, settings: Settings, *, ordered: bool = True) -> None:
+        self._settings, self._ordered, self._turn = settings, ordered, os.getpid()
         self._producer: KafkaProducer | None = None
         self._existing: set[str] = set()
 
@@ -305,7 +316,8 @@ class KafkaSink:
             _ThreadsProducer,
             max_block_ms=limit,
             request_timeout_ms=limit,
-            delivery_timeout_ms=limit,
+            linger_ms=1000,  # until the flush, so that a delivery is one request
+            delivery_timeout_ms=limit + 1000,
         )
         names = topics(settings)
         routes = [route(names, event) for event in events]
@@ -314,8 +326,18 @@ class KafkaSink:
             for problem in create_missing(settings, wanted).values():
                 raise SlatewiseError(problem)
             self._existing |= new
+        if self._ordered:
+            results = [_send(producer, to, event) for to, event in zip(routes, events, strict=True)]
+        else:
+            self._turn += 1
+            turns = {name: self._turn % len(producer.partitions_for(name)) for name in self._existing}
+            results = [
+                producer.send(to.topic, event, to.key, partition=turns[to.topic])
+                for to, event in zip(routes, events, strict=True)
+            ]
+        producer.flush(2 * TRY_SECONDS)
         refusals = []
-        for sent in [_send(producer, to, event) for to, event in zip(routes, events, strict=True)]:
+        for sent in filterfalse(FutureRecordMetadata.succeeded, results):
             try:
                 sent.get(2 * TRY_SECONDS)
             except KafkaError as error:

@@ -34,10 +34,9 @@ def create_topics(settings: Settings) -> set[str]:
     names = topics(settings)
     wanted: dict[str, object] = {name: {"num_partitions": settings.kafka_partitions} for name in names.inputs}
     wanted[names.dead_letters] = {"num_partitions": 1}  # managed brokers refuse a larger message size
-    optional = {names.answers} - {names.impressions, names.clicks, names.catalog}
     refused = create_missing(settings, wanted)
     for name, problem in refused.items():
-        if name not in optional:
+        if name not in names.answers_only:
             raise SlatewiseError(problem)
         logging.getLogger(__name__).warning(
             "%s. The server's records of its answers are not stored until you create it, "

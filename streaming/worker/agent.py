@@ -113,7 +113,11 @@ class Worker:
 
     def _start_upkeep(self, app: BatchApp) -> None:
         ingest, consumer = self._intake.ingest, app.consumer
-        self._repeat("cannot measure lag", lambda: self._watchdog.inspect(consumer.batches, consumer.stored))
+        self._repeat(
+            "cannot measure lag",
+            lambda: self._watchdog.inspect(consumer.batches, consumer.stored),
+            max(1, self._settings.kafka_session_seconds / 10),
+        )
         self._repeat("cannot load the model", ingest.models.refresh)
         self._repeat("cannot rebuild users", self._rebuild)
         self._repeat("cannot look for lost events", lambda: self._survey(consumer.stored), SURVEY_SECONDS)

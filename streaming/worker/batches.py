@@ -20,7 +20,7 @@ from faust.app import base
 from faust.transport.drivers import aiokafka as driver
 from mode.utils.queues import FlowControlEvent, ThrowableQueue
 
-from slatewise.kafka import connection
+from slatewise.kafka import connection, topics
 from slatewise.settings import Settings
 from streaming.expired import Gap
 
@@ -28,6 +28,8 @@ MAX_BATCH_RECORDS = 20_000  # about a full fetch, so that a backlog folds a list
 MAX_BATCH_BYTES = 8_000_000
 MIN_BATCH_SECONDS = 0.025  # each batch is a file in the log, so a trickle is gathered
 COMMIT_SECONDS = 0.2
+TURN_MS = 250  # after which an empty batch shows that the consumer is alive
+POLL_MS = 1000  # for which the broker holds a fetch that finds nothing
 
 Offsets = Mapping[TopicPartition, int]
 
@@ -73,6 +75,7 @@ class _KafkaThread(driver.AIOKafkaConsumerThread):
     app: BatchApp
     _assignment: object = None
     _expected: dict[TopicPartition, int | None]
+    _resting: str | None = None  # a topic that the next fetch leaves out
 
     def _create_worker_consumer(self, transport: driver.Transport) -> AIOKafkaConsumer:
         settings = self.app.settings
@@ -84,7 +87,7 @@ class _KafkaThread(driver.AIOKafkaConsumerThread):
             enable_auto_commit=False,
             auto_offset_reset="earliest",
             isolation_level="read_committed",  # Faust would read the events of aborted transactions
-            fetch_max_wait_ms=100,  # a fetch for the idle partitions holds up the busy ones this long
+            fetch_max_wait_ms=POLL_MS,
             fetch_max_bytes=MAX_BATCH_BYTES,
             session_timeout_ms=session_ms,
             heartbeat_interval_ms=min(1000, session_ms // 4),
@@ -93,31 +96,52 @@ class _KafkaThread(driver.AIOKafkaConsumerThread):
         )
 
     async def fetch(self) -> Batch:
-        """Wait briefly for messages, then take those that are ready, up to the limits."""
+        """Wait briefly for messages, then take those that are ready, up to the limits.
+
+        Partitions are paused while a batch is stored, since what aiokafka fetched ahead would be stale.
+        """
         consumer = self._ensure_consumer()
+        consumer.resume(*(tp for tp in consumer.paused() if tp.topic != self._resting))
         records: list[ConsumerRecord] = []
         runs: list[tuple[TopicPartition, int, int]] = []
-        size = 0
-        # What aiokafka holds is as old as the last batch. A short wait brings in what came since.
-        for held in True, False:
-            wait_ms = 0 if held else 25 if records else 250
-            while len(records) < MAX_BATCH_RECORDS and size < MAX_BATCH_BYTES:
-                # A few at a time, since the size of compressed messages is not known until they are read.
-                if not (fetched := await consumer.getmany(timeout_ms=wait_ms, max_records=100)):
-                    break
-                wait_ms = 0
-                for tp, part in fetched.items():
-                    records += part
-                    runs.append((tp, part[0].offset, part[-1].offset + 1))
-                    size += sum(record.serialized_value_size for record in part)
+        size, wait_ms, self._resting = 0, TURN_MS, None
+        while len(records) < MAX_BATCH_RECORDS and size < MAX_BATCH_BYTES:
+            # A few at a time, since the size of compressed messages is not known until they are read.
+            fetched = await consumer.getmany(timeout_ms=wait_ms, max_records=100)
+            for tp, part in fetched.items():
+                records += part
+                runs.append((tp, part[0].offset, part[-1].offset + 1))
+                size += sum(record.serialized_value_size for record in part)
+            if not fetched and (wait_ms or not self._is_behind()):
+                self._rest_answers({tp.topic for tp, _, _ in runs})
+                break
+            wait_ms = 0 if fetched else TURN_MS
+        if records:
+            consumer.pause(*consumer.assignment())
         # Positions, unlike the messages' offsets, also pass the markers that end transactions.
+        positions = {tp: state.position for tp, state in self._states().items()}
         assignment = consumer._subscription.subscription.assignment
-        states = {tp: assignment.state_value(tp) for tp in consumer.assignment()}
-        positions = {tp: state.position for tp, state in states.items() if state.has_valid_position}
         if assignment is not self._assignment:
             self._assignment, self._expected = assignment, {}
         runs += [(tp, position, position) for tp, position in positions.items()]
         return Batch(records, positions, await self._expired(runs))
+
+    def _states(self) -> dict[TopicPartition, Any]:
+        """Of the assigned partitions that have a position."""
+        consumer = self._ensure_consumer()
+        assignment = consumer._subscription.subscription.assignment
+        states = {tp: assignment.state_value(tp) for tp in consumer.assignment()}
+        return {tp: state for tp, state in states.items() if state.has_valid_position}
+
+    def _is_behind(self) -> bool:
+        """Whether the last fetch left messages with the broker."""
+        return any(not one.paused and one.position < (one.lso or 0) for one in self._states().values())
+
+    def _rest_answers(self, found: set[str]) -> None:
+        """Answers change no ranking, so if they come alone they wait for other events, or for a poll."""
+        names = topics(self.app.settings)
+        if found and found == names.answers_only:
+            self._resting = names.answers
 
     async def _expired(self, runs: list[tuple[TopicPartition, int, int]]) -> list[Gap]:
         """aiokafka passes silently over what retention has deleted. Each run is a range of offsets read."""
