@@ -1,24 +1,27 @@
 """Events through Kafka for users whose state is full: their cost, their delay, and requests beside them."""
 
+import asyncio
 import math
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property, partial
 from multiprocessing import get_context
 from statistics import median
+from typing import Any
 
 import numpy as np
 import psutil
+from aiokafka import AIOKafkaProducer
 from redis import Redis
 
 from benchmarks.speed.bench import SHOP, Bench, Row, at_once
 from benchmarks.speed.home import PATIENCE_SECONDS, Home, cpu_seconds, paused
 from benchmarks.speed.running import Load, Running, up
 from slatewise import clock
-from slatewise.kafka import Producer
+from slatewise.kafka import Producer, connection, route, topics
 from slatewise.settings import Settings
 from tests import servers
 
@@ -210,10 +213,28 @@ def steady(shop: Shop) -> Iterator[Row]:
 
 
 def _produce(kafka: Settings, events: Sequence[bytes], rate: float, started: Callable[[], None]) -> None:
-    with Producer(kafka) as producer:
-        started()
-        start = time.monotonic()
-        for number, event in enumerate(events):
-            if number / rate > time.monotonic() - start:
-                time.sleep(POLL_SECONDS)
-            producer.send(event)
+    """The load shares the cores, so it is routed beforehand, and what is due goes as whole batches."""
+    names = topics(kafka)
+    routes = [route(names, event) for event in events]
+    places = [(to.topic, to.partition(kafka.kafka_partitions)) for to in routes]
+
+    async def produce() -> None:
+        async with AIOKafkaProducer(**connection(kafka), acks="all", max_batch_size=10**6) as producer:
+            started()
+            start, done = time.monotonic(), 0
+            while done < len(events):
+                await asyncio.sleep(POLL_SECONDS - (time.monotonic() - start) % POLL_SECONDS)
+                due = min(int((time.monotonic() - start) * rate), len(events))
+                batches = defaultdict[tuple[str, int], Any](producer.create_batch)
+                while done < due and batches[places[done]].append(
+                    key=routes[done].key, value=events[done], timestamp=None
+                ):
+                    done += 1
+                await asyncio.gather(
+                    *[
+                        await producer.send_batch(one, topic, partition=at)
+                        for (topic, at), one in batches.items()
+                    ]
+                )
+
+    asyncio.run(produce())

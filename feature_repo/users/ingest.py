@@ -81,8 +81,8 @@ class Ingest:
 
     def rebuild(self, shard: Shard = EVERYONE) -> int:
         """Rebuild some dirty users from the log. Returns how many; 0 means that no more can be for now."""
-        start, (first, last) = time.monotonic(), bucket_range(shard)
-        self._resting = {user: until for user, until in self._resting.items() if until > start}
+        start, now, (first, last) = time.thread_time(), time.monotonic(), bucket_range(shard)
+        self._resting = {user: until for user, until in self._resting.items() if until > now}
         for after in max(self._last_rebuilt, f"{first:04x}"), f"{first:04x}":  # round and round
             dirty = self.online.dirty(after, BATCH + len(self._resting))
             if users := [user for user in dirty if user not in self._resting and bucket(user) <= last][
@@ -102,8 +102,7 @@ class Ingest:
         refused = self._store(snapshot, rows, {}, dict.fromkeys(users, False))
         if refused and self.online.snapshot().epoch == snapshot.epoch:
             # A bot's row changes faster than its log can be read: it gets a tenth of the time at most.
-            now = time.monotonic()
-            self._resting |= dict.fromkeys(refused, now + 9 * (now - start))
+            self._resting |= dict.fromkeys(refused, time.monotonic() + 9 * (time.thread_time() - start))
         return len(users) - len(refused) or self.rebuild(shard)
 
     def reencode(self) -> int:
@@ -168,31 +167,30 @@ class Ingest:
 
     def _fold(self, events: dict[str, list[UserEvent]], joined: dict[str, list[ClickContext]]) -> None:
         """Adds to `joined` each row that was written, with its newly joined clicks."""
-        users, bodies = list(events), False  # most events fit in the heads
+        users = list(events)
         while users:
-            left = (self._try_fold(some, events, joined, bodies) for some in batches(users))
-            users, bodies = list(set().union(*left)), True
+            users = list(set().union(*(self._try_fold(some, events, joined) for some in batches(users))))
 
     def _try_fold(
-        self,
-        users: list[str],
-        events: dict[str, list[UserEvent]],
-        joined: dict[str, list[ClickContext]],
-        bodies: bool,
+        self, users: list[str], events: dict[str, list[UserEvent]], joined: dict[str, list[ClickContext]]
     ) -> set[str]:
         """Returns the users whose events are still to be folded."""
-        snapshot, owned = self._by_owner(users, events, bodies)
+        heads, owned = self._by_owner(users, events)
         rows, before, dirty = {}, {}, {}
         for owner, new in owned.items():
-            row = snapshot.row(owner, packed=True)
+            row = heads.row(owner)
             before[owner] = row.state.clicks.copy()
-            if row.seal:
-                if not row.seal.fold(row.state, new, self._window):
-                    continue
-            elif not row.state.fold(new, self._window):
-                dirty[owner] = True
-            rows[owner] = row
-        written = rows.keys() - self._store(snapshot, rows, before, dirty)
+            if row.seal and row.seal.fold(row.state, new, self._window):
+                rows[owner] = row
+        if others := [owner for owner in owned if owner not in rows]:
+            whole = self.online.snapshot(others)
+            for owner in others:
+                if whole.stored[owner].revision == heads.stored[owner].revision:
+                    row = rows[owner] = whole.row(owner, packed=True)
+                    before[owner] = row.state.clicks.copy()
+                    if not row.state.fold(owned[owner], self._window):
+                        dirty[owner] = True
+        written = rows.keys() - self._store(heads, rows, before, dirty)
         for owner in written:
             joined[owner] += newly_joined(rows[owner].state.clicks, before[owner])
         return {event.user_id for owner in owned.keys() - written for event in owned[owner]}
@@ -201,12 +199,12 @@ class Ingest:
         return filterfalse(self._tombstones.covers, events) if self._tombstones.by_hash else events
 
     def _by_owner(
-        self, users: list[str], events: dict[str, list[UserEvent]], bodies: bool
+        self, users: list[str], events: dict[str, list[UserEvent]]
     ) -> tuple[Snapshot, dict[str, list[UserEvent]]]:
-        """The users' events by whose they are, with the senders' and the owners' rows at one instant."""
+        """The users' events by whose they are, with the senders' and the owners' heads at one instant."""
         wanted = users
         while True:
-            snapshot = self._snapshot(wanted, bodies)
+            snapshot = self._snapshot(wanted, bodies=False)
             owned: dict[str, list[UserEvent]] = defaultdict(list)
             for user in users:
                 logins = snapshot.logins(user)

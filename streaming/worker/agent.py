@@ -5,6 +5,7 @@ import logging
 import math
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import AsyncIterable, Callable
@@ -30,6 +31,7 @@ TICK_SECONDS = 0.5
 STOP_SECONDS = 10
 SURVEY_SECONDS = 30
 REBUILD_SHARE = 0.2  # of the time, while events are coming in
+REBUILD_NICENESS = 10  # a rebuild can keep two cores busy, and batches come first
 
 logger = logging.getLogger(__name__)
 
@@ -131,13 +133,15 @@ class Worker:
                     metrics.FEED_STOPPED.labels(topic).set(bool(problem))
 
     def _rebuild(self) -> None:
+        if sys.platform == "linux":  # where a priority is that of a thread, and of those that it starts
+            os.setpriority(os.PRIO_PROCESS, 0, max(os.nice(0), REBUILD_NICENESS))
         ingest, rebuilt = self._intake.ingest, 1
         while rebuilt:
             metrics.DIRTY.set(ingest.online.dirty_count())
-            start = time.monotonic()
+            start, spent = time.monotonic(), time.thread_time()
             rebuilt = ingest.rebuild()
             if self._busy_until > start:
-                time.sleep((time.monotonic() - start) * (1 / REBUILD_SHARE - 1))
+                time.sleep((time.thread_time() - spent) * (1 / REBUILD_SHARE - 1))
 
     def _repeat(self, failure: str, job: Callable[[], object], seconds: float = 1) -> None:
         """Run `job` again and again in a thread of its own. While it fails, the heartbeat says so."""
