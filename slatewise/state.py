@@ -71,9 +71,11 @@ class UserState(Struct, omit_defaults=True, gc=False):
                 unnamed.append(_past(event))
             elif isinstance(event, Action):
                 self.act(event)
-        known = self._known()
-        known |= {key: known[key].unpacked() for key in by_list if key in known}
-        merged = {key: merge(known.get(key), activity) for key, activity in by_list.items()}
+        known, merged = self._known(), {}
+        for key, activity in by_list.items():
+            if key in known:
+                known[key] = known[key].unpacked()
+            merged[key] = merge(known.get(key), activity)
         if unnamed or self.actions:
             displayed = [
                 slate.timestamp
@@ -81,7 +83,8 @@ class UserState(Struct, omit_defaults=True, gc=False):
                 if slate.items and (key not in known or _display(slate) != _display(known[key]))
             ]
             exact &= self._join(unnamed, min(displayed, default=None), known, merged, window)
-        exact &= not any(self._dirty(known.get(key), slate, window) for key, slate in merged.items())
+        for key, slate in merged.items():
+            exact &= not self._dirty(known.get(key), slate, window)
         for key, slate in merged.items():
             if slate != known.get(key):
                 self.put(slate, window)
@@ -100,8 +103,7 @@ class UserState(Struct, omit_defaults=True, gc=False):
                 self._keep(name, action)
 
     def trim(self, window: int) -> None:
-        while len(self.lists) > MAX_LISTS:
-            self._drop_oldest(window)
+        self._drop_lists(window)
         self._drop_clicks()
 
     def absorb(self, visitor: UserState, window: int) -> None:
@@ -141,17 +143,16 @@ class UserState(Struct, omit_defaults=True, gc=False):
         if not slate.items:
             insort(self.waiting, slate, key=_list_order)
             if len(self.waiting) > MAX_WAITING:
-                self._drop_unjoined(self.waiting.pop(0).unpacked(), window)
+                self._let_go(CLICK, _unjoined(self.waiting.pop(0).unpacked(), window))
             return
         self.lists = [other for other in self.lists if other.impression_id != key]
         insort(self.lists, slate, key=_list_order)
-        if len(self.lists) > MAX_LISTS:
-            self._drop_oldest(window)
+        self._drop_lists(window)
         if slate.clicks:
             self.clicks = [click for click in self.clicks if click.impression_id != key]
-            joined = sorted((timestamp, item) for item, timestamp in slate.joined(window).items())
-            for timestamp, item in joined[:-MAX_CLICKS]:
-                self._let_go(CLICK, timestamp, [item])
+            joined = sorted([(timestamp, item) for item, timestamp in slate.joined(window).items()])
+            if len(joined) > MAX_CLICKS:
+                self._let_go(CLICK, [(timestamp, [item]) for timestamp, item in joined[:-MAX_CLICKS]])
             for timestamp, item in joined[-MAX_CLICKS:]:
                 insort(self.clicks, slate.context(item, timestamp), key=_click_order)
             self._drop_clicks()
@@ -163,32 +164,36 @@ class UserState(Struct, omit_defaults=True, gc=False):
             self.stamps = dict(newest[-MAX_FIELDS:])
         return exact
 
-    def _let_go(self, name: str, timestamp: int, item_ids: list[str]) -> None:
-        self.trails = trail.extended(self.trails, name, timestamp, item_ids)
+    def _let_go(self, name: str, entries: list[trail.Entry]) -> None:
+        if entries:
+            self.trails = trail.extended(self.trails, name, entries)
 
     def _drop_clicks(self) -> None:
-        for click in self.clicks[:-MAX_CLICKS]:
-            self._let_go(CLICK, click.timestamp, [click.item_id])
-        del self.clicks[:-MAX_CLICKS]
+        if extra := self.clicks[:-MAX_CLICKS]:
+            self._let_go(CLICK, [(click.timestamp, [click.item_id]) for click in extra])
+            del self.clicks[:-MAX_CLICKS]
 
-    def _drop_unjoined(self, slate: Slate, window: int) -> None:
-        for item in slate.clicks.keys() - slate.joined(window).keys():
-            self._let_go(CLICK, slate.clicks[item][0], [item])
-
-    def _drop_oldest(self, window: int) -> None:
-        slate = self.lists.pop(0).unpacked()
-        if slate.clicks:
-            self._drop_unjoined(slate, window)
-        for timestamp, item_ids in _displays(slate).items():
-            self._let_go(DISPLAY, timestamp, item_ids)
-        if slate.shown_at:
-            self.dropped_growth = max(self.dropped_growth, *slate.shown_at)
-        entry = slate.timestamp, list_hash(slate.impression_id)
-        at = bisect_left(self.dropped, entry)
-        if self.dropped[at : at + 1] != [entry]:
-            self.dropped.insert(at, entry)
-        too_old = bisect_left(self.dropped, (self.lists[0].timestamp - window,))
-        del self.dropped[: max(too_old, len(self.dropped) - MAX_DROPPED)]
+    def _drop_lists(self, window: int) -> None:
+        if not (extra := self.lists[:-MAX_LISTS]):
+            return
+        del self.lists[:-MAX_LISTS]
+        displays, clicks, start = [], [], self.lists[0].timestamp - window
+        for packed in extra:
+            slate = packed.unpacked()
+            displays += _displays(slate)
+            if slate.clicks:
+                clicks += _unjoined(slate, window)
+            if slate.shown_at:
+                self.dropped_growth = max(self.dropped_growth, *slate.shown_at)
+            if slate.timestamp >= start:
+                entry = slate.timestamp, list_hash(slate.impression_id)
+                at = bisect_left(self.dropped, entry)
+                if self.dropped[at : at + 1] != [entry]:
+                    self.dropped.insert(at, entry)
+        self._let_go(CLICK, clicks)
+        self._let_go(DISPLAY, displays)
+        if self.dropped:
+            del self.dropped[: max(bisect_left(self.dropped, (start,)), len(self.dropped) - MAX_DROPPED)]
 
     def _may_have_dropped(self, slate: Slate, window: int) -> bool:
         if len(self.lists) < MAX_LISTS or slate.timestamp > self.lists[0].timestamp + window:
@@ -218,7 +223,7 @@ class UserState(Struct, omit_defaults=True, gc=False):
         if sum(map(len, self.actions.values())) > MAX_ACTIONS:
             *_, longest = min((-len(own), _unnamed_order(own[0]), name) for name, own in self.actions.items())
             oldest = self.actions[longest].pop(0)
-            self._let_go(longest, oldest.timestamp, [oldest.item_id])
+            self._let_go(longest, [(oldest.timestamp, [oldest.item_id])])
             if not self.actions[longest]:
                 del self.actions[longest]
 
@@ -288,14 +293,19 @@ def list_hash(impression_id: str) -> int:
     return crc32(impression_id.encode())
 
 
-def _displays(slate: Slate) -> dict[int, list[str]]:
+def _displays(slate: Slate) -> list[trail.Entry]:
     """The items by the time at which they came into view."""
     if not slate.shown_at:
-        return {slate.timestamp: slate.items}
+        return [(slate.timestamp, slate.items)]
     displays: dict[int, list[str]] = {}
     for timestamp, item in sorted(zip(slate.shown_at, slate.items, strict=True)):
         displays.setdefault(timestamp, []).append(item)
-    return displays
+    return list(displays.items())
+
+
+def _unjoined(slate: Slate, window: int) -> list[trail.Entry]:
+    joined = slate.joined(window)
+    return [(timestamp, [item]) for item, (timestamp, _) in slate.clicks.items() if item not in joined]
 
 
 def _past(action: Action) -> PastAction:

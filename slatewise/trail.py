@@ -29,11 +29,13 @@ class Trail(Struct, frozen=True, array_like=True, gc=False):
         return json.decode(b"[%b]" % b",".join(lists), type=list[str])
 
 
+Entry = tuple[int, list[str]]  # a time and its items
 Trails = dict[str, Trail]  # by the name of an action, `CLICK` or `DISPLAY`; replaced and never changed
 
 
-def extended(trails: Trails, name: str, timestamp: int, item_ids: list[str]) -> Trails:
-    return _joined(trails, name, Trail(b"%b%b\n" % (_stamp(timestamp), json.encode(item_ids))))
+def extended(trails: Trails, name: str, entries: Iterable[Entry]) -> Trails:
+    lines = [_stamp(timestamp) + json.encode(item_ids) + b"\n" for timestamp, item_ids in entries]
+    return _joined(trails, name, Trail(_in_order(lines))) if lines else trails
 
 
 def merged(trails: Trails, others: Trails) -> Trails:

@@ -56,6 +56,12 @@ class _Value(Struct, array_like=True, gc=False):
     state: memoryview  # an LZ4 block
 
 
+class _Logins(Struct, array_like=True, gc=False):
+    """Reads the first field of a `_Value`, and skips the others."""
+
+    logins: list[Login]
+
+
 class _PackedList(Struct, array_like=True, frozen=True, eq=False, gc=False):
     """Stands for a Slate, most of whose cost is in making its items' ids."""
 
@@ -123,7 +129,7 @@ _STATE = _array_of(UserState, lists=list[_PackedList], clicks=list[_PackedClick]
 _pack, _unpack = msgpack.Encoder().encode, msgpack.Decoder().decode
 _unpack_value, _unpack_state = msgpack.Decoder(_Value).decode, msgpack.Decoder(_STATE).decode
 _unpack_rest = msgpack.Decoder(_array_of(Slate, _REST)).decode
-_unpack_first = msgpack.Decoder(_First).decode
+_unpack_first, _unpack_logins = msgpack.Decoder(_First).decode, msgpack.Decoder(_Logins).decode
 
 
 def encode(row: UserRow) -> tuple[bytes, bytes | None]:
@@ -194,8 +200,8 @@ def _decode(value: bytes) -> UserRow:
     if not value:
         return UserRow()
     parts = _unpack_value(value)
-    content = bytes(lz4.decompress_block(parts.state))
-    if content.startswith(b"{"):
+    content = memoryview(lz4.decompress_block(parts.state))
+    if content[0] == ord("{"):
         state = json.decode(content, type=UserState)
     else:
         state = UserState(*_unpack_state(content))
@@ -230,4 +236,4 @@ def _unpacked(state: UserState) -> UserState:
 
 
 def logins_in(head: bytes) -> list[Login]:
-    return _unpack_value(head).logins if head else []
+    return _unpack_logins(head).logins if head else []

@@ -4,7 +4,10 @@ import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
+
+from msgspec import json
 
 from feature_repo.online.backend import (
     Header,
@@ -49,16 +52,12 @@ class SqliteRows:
 
     def read(self, user_ids: Sequence[str], bodies: bool) -> tuple[Header, list[Stored]]:
         # One statement sees one instant, so it needs no transaction around it.
-        body = "coalesce((SELECT body FROM bodies WHERE user_id = users.user_id), x'')" if bodies else "NULL"
-        query = f"""SELECT name, NULL, value, NULL FROM header UNION ALL
-            SELECT user_id, revision, head, {body} FROM users WHERE user_id IN ({_slots(user_ids)})"""
         try:
-            rows = self._connection(False).execute(query, user_ids).fetchall()
+            rows = self._connection(False).execute(_read_query(len(user_ids), bodies), user_ids).fetchall()
         except (sqlite3.Error, OSError) as error:
             raise self._unavailable(error) from None
-        header = {name: value for name, revision, value, _ in rows if revision is None}
-        found = {row[0]: Stored(*row[1:]) for row in rows if row[1] is not None}
-        missing = Stored(b"", b"", b"" if bodies else None)
+        found = {user: Stored(revision, head, body) for user, revision, head, body in rows}
+        header, missing = json.decode(found[None].head), Stored(b"", b"", b"" if bodies else None)
         return header, [found.get(user, missing) for user in user_ids]
 
     def write(self, epoch: str, writes: Sequence[Write]) -> list[str]:
@@ -195,6 +194,14 @@ class SqliteRows:
                 for leftover in "-wal", "-shm":
                     Path(f"{self._file}{leftover}").unlink(missing_ok=True)
                 new.rename(self._file)
+
+
+@cache
+def _read_query(count: int, bodies: bool) -> str:
+    """The header comes as one row of no user, since each row has its cost."""
+    body = "coalesce((SELECT body FROM bodies WHERE user_id = users.user_id), x'')" if bodies else "NULL"
+    return f"""SELECT NULL, NULL, json_group_object(name, value), NULL FROM header UNION ALL
+        SELECT user_id, revision, head, {body} FROM users WHERE user_id IN ({_slots(range(count))})"""
 
 
 def _slots(values: Sequence[object]) -> str:

@@ -8,11 +8,10 @@ the rows: an earlier write is there to be repaired, and a later writer has seen 
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from msgspec import msgpack
+from msgspec import Struct, msgpack
 
 from feature_repo.online.backend import Backend, Header, Stored, StoreUnavailable, Write
 from feature_repo.online.encoding import UserRow, decode, decode_for_request, decode_head, encode, logins_in
@@ -32,8 +31,7 @@ GENERATION = "tables/_online-generation"
 CHECKPOINT = "tables/_online-checkpoint"  # a count, which the store's header is never behind
 
 
-@dataclass(frozen=True)
-class Snapshot:
+class Snapshot(Struct, frozen=True):
     """Some rows and the header, at one instant."""
 
     header: Header

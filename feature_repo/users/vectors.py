@@ -28,7 +28,7 @@ def encode_rows(
     `encoded` has the contexts that a row's present vectors stand for. Those vectors are kept if the model
     is the same.
     """
-    waiting: dict[str, list[tuple[UserRow, list[int], list[ClickContext]]]] = defaultdict(list)
+    waiting: dict[str, list[tuple[UserRow, list[int] | None, list[ClickContext]]]] = defaultdict(list)
     for user_id, row in rows.items():
         clicks, version = row.state.clicks, deployment.model_for(user_id)
         if not clicks or version is None:
@@ -41,17 +41,27 @@ def encode_rows(
         for row, places, lacking in own:
             vectors = new[end : (end := end + len(lacking))]
             if row.vectors is not None:
-                vectors = np.concatenate([row.vectors, vectors]).take(places, 0)
+                vectors = np.concatenate([row.vectors, vectors])
+                vectors = vectors if places is None else vectors.take(places, 0)
             row.vectors, row.model_version = vectors, version
 
 
 def newly_joined(clicks: list[ClickContext], old: list[ClickContext]) -> list[ClickContext]:
+    if clicks[: len(old)] == old:
+        return clicks[len(old) :]
     kept, others = _compare(clicks, old)
     return [click for click in clicks[len(kept) :] if _KEY(click) not in others]
 
 
-def _places(clicks: list[ClickContext], old: list[ClickContext]) -> tuple[list[int], list[ClickContext]]:
-    """Each click's place among the old clicks followed by those that lack a vector, and the latter."""
+def _places(
+    clicks: list[ClickContext], old: list[ClickContext]
+) -> tuple[list[int] | None, list[ClickContext]]:
+    """Each click's place among the old clicks followed by those that lack a vector, and the latter.
+
+    There are no places if that is already the order of the clicks, as it usually is in a head.
+    """
+    if clicks[: len(old)] == old:
+        return None, clicks[len(old) :]
     kept, others = _compare(clicks, old)
     places, lacking = list(kept), list[ClickContext]()
     for click in clicks[len(kept) :]:

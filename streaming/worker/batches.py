@@ -9,7 +9,7 @@ These classes override private methods, hence the exact pins on Faust and aiokaf
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,7 +28,7 @@ MAX_BATCH_RECORDS = 20_000  # about a full fetch, so that a backlog folds a list
 MAX_BATCH_BYTES = 8_000_000
 MIN_BATCH_SECONDS = 0.025  # each batch is a file in the log, so a trickle is gathered
 COMMIT_SECONDS = 0.2
-TURN_MS = 250  # after which an empty batch shows that the consumer is alive
+TURN_MS = 500  # after which an empty batch shows that the consumer is alive
 POLL_MS = 1000  # for which the broker holds a fetch that finds nothing
 
 Offsets = Mapping[TopicPartition, int]
@@ -75,7 +75,7 @@ class _KafkaThread(driver.AIOKafkaConsumerThread):
     app: BatchApp
     _assignment: object = None
     _expected: dict[TopicPartition, int | None]
-    _resting: str | None = None  # a topic that the next fetch leaves out
+    _resting: Collection[str] = ()  # the topics that the next fetch leaves out
 
     def _create_worker_consumer(self, transport: driver.Transport) -> AIOKafkaConsumer:
         settings = self.app.settings
@@ -101,21 +101,26 @@ class _KafkaThread(driver.AIOKafkaConsumerThread):
         Partitions are paused while a batch is stored, since what aiokafka fetched ahead would be stale.
         """
         consumer = self._ensure_consumer()
-        consumer.resume(*(tp for tp in consumer.paused() if tp.topic != self._resting))
+        consumer.resume(*(tp for tp in consumer.paused() if tp.topic not in self._resting))
         records: list[ConsumerRecord] = []
         runs: list[tuple[TopicPartition, int, int]] = []
-        size, wait_ms, self._resting = 0, TURN_MS, None
+        size, wait_ms, moved, self._resting = 0, TURN_MS, set[TopicPartition](), ()
         while len(records) < MAX_BATCH_RECORDS and size < MAX_BATCH_BYTES:
             # A few at a time, since the size of compressed messages is not known until they are read.
-            fetched = await consumer.getmany(timeout_ms=wait_ms, max_records=100)
-            for tp, part in fetched.items():
-                records += part
-                runs.append((tp, part[0].offset, part[-1].offset + 1))
-                size += sum(record.serialized_value_size for record in part)
-            if not fetched and (wait_ms or not self._is_behind()):
-                self._rest_answers({tp.topic for tp, _, _ in runs})
+            if fetched := await consumer.getmany(timeout_ms=wait_ms, max_records=100):
+                wait_ms = 0
+                for tp, part in fetched.items():
+                    moved.add(tp)
+                    records += part
+                    runs.append((tp, part[0].offset, part[-1].offset + 1))
+                    size += sum(record.serialized_value_size for record in part)
+            elif self._has_more(moved):
+                wait_ms, moved = TURN_MS, set()
+            else:
+                # Answers change no ranking, so those that come alone wait for other events, or for a poll.
+                if (found := {tp.topic for tp, *_ in runs}) == topics(self.app.settings).answers_only:
+                    self._resting = found
                 break
-            wait_ms = 0 if fetched else TURN_MS
         if records:
             consumer.pause(*consumer.assignment())
         # Positions, unlike the messages' offsets, also pass the markers that end transactions.
@@ -133,15 +138,9 @@ class _KafkaThread(driver.AIOKafkaConsumerThread):
         states = {tp: assignment.state_value(tp) for tp in consumer.assignment()}
         return {tp: state for tp, state in states.items() if state.has_valid_position}
 
-    def _is_behind(self) -> bool:
-        """Whether the last fetch left messages with the broker."""
-        return any(not one.paused and one.position < (one.lso or 0) for one in self._states().values())
-
-    def _rest_answers(self, found: set[str]) -> None:
-        """Answers change no ranking, so if they come alone they wait for other events, or for a poll."""
-        names = topics(self.app.settings)
-        if found and found == names.answers_only:
-            self._resting = names.answers
+    def _has_more(self, partitions: set[TopicPartition]) -> bool:
+        """Whether the last fetch of any of them left messages with the broker."""
+        return any(one.position < (one.lso or 0) for tp, one in self._states().items() if tp in partitions)
 
     async def _expired(self, runs: list[tuple[TopicPartition, int, int]]) -> list[Gap]:
         """aiokafka passes silently over what retention has deleted. Each run is a range of offsets read."""

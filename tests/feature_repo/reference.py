@@ -64,7 +64,7 @@ class Reference:
             longest = max(map(len, actions.values()))
             _, name = min((min(own)[:4], name) for name, own in actions.items() if len(own) == longest)
             actions[name].remove(oldest := min(actions[name]))
-            state.trails = trail.extended(state.trails, name, oldest[0], [oldest[1]])
+            state.trails = trail.extended(state.trails, name, [(oldest[0], [oldest[1]])])
         state.actions = {
             name: [PastAction(at, item, named, paid, key) for at, item, paid, key, named in sorted(own)]
             for name, own in actions.items()

@@ -2,9 +2,12 @@
 
 import json
 import time
+from collections import defaultdict
+from contextlib import closing
 
 import pytest
 from kafka import KafkaConsumer
+from msgspec.json import encode
 from msgspec.structs import replace
 from prometheus_client import REGISTRY
 
@@ -12,8 +15,9 @@ from serving import recorder
 from slatewise import buffer
 from slatewise.errors import SlatewiseError
 from slatewise.events import Answer
-from slatewise.kafka import open_admin, open_client, topics
+from slatewise.kafka import KafkaSink, open_admin, open_client, topics
 from tests.servers import wait_for
+from tests.slatewise.test_kafka import read
 from tests.streaming.conftest import on_kafka
 
 pytestmark = pytest.mark.slow
@@ -52,7 +56,18 @@ def test_records_wait_for_kafka_within_a_bound(settings, kafka, monkeypatch, cap
     assert stored(known, 10) == list(range(10))
     sender.record(answer(10, 100_000))
     sender.buffer.close(60)
-    assert stored(known, 11)[-1] == 10 and dropped() - before == 990
+    assert sorted(stored(known, 11)) == list(range(11)) and dropped() - before == 990
+
+
+def test_each_delivery_takes_the_next_partition_and_keeps_the_users_as_keys(settings, kafka):
+    settings, users = on_kafka(settings, kafka), [f"u{number}" for number in range(20)]
+    with closing(KafkaSink(settings, ordered=False)) as sink:
+        for turn in range(settings.kafka_partitions):
+            assert sink.deliver([encode(replace(answer(turn), user_id=user)) for user in users]) == []
+    keys = defaultdict(list)
+    for record in read(settings, topics(settings).answers):
+        keys[record.partition].append(record.key.decode())
+    assert list(keys.values()) == [users] * settings.kafka_partitions
 
 
 def test_a_record_that_kafka_refuses_is_counted_and_holds_up_no_other(settings, kafka):

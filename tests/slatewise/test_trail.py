@@ -22,8 +22,8 @@ def _small_trails():
 
 def made_of(some):
     trails = {}
-    for entry in some:
-        trails = trail.extended(trails, *entry)
+    for name, *entry in some:
+        trails = trail.extended(trails, name, [entry])
     return trails
 
 
@@ -31,6 +31,10 @@ def made_of(some):
 def test_trails_are_bounded_know_what_they_lost_and_do_not_depend_on_order_or_repeats(some, random):
     trails, others = made_of(some), random.sample(some * 2, 2 * len(some))
     assert trails == made_of(others) == trail.merged(made_of(some[::2]), made_of(some[1::2]))
+    at_once = {}
+    for name in {name for name, *_ in some}:
+        at_once = trail.extended(at_once, name, [entry for own, *entry in others if own == name])
+    assert at_once == trails
     assert len(trails) <= 2 and all(len(one.lines) <= 150 for one in trails.values())
     for name, start, _ in some:
         if trail.lost_until(trails, name) < start:

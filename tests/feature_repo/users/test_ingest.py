@@ -47,6 +47,22 @@ def test_a_worker_paused_between_read_and_write_loses_nothing(each_store):
     assert clicked(each_store) == [("r", "a"), ("r", "b")]
 
 
+def test_a_row_that_changes_between_the_reads_of_its_head_and_body_loses_nothing(each_store):
+    paused, other = Ingest(each_store), Ingest(each_store)
+    other.write(FULL)
+    read, at = paused.online.snapshot, MAX_LISTS * DAY + SECOND
+
+    def overtaken(users=(), *, bodies=True):
+        if users and bodies:
+            paused.online.snapshot = read
+            other.write([click("ann", f"r{MAX_LISTS}", "b", at)])
+        return read(users, bodies=bodies)
+
+    paused.online.snapshot = overtaken
+    [joined] = paused.write([click("ann", f"r{MAX_LISTS}", "a", at)])
+    assert (joined.item_id, [item for _, item in clicked(each_store)]) == ("a", ["a", "b"])
+
+
 def test_new_lists_and_clicks_leave_the_body_alone_until_the_head_is_full(each_store):
     ingest, bodies = Ingest(each_store), set()
     ingest.write(FULL)

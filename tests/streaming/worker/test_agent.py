@@ -198,6 +198,17 @@ def test_actions_logins_and_answers_take_their_topics_and_reach_the_account(stre
         assert added["slatewise_stream_events_total", kind] == 1
 
 
+def test_answers_that_come_alone_are_stored_and_so_is_what_follows_them(stream):
+    before = stream.metrics()["slatewise_stream_events_total", "answer"]
+    with Producer(stream.settings) as producer:
+        for number in range(2):
+            producer.send(impression("asker", f"r{number}") | {"type": "answer", "candidates": ["a"]})
+            producer.flush()
+            assert stream.metrics()["slatewise_stream_events_total", "answer"] == before + number + 1
+        producer.send(impression("asker", "r1"))
+    assert len(stream.state("asker").lists) == 1
+
+
 def test_it_listens_for_metrics_alone_and_on_loopback(stream):
     sockets = psutil.Process(stream.worker.pid).net_connections()
     assert [one.laddr.ip for one in sockets if one.status == psutil.CONN_LISTEN] == ["127.0.0.1"]
