@@ -1,8 +1,9 @@
 """What is remembered of a user. Every user feature, in training too, is a function of this alone."""
 
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from operator import attrgetter, itemgetter
+from typing import Any
 from zlib import crc32
 
 from msgspec import Struct
@@ -146,7 +147,7 @@ class UserState(Struct, omit_defaults=True, gc=False):
                 self._let_go(CLICK, _unjoined(self.waiting.pop(0).unpacked(), window))
             return
         self.lists = [other for other in self.lists if other.impression_id != key]
-        insort(self.lists, slate, key=_list_order)
+        _insert(self.lists, slate, _list_order)
         self._drop_lists(window)
         if slate.clicks:
             self.clicks = [click for click in self.clicks if click.impression_id != key]
@@ -154,7 +155,7 @@ class UserState(Struct, omit_defaults=True, gc=False):
             if len(joined) > MAX_CLICKS:
                 self._let_go(CLICK, [(timestamp, [item]) for timestamp, item in joined[:-MAX_CLICKS]])
             for timestamp, item in joined[-MAX_CLICKS:]:
-                insort(self.clicks, slate.context(item, timestamp), key=_click_order)
+                _insert(self.clicks, slate.context(item, timestamp), _click_order)
             self._drop_clicks()
 
     def record(self, record: UserRecord) -> bool:
@@ -291,6 +292,14 @@ class UserState(Struct, omit_defaults=True, gc=False):
 
 def list_hash(impression_id: str) -> int:
     return crc32(impression_id.encode())
+
+
+def _insert[T: (Slate, ClickContext)](ordered: list[T], new: T, order: Callable[[T], Any]) -> None:
+    """Most are the newest, and need no search."""
+    if not ordered or ordered[-1].timestamp < new.timestamp:
+        ordered.append(new)
+    else:
+        insort(ordered, new, key=order)
 
 
 def _displays(slate: Slate) -> list[trail.Entry]:

@@ -34,13 +34,13 @@ Trails = dict[str, Trail]  # by the name of an action, `CLICK` or `DISPLAY`; rep
 
 
 def extended(trails: Trails, name: str, entries: Iterable[Entry]) -> Trails:
-    lines = [_stamp(timestamp) + json.encode(item_ids) + b"\n" for timestamp, item_ids in entries]
-    return _joined(trails, name, Trail(_in_order(lines))) if lines else trails
+    lines = [b"%b%b\n" % (_stamp(timestamp), json.encode(item_ids)) for timestamp, item_ids in entries]
+    return _joined(trails, name, lines[0] if len(lines) == 1 else _in_order(lines), -1) if lines else trails
 
 
 def merged(trails: Trails, others: Trails) -> Trails:
     for name, other in others.items():
-        trails = _joined(trails, name, other)
+        trails = _joined(trails, name, other.lines, other.lost)
     return trails
 
 
@@ -51,14 +51,14 @@ def lost_until(trails: Trails, name: str) -> float:
     return inf if len(trails) == MAX_TRAILS and _rank(name) > max(map(_rank, trails)) else -1
 
 
-def _joined(trails: Trails, name: str, new: Trail) -> Trails:
+def _joined(trails: Trails, name: str, new: bytes, lost: int) -> Trails:
     old = trails.get(name) or Trail()
-    if new.lines[:_STAMP] > _newest(old.lines):
-        lines = old.lines + new.lines
+    if new[:_STAMP] > _newest(old.lines):
+        lines = old.lines + new
     else:
-        lines = _in_order([*old.lines.splitlines(True), *new.lines.splitlines(True)])
+        lines = _in_order([*old.lines.splitlines(True), *new.splitlines(True)])
     too_old = int(_newest(lines) or b"0", 16) - KEPT.get(name, inf)
-    start, lost = 0, max(old.lost, new.lost)
+    start, lost = 0, max(old.lost, lost)
     while start < len(lines):
         timestamp = int(lines[start : start + _STAMP], 16)
         if timestamp > max(lost, too_old) and len(lines) - start <= MAX_BYTES:
