@@ -1,4 +1,3 @@
-import com.sun.management.OperatingSystemMXBean;
 import io.netty.bootstrap.ServerBootstrap;
 import io.netty.buffer.Unpooled;
 import io.netty.channel.Channel;
@@ -13,11 +12,8 @@ import io.netty.handler.codec.http.HttpContent;
 import io.netty.handler.codec.http.HttpMethod;
 import io.netty.handler.codec.http.HttpResponseStatus;
 import io.netty.handler.codec.http.LastHttpContent;
-import java.lang.management.ManagementFactory;
 import java.util.LinkedHashMap;
 import java.util.Map;
-import java.util.concurrent.Executors;
-import java.util.concurrent.TimeUnit;
 import org.apache.commons.cli.DefaultParser;
 import org.pytorch.serve.ModelServer;
 import org.pytorch.serve.ServerInitializer;
@@ -27,13 +23,10 @@ import org.pytorch.serve.util.ConfigManager;
 import org.pytorch.serve.util.Connector;
 import org.pytorch.serve.util.ConnectorType;
 import org.pytorch.serve.util.TokenAuthorization;
-import org.pytorch.serve.wlm.Model;
-import org.pytorch.serve.wlm.ModelManager;
-import org.pytorch.serve.wlm.WorkerState;
 
 /**
  * TorchServe with its ranking port alone. No setting of its own closes the management and gRPC ports, bounds the
- * memory of uploads, takes an IPv6 address, or adds workers. torchserve.py has this compiled.
+ * memory of uploads, or takes an IPv6 address. torchserve.py has this compiled.
  */
 public class Front extends ModelServer {
     Front(ConfigManager configuration) {
@@ -64,9 +57,10 @@ public class Front extends ModelServer {
         if (type != ConnectorType.INFERENCE_CONNECTOR) {
             return null; // only the first port's future is waited for
         }
-        if (Boolean.getBoolean("slatewise.grow")) {
-            Executors.newSingleThreadScheduledExecutor()
-                    .scheduleWithFixedDelay(new Growth(), 0, Growth.LOOK_MILLISECONDS, TimeUnit.MILLISECONDS);
+        try {
+            new Workers("slatewise.mar").start(Integer.getInteger("slatewise.workers"));
+        } catch (Exception error) {
+            throw new IllegalStateException(error);
         }
         var pipeline = new ServerInitializer(null, type) {
             @Override
@@ -86,43 +80,6 @@ public class Front extends ModelServer {
                 .sync()
                 .channel()
                 .closeFuture();
-    }
-
-    /**
-     * Doubles the workers when requests keep waiting for one, up to one for each core and each 2 GB of memory. None
-     * is taken away again, since it may hold records that Kafka has yet to take.
-     */
-    static class Growth implements Runnable {
-        static final int LOOK_MILLISECONDS = 50;
-        private static final int PATIENCE = 10; // looks that found a queue, less those that found none
-        private int waits;
-
-        @Override
-        public void run() {
-            ModelManager.getInstance().getDefaultModels().values().forEach(this::look);
-        }
-
-        private void look(Model model) {
-            var manager = ModelManager.getInstance();
-            var workers = manager.getWorkers(model.getModelVersionName());
-            boolean started = workers.stream().allMatch(one -> one.getState() == WorkerState.WORKER_MODEL_LOADED);
-            waits = started && model.getPendingRequestsInJobQueue() > 0 ? waits + 1 : Math.max(0, waits - 1);
-            if (waits < PATIENCE) {
-                return;
-            }
-            waits = 0;
-            // Both figures heed a container's limits.
-            var machine = ManagementFactory.getPlatformMXBean(OperatingSystemMXBean.class);
-            long most = Math.min(machine.getAvailableProcessors(), Math.ceilDiv(machine.getTotalMemorySize(), 2L << 30));
-            int wanted = (int) Math.min(2 * workers.size(), most);
-            if (wanted > workers.size()) {
-                try {
-                    manager.updateModel(model.getModelName(), model.getVersion(), wanted, wanted);
-                } catch (Exception error) {
-                    error.printStackTrace();
-                }
-            }
-        }
     }
 
     /** TorchServe would rank for any method, and its handlers are not told which it was. */

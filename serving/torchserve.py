@@ -54,10 +54,10 @@ def torchserve(settings: Settings, port: int) -> Iterator[tuple[subprocess.Popen
         folder, package = Path(name), Path(ts.__file__).parent
         write_archive(settings, folder / "slatewise.mar")
         jar = package / "frontend/model-server.jar"
-        compile_java(java, Path(__file__).with_name("Front.java"), jar, folder / "front.jar")
+        compile_java(java, sorted(Path(__file__).parent.glob("*.java")), jar, folder / "front.jar")
         for part in "metrics", "ts/configs":
             (folder / part).mkdir(parents=True)
-        for file, text in (_FILES | {"config.properties": _configuration(settings)}).items():
+        for file, text in (_FILES | {"config.properties": _configuration()}).items():
             (folder / file).write_text(text)
         command = [
             *("sh", "-c", _TETHER, name, java, *JAVA_OPTIONS),
@@ -65,7 +65,7 @@ def torchserve(settings: Settings, port: int) -> Iterator[tuple[subprocess.Popen
             f"-Djava.io.tmpdir={folder}",
             "-Dlog4j.configurationFile=log4j2.properties",
             *(f"-Dslatewise.host={settings.host}", f"-Dslatewise.port={port}"),
-            f"-Dslatewise.grow={settings.serving_workers is None}",
+            f"-Dslatewise.workers={settings.serving_workers or ''}",
             *("-cp", f"front.jar:{jar}", "Front"),
             *("--python", sys.executable, "-f", "config.properties", "-s", name, "-ncs"),
         ]
@@ -95,7 +95,8 @@ def _stop(jvm: subprocess.Popen[bytes]) -> None:
                 time.sleep(0.02)
 
 
-def _configuration(settings: Settings) -> str:
+def _configuration() -> str:
+    """The batch size stays 1: any other makes a lone request wait for company."""
     values = {
         "allowed_urls": "none",  # no port can load a model, but it would warn of its default
         # Its own tokens expire in an hour. The handler checks a key instead.
@@ -103,9 +104,6 @@ def _configuration(settings: Settings) -> str:
         "enable_metrics_api": "false",
         "disable_system_metrics": "true",
         "decode_input_request": "false",
-        # The batch size stays 1: any other makes a lone request wait for company.
-        "load_models": "slatewise.mar",
-        "default_workers_per_model": settings.serving_workers or 1,
         "default_startup_timeout": STARTUP_SECONDS,
         "job_queue_size": 1000,
         "max_response_size": 2**27,

@@ -40,10 +40,10 @@ def find_java() -> str:
     return str(java)
 
 
-def compile_java(java: str, source: Path, library: Path, jar: Path) -> None:
+def compile_java(java: str, sources: list[Path], library: Path, jar: Path) -> None:
     """That takes a second, so the user's cache keeps the jar if it can."""
-    inputs = source.read_bytes(), library.stat().st_size, OLDEST
-    name = f"{source.stem}-{sha256(repr(inputs).encode()).hexdigest()[:16]}.jar"
+    inputs = list(map(Path.read_bytes, sources)), library.stat().st_size, OLDEST
+    name = f"{jar.stem}-{sha256(repr(inputs).encode()).hexdigest()[:16]}.jar"
     no_cache = suppress(OSError, RuntimeError)  # a container's user may have no home
     with no_cache:
         shutil.copyfile(user_cache() / name, jar)
@@ -52,11 +52,11 @@ def compile_java(java: str, source: Path, library: Path, jar: Path) -> None:
         # Debian's and Ubuntu's JREs have the compiler's module, although they have no `javac`.
         compiler = "-m", "jdk.compiler/com.sun.tools.javac.Main"
         options = ["-source", str(OLDEST), "-target", str(OLDEST), "-proc:none"]
-        options += ["-cp", str(library), "-d", classes, str(source)]
+        options += ["-cp", str(library), "-d", classes, *map(str, sources)]
         done = subprocess.run([java, *LEAN, *compiler, *options], capture_output=True, text=True)
         if done.returncode:
             said = (done.stdout + done.stderr).strip()
-            raise JavaMissing(f"{java} cannot compile {source.name}, so set JAVA_HOME to a JDK: {said}")
+            raise JavaMissing(f"{java} cannot compile {sources[0].name}, so set JAVA_HOME to a JDK: {said}")
         with ZipFile(jar, "w") as archive:
             for file in Path(classes).iterdir():
                 archive.write(file, file.name)

@@ -9,7 +9,7 @@ from functools import partial
 from benchmarks.speed.bench import Bench, Row
 from benchmarks.speed.running import Running, up
 
-SECONDS = 2
+TURNS = 9  # many short ones, since a shared machine changes its speed from one second to the next
 
 
 @contextmanager
@@ -26,11 +26,11 @@ def on_ranklens(bench: Bench) -> Iterator[Running]:
 
 def requests(running: Running) -> Iterator[Row]:
     for candidates in 24, 100, 200:
-        loads = running.in_turns(partial(running.wrk, candidates=candidates, seconds=SECONDS))
+        loads = running.in_turns(partial(running.wrk, candidates=candidates, seconds=1), TURNS)
         old, new = ([load.median_ms for load in side] for side in loads)
         yield Row(f"Request of {candidates} candidates, median, ms", old, new)
 
 
 def callers(running: Running) -> Iterator[Row]:
-    old, new = running.in_turns(lambda home: running.wrk(home, 100, 2 * SECONDS, callers=16).rate)
+    old, new = running.in_turns(lambda home: running.wrk(home, 100, 2, callers=16).rate, TURNS)
     yield Row("Requests a second, 100 candidates, 16 callers", old, new, "more")

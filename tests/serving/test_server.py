@@ -11,6 +11,7 @@ import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from itertools import pairwise
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -20,6 +21,7 @@ import psutil
 import pytest
 import urllib3
 from msgspec.structs import replace
+from prometheus_client.mmap_dict import MmapedDict
 from prometheus_client.parser import text_string_to_metric_families
 
 from infra.child import Child, is_alive
@@ -230,6 +232,41 @@ def test_a_worker_is_added_once_requests_queue_and_none_loads_pytorch(server):
         finally:
             done.set()
     assert not any(caller.exception() for caller in callers)
+
+
+@pytest.mark.skipif(os.process_cpu_count() < 2, reason="needs a second core")
+def test_a_lone_caller_keeps_one_worker_and_an_idle_one_that_dies_is_replaced(server):
+    folder = Path(workers(server)[0].parent().cwd()) / "metrics"
+
+    def counted():
+        return {one: sorted(MmapedDict.read_all_values_from_file(one)) for one in folder.glob("counter_*")}
+
+    def answering():
+        """The process that counts the next request."""
+        before = counted()
+        assert post(server.facts["rank_url"], f"Bearer {server.key}", {"user_id": "u0"})[0] == 200
+        time.sleep(0.02)
+        [file] = [file for file, counts in counted().items() if counts != before.get(file)]
+        return int(file.stem.removeprefix("counter_"))
+
+    def beside(stuck):
+        """Wait until another process answers, while that one holds a request."""
+        stuck.suspend()
+        with ThreadPoolExecutor() as pool:
+            try:
+                held = [pool.submit(post, server.facts["rank_url"], "", {}) for _ in range(2)]
+                wait_for(lambda: any(one.done() for one in held))
+            finally:
+                stuck.resume()
+
+    beside(workers(server)[0])
+    pids = [answering() for _ in range(20)]
+    assert sum(one != other for one, other in pairwise(pids)) < 10  # taking turns gives 19
+    for worker in workers(server):
+        if worker.pid != pids[-1]:
+            worker.kill()
+    beside(psutil.Process(pids[-1]))
+    assert answering()
 
 
 def test_promotion_and_rollback_under_load_fail_no_request_and_mix_nothing(server, home):

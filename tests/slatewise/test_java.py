@@ -13,7 +13,7 @@ def test_a_source_is_compiled_once_until_it_changes_and_each_time_without_a_cach
 
     def says(word, compiler=java):
         source.write_text(f'void main() {{ IO.print("{word}"); }}')
-        compile_java(compiler, source, library, jar)
+        compile_java(compiler, [source], library, jar)
         return subprocess.check_output([java, "-cp", jar, "Say"], text=True) == word
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
