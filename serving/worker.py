@@ -5,8 +5,11 @@ import socket
 import sys
 from types import ModuleType, SimpleNamespace
 
+from slatewise.garbage import collect_rarely
+
 
 def main() -> None:
+    collect_rarely()
     # TorchServe imports PyTorch only to serialize the tensors that a handler may return. Ours returns bytes.
     sys.modules["torch"] = ModuleType("torch")
     from ts.arg_parser import ArgParser

@@ -25,7 +25,7 @@ from training.dataset import ChunkFile, Dataset, collect, split_requests
 from training.related import make_tables
 from training.replay import Request
 from training.schema import infer_schema
-from training.survey import Part, Split, cut, survey
+from training.survey import Part, Split, cut, importing, survey
 from training.validation import Validation, validate
 from training.validation.profile import SAMPLED_ITEMS
 
@@ -85,7 +85,8 @@ def _prepare(
     dataset.put_related(related)
     related = related[-2:].copy()
     builder = _Builder(settings, schema, folder, remote, split, until, found.end)
-    for chunks, own in map_shards(settings, builder, split.shards, "Building the training set"):
+    meanwhile = importing("training.learn", found.rows)
+    for chunks, own in map_shards(settings, builder, split.shards, "Building the training set", meanwhile):
         dataset.files += chunks
         examples += own[: EXAMPLE_USERS - len(examples)]
     if not all(map(dataset.count, Part)):

@@ -16,18 +16,21 @@ _device: torch.device | None = None
 
 @contextmanager
 def process_group(settings: Settings) -> Iterator[None]:
-    """Choose this process's device, and under `torchrun` join the others."""
-    gpus = 0 if settings.training_device == "cpu" else torch.cuda.is_available() * torch.cuda.device_count()
-    use(f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % gpus}" if gpus else "cpu")
-    if not dist.is_torchelastic_launched():
-        yield
-        return
+    """Join the other processes that `torchrun` has started."""
+    gpus = choose_device(settings)
     # The others wait while the first process builds the data set.
     dist.init_process_group(backend(gpus >= int(os.environ["LOCAL_WORLD_SIZE"])), timeout=timedelta(days=1))
     try:
         yield
     finally:
         dist.destroy_process_group()
+
+
+def choose_device(settings: Settings) -> int:
+    """For this process. Returns how many GPUs there were to choose from."""
+    gpus = 0 if settings.training_device == "cpu" else torch.cuda.is_available() * torch.cuda.device_count()
+    use(f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % gpus}" if gpus else "cpu")
+    return gpus
 
 
 def backend(gpu_each: bool) -> str:

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import partial
@@ -22,6 +22,7 @@ from training.privacy import accounts_of
 from training.sampling import Sampler, sampler_for_training
 from training.validation import Profile
 
+WORTH_A_PROCESS = 100_000  # rows
 SAMPLED_ROWS = 250_000
 FEWEST_SAMPLED_ROWS = 5000  # of a shard
 HELD_OUT_SHARE = 0.1
@@ -48,7 +49,7 @@ class Survey:
     goals: GoalTally
     curves: CurveTally
     sample: list[tuple[str, Slate]]  # users and lists, drawn evenly from the window
-    shards: Sequence[Shard] = ((0, 1),)
+    rows: int = 0  # about how many the training set will have
     accounts: dict[str, str] = field(default_factory=dict)  # of the devices among those users
     sampler: Sampler | None = None  # unless it is `calibrated`, the lists that were surveyed are its own
 
@@ -96,15 +97,13 @@ def unit_hash(*names: str) -> float:
 
 def survey(settings: Settings, log: Log, until: int) -> Survey:
     days = log.impression_days(until)[-settings.training_days :]
-    found = (
-        _survey(settings, log, days[0], until, shards_for(log.displayed(days[0], until))) if days else None
-    )
+    found = _survey(settings, log, days[0], until, log.displayed(days[0], until)) if days else None
     listed = list(found.profile.days.values()) if found else []
     if sampler := sampler_for_training(settings, until, listed):
-        shards = shards_for(sum(day.shown for day in listed) + sampler.rows)
+        rows = sum(day.shown for day in listed) + sampler.rows
         if not (found and sampler.calibrated):
-            found = _survey(settings, log, sampler.since, until, shards, sampler)
-        found = replace(found, shards=shards, sampler=sampler)
+            found = _survey(settings, log, sampler.since, until, rows, sampler)
+        found = replace(found, rows=rows, sampler=sampler)
     if found is None:
         raise SlatewiseError(
             f"there are no impressions or actions before {to_iso(until)}: load some with `slatewise import`"
@@ -112,19 +111,19 @@ def survey(settings: Settings, log: Log, until: int) -> Survey:
     return found
 
 
+def importing(module: str, rows: int) -> Callable[[], object] | None:
+    """What this process does while others work on so many rows, if they are worth starting one."""
+    return partial(import_module, module) if rows >= WORTH_A_PROCESS else None
+
+
 def _survey(
-    settings: Settings,
-    log: Log,
-    since: int,
-    until: int,
-    shards: Sequence[Shard],
-    sampler: Sampler | None = None,
+    settings: Settings, log: Log, since: int, until: int, rows: int, sampler: Sampler | None = None
 ) -> Survey:
     end = log.last_timestamp(until) or 0
     work = partial(_survey_shard, settings, since, until, end, sampler)
-    results = map_shards(settings, work, shards, "Surveying")
+    meanwhile = importing("training.validation.expectations", rows)
+    results = map_shards(settings, work, shards_for(rows), "Surveying", meanwhile)
     profile, goals, curves, sample = next(results)
-    import_module("training.validation.expectations")  # takes seconds, in which the workers go on
     for more_profile, more_goals, more_curves, more_sample in results:
         profile.merge(more_profile)
         goals.merge(more_goals)
@@ -133,7 +132,7 @@ def _survey(
     lists = sample.lists()
     accounts = accounts_of(settings, {user_id for user_id, _ in lists})
     profile.add_users(log, lists, accounts)
-    return Survey(since, end, profile, goals, curves, lists, shards, accounts)
+    return Survey(since, end, profile, goals, curves, lists, rows, accounts)
 
 
 class _Sample:
@@ -189,8 +188,9 @@ def cut(
     """
     rows = sum(day.shown for day in found.profile.days.values() if day.start not in bad_days)
     share = min(1.0, settings.max_training_rows / max(rows, 1))
-    shards = found.shards[: math.ceil(share * len(found.shards))]  # the others need not be read
-    user_share = share * len(found.shards) / len(shards)
+    every = shards_for(found.rows)
+    shards = every[: math.ceil(share * len(every))]  # the others need not be read
+    user_share = share * len(every) / len(shards)
     whole = Split(
         found.since, until - found.profile.click_delay, bad_days, shards, user_share, sampler=found.sampler
     )

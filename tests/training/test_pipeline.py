@@ -20,7 +20,7 @@ from slatewise.registry import Registry
 from streaming.simulator import simulate
 from tests.servers import wait_for
 from tests.trained import CUT, SCENARIO
-from training import learn, pipeline
+from training import candidate, learn
 
 pytestmark = pytest.mark.slow
 SMALL = replace(SCENARIO, lists=400, users=40, items=50)
@@ -73,7 +73,7 @@ def test_a_bad_model_is_registered_and_not_promoted(copied, cli, monkeypatch, we
         getattr(learned.network, weight).data.mul_(factor)
         return learned
 
-    monkeypatch.setattr(pipeline, "learn", spoiled)
+    monkeypatch.setattr(candidate, "learn", spoiled)
     monkeypatch.setenv("SLATEWISE_EPOCHS", "2")
     done = cli("train")
     assert (done["model_version"], done["promoted"]) == ("2", False)

@@ -178,5 +178,5 @@ def test_a_cluster_that_is_away_and_a_missing_extra_are_named(tmp_path, monkeypa
 
 
 def test_building_needs_no_torch():
-    program = "import sys, training.prepare; sys.exit('torch' in sys.modules)"
+    program = "import sys, training.pipeline; sys.exit('torch' in sys.modules)"
     assert subprocess.call([sys.executable, "-c", program]) == 0
