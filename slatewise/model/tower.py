@@ -56,7 +56,8 @@ class _Layer(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         y, weight, *inputs = context.saved_tensors
-        gradient = torch.ops.aten.threshold_backward(gradients[0], y, 0)
+        gradient = gradients[0].contiguous()  # nothing else reads it, so it can be changed in place
+        torch.ops.aten.threshold_backward.grad_input(gradient, y, 0, grad_input=gradient)
         of_weight, *of_other = (_product(gradient.T, one.T) for one in inputs)
         return _product(gradient, weight.T), of_weight, gradient.sum(0), None, *of_other
 
