@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import logit
 
 from slatewise.model.network import Network
+from slatewise.objective import REVENUE
 from training.backtest import predict_parts
 from training.calibration import fit_calibration
 from training.dataset import Dataset
@@ -52,7 +53,8 @@ def learn(dataset: Dataset, recipe: Recipe, *, search: bool) -> Learned:
     )
     fit.learn_the_rest()
     network = fit.model.cpu()
-    fit_value(network.value, dataset)
+    if REVENUE in network.goals:
+        fit_value(network.value, dataset)
     return Learned(network, [Epoch(*losses) for losses in fit.curve], denoising)
 
 

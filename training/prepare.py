@@ -1,6 +1,7 @@
 """From the log to a validated data set, a shard at a time."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +25,7 @@ from slatewise.state import UserState
 from training.dataset import ChunkFile, Dataset, collect, split_requests
 from training.related import make_tables
 from training.replay import Request
+from training.sampling import dislikes
 from training.schema import infer_schema
 from training.survey import Part, Split, cut, importing, survey
 from training.validation import Validation, validate
@@ -76,8 +78,10 @@ def _prepare(
     split = cut(settings, found, until, validation.bad_days, rival.get("learned_until", 0))
     # Requests may be asking for any goal of the serving model.
     wanted = {*settings.goals, *rival.get("goals", ())}
-    schema, left_out = infer_schema(settings, split, found, wanted)
-    related_ids, related = _related(settings, split, found.end, schema.dislikes)
+    with ThreadPoolExecutor() as pool:  # the one is mostly SQL, and the other Python
+        relating = pool.submit(_related, settings, split, found.end)
+        schema, left_out = infer_schema(settings, split, found, wanted)
+    related_ids, related = relating.result()
     schema = replace(schema, related_ids=related_ids)
 
     remote = settings if settings.ray_address and settings.storage_url else None
@@ -94,13 +98,13 @@ def _prepare(
     return Prepared(validation, found.profile.last, found.end, split, dataset, left_out, examples, related)
 
 
-def _related(settings: Settings, split: Split, end: int, dislikes: list[str]) -> tuple[list[str], Table]:
+def _related(settings: Settings, split: Split, end: int) -> tuple[list[str], Table]:
     """A model that learns from lists alone has no use for them in training, and needs only the last."""
     log, times = Log(settings), {end + 1}
     if split.sampler:
         times |= {split.start, split.validation_from[0], split.gate_from[0]}
         times.update(split.sampler.quantiles(log, split.validation_from[0], FIT_TABLES))
-    return make_tables(log, sorted(times), dislikes, [*log.discarded(), *bad_days(settings)])
+    return make_tables(log, sorted(times), dislikes(settings), [*log.discarded(), *bad_days(settings)])
 
 
 @dataclass
