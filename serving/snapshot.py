@@ -26,8 +26,8 @@ from serving.visit import Visit
 from slatewise import clock
 from slatewise.errors import SlatewiseError
 from slatewise.events import CLICK, Answer
-from slatewise.features.rates import Period, Timeline
 from slatewise.features.schema import Ints
+from slatewise.features.timeline import Period, Timeline
 from slatewise.registry import Deployment
 from slatewise.settings import Settings
 

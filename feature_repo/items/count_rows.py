@@ -6,7 +6,6 @@ out. So each row names its weights, and new weights have every row written again
 
 import logging
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
 import msgspec
 import polars as pl
@@ -16,10 +15,8 @@ from feature_repo.items.outages import NEVER
 from feature_repo.offline.sources import Sources
 from feature_repo.online import OnlineStore, StoreUnavailable, open_online
 from slatewise import clock
+from slatewise.features.timeline import Period
 from slatewise.settings import Settings
-
-if TYPE_CHECKING:
-    from slatewise.features.rates import Period  # it loads numba
 
 VIEW = "item_counts"
 # Three lists of one length. A `minute` of 0 has the sum of all before the row was written.
@@ -57,7 +54,8 @@ class Written(msgspec.Struct, frozen=True):
 def rows(settings: Settings, item_ids: Collection[str] | None) -> pl.DataFrame:
     """Of the items that have counts."""
     counts, now = Counts(settings, item_ids), clock.now()
-    frames = counts.first_period(now)
+    _, opening, steps = next(counts.periods(now))
+    frames = [opening.with_columns(minute=0), *steps]
     entries = pl.concat(frame.select("item_id", *_LISTS).cast(pl.Schema(_LISTS)) for frame in frames)
     by_item = entries.group_by("item_id").agg(*_LISTS)
     return by_item.with_columns(weights=pl.lit(counts.weights(now)[0])).select(SCHEMA.names())
@@ -86,8 +84,6 @@ class CountRows:
 
     def periods(self, now: int) -> list[Period]:
         """As `Counts.periods`, for the present."""
-        from slatewise.features.rates import Period
-
         written, start = self._written, now - now % clock.MINUTE
         if not (
             written.revision

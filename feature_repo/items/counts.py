@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator
 from hashlib import sha256
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import polars as pl
@@ -13,11 +13,9 @@ from feature_repo.items.outages import NEVER, find_outages
 from feature_repo.offline.queries import collect
 from feature_repo.offline.sources import Sources
 from slatewise.clock import DAY, HOUR, MINUTE, to_datetime
+from slatewise.features.timeline import Period, Timeline
 from slatewise.settings import Settings
 from slatewise.storage import Storage
-
-if TYPE_CHECKING:
-    from slatewise.features.rates import Period, Timeline  # it loads numba
 
 HALF_LIFE = 30 * DAY
 HORIZON = 8 * HALF_LIFE
@@ -67,8 +65,6 @@ def capped_users(settings: Settings, since: int, until: int) -> list[CappedUser]
 
 def timeline(settings: Settings, since: int) -> Timeline:
     """The counts for lists that were displayed from `since` on."""
-    from slatewise.features.rates import Timeline
-
     return Timeline(max(0, since - HOUR), lambda start: Counts(settings).periods(start))
 
 
@@ -90,16 +86,9 @@ class Counts:
 
     def periods(self, since: int) -> Iterator[Period]:
         """A period ends where earlier events change their weight."""
-        from slatewise.features.rates import Period
-
         since -= since % MINUTE
         for start, end in pairwise([since, *self._changes(since)]):
             yield Period(start, self._opening(start), self._steps(start, end))
-
-    def first_period(self, since: int) -> list[pl.DataFrame]:
-        """Its opening counts, which have the `minute` 0, and then its steps."""
-        start = since - since % MINUTE
-        return [self._opening(start).with_columns(minute=0), *self._steps(start, self._changes(start)[0])]
 
     def weights(self, timestamp: int) -> tuple[str, int]:
         """A name for the weights that events have in the period at that time, and when the period ends."""

@@ -2,9 +2,8 @@
 
 import sys
 from bisect import bisect_right
-from collections.abc import Callable, Iterable
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,6 +16,7 @@ from slatewise.features.arrays import CHOSEN, POPULARITY, Factor, Feature
 from slatewise.features.catalog import Catalog, Rows
 from slatewise.features.schema import Floats, Ints, Schema
 from slatewise.features.tape import Table, Tape
+from slatewise.features.timeline import Timeline
 
 PRIOR_CLICKS = 3.0
 _PRIOR_ACTIONS = 1.0  # items differ more in those than in clicks
@@ -51,19 +51,6 @@ def names(schema: Schema) -> list[Feature]:
         ),
         *[CHOSEN] * schema.sampled,
     ]
-
-
-class Period(NamedTuple):
-    """Everyone's counts from a whole minute until the next period, as `item_id`, `action` and `count`."""
-
-    start: int
-    opening: pl.DataFrame  # what counts of all that came before
-    steps: Iterable[pl.DataFrame]  # what is added, in order of its `minute`
-
-
-class Timeline(NamedTuple):
-    since: int  # probably no earlier time will be asked for
-    periods: Callable[[int], Iterable[Period]]  # from a given time on
 
 
 class Rates:

@@ -9,8 +9,9 @@ import polars as pl
 from slatewise.events import CLICK
 from slatewise.features.catalog import Catalog, Rows
 from slatewise.features.examples import Collector, click_table
-from slatewise.features.rates import Rates, Timeline
+from slatewise.features.rates import Rates
 from slatewise.features.schema import Floats
+from slatewise.features.timeline import Timeline
 from slatewise.model.bundle import Bundle
 from slatewise.model.factors import Blinds
 from slatewise.model.inputs import Inputs

@@ -9,8 +9,8 @@ from slatewise.clock import HOUR, MINUTE
 from slatewise.events import CLICK, DISPLAY, Click, Impression
 from slatewise.features import kernel
 from slatewise.features.examples import Collector
-from slatewise.features.rates import Period, Timeline
 from slatewise.features.schema import Columns, Curve, Field, Goal, Schema
+from slatewise.features.timeline import Period, Timeline
 from slatewise.model.bundle import Bundle
 from slatewise.model.network import Network
 from slatewise.model.predictor import Predictor

@@ -11,7 +11,8 @@ from slatewise.clock import DAY, HOUR, MINUTE
 from slatewise.events import DISPLAY
 from slatewise.features import tape, versions
 from slatewise.features.catalog import Catalog
-from slatewise.features.rates import Period, Rates, Timeline
+from slatewise.features.rates import Rates
+from slatewise.features.timeline import Period, Timeline
 from tests.slatewise.shop import COLUMNS, SCHEMA
 
 ITEMS = "abc"
