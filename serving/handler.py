@@ -5,7 +5,10 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from http import HTTPStatus
+from http.client import responses
+from operator import call
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +19,7 @@ from serving.archive import FAILURE, archived_settings
 from serving.recorder import Recorder
 from serving.scorer import Scorer
 from slatewise.api import PROBE_HEADER, InvalidRequest, RankRequest, RankResponse, Refusal, parse_request
+from slatewise.events import Answer
 from slatewise.garbage import freeze_heap
 from slatewise.key import Keys, bearer
 
@@ -35,8 +39,8 @@ class Handler:
         try:
             settings = archived_settings(folder)
             self._keys = Keys(settings)
-            self._recorder = Recorder(settings)
-            self._scorer = Scorer(settings, warm=True, record=self._recorder.record)
+            self._recorder, self._unrecorded = Recorder(settings), list[Answer]()
+            self._scorer = Scorer(settings, warm=True, record=self._unrecorded.append)
         except Exception as error:
             (folder / FAILURE).write_text(str(error))
             raise
@@ -46,23 +50,28 @@ class Handler:
             threading.Thread(target=self._follow, args=job, daemon=True).start()
 
     def handle(self, batch: list[dict[str, Any]], context: Any) -> list[bytes]:
-        bodies = []
+        bodies, after_answer = [], getattr(context.cl_socket, "after_answer", call)  # see worker.py
         for at, request in enumerate(batch):
             started = time.perf_counter()
             headers = {name.lower(): value for name, value in context.get_all_request_header(at).items()}
             answer = self._answer(request.get("body"), headers)
-            status = HTTPStatus(answer.code if isinstance(answer, Refusal) else 200)
-            context.set_response_status(status.value, status.phrase, at)
+            status = answer.code if isinstance(answer, Refusal) else 200
+            context.set_response_status(status, responses[status], at)
             context.set_response_content_type(at, "application/json")
             if status == HTTPStatus.UNAUTHORIZED:
                 context.set_response_header(at, "WWW-Authenticate", "Bearer")
             bodies.append(msgspec.json.encode(answer))
             if PROBE_HEADER not in headers or status == HTTPStatus.UNAUTHORIZED:
-                metrics.REQUESTS.labels(status.value).inc()
-                metrics.SECONDS.observe(time.perf_counter() - started)
-                if isinstance(answer, RankResponse):
-                    metrics.count_answer(answer)
+                after_answer(partial(self._account, answer, status, time.perf_counter() - started))
         return bodies
+
+    def _account(self, answer: RankResponse | Refusal, status: int, seconds: float) -> None:
+        while self._unrecorded:
+            self._recorder.record(self._unrecorded.pop(0))
+        metrics.REQUESTS.labels(status).inc()
+        metrics.SECONDS.observe(seconds)
+        if isinstance(answer, RankResponse):
+            metrics.count_answer(answer)
 
     def _answer(self, body: object, headers: dict[str, Any]) -> RankResponse | Refusal:
         if not self._keys.is_secret(bearer(headers.get("authorization"))):

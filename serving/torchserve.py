@@ -17,10 +17,14 @@ from slatewise.settings import Settings
 
 STARTUP_SECONDS = 900
 STOP_SECONDS = 5
-# Java would warn of its Netty at every start.
 JAVA_OPTIONS = (
     *LEAN,
     "-Xmx1g",
+    # The second compiler tier halves Java's share of a request. It would wait for 15,000 of them.
+    *("-XX:TieredStopAtLevel=4", "-XX:Tier4InvocationThreshold=1000"),
+    *("-XX:Tier4MinInvocationThreshold=200", "-XX:Tier4CompileThreshold=2000"),
+    "-Dio.netty.leakDetection.level=disabled",
+    # Java would warn of its Netty at every start.
     "--enable-native-access=ALL-UNNAMED",
     "--sun-misc-unsafe-memory-access=allow",
 )

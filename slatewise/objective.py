@@ -1,6 +1,8 @@
 """What a ranking is for: one goal, revenue, or a weighted sum of them."""
 
 from collections.abc import Collection, Mapping
+from functools import reduce
+from operator import add
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -29,7 +31,7 @@ def known(wanted: Mapping[str, float], goals: Collection[str]) -> dict[str, floa
 
 def worth(expected: Mapping[str, Any], wanted: Mapping[str, float]) -> Any:
     """The objective's value, from arrays or columns of each goal's probability and of expected revenue."""
-    return sum(expected[goal] * weight for goal, weight in wanted.items())
+    return reduce(add, [expected[goal] * weight for goal, weight in wanted.items()])
 
 
 def boosted(scores: Any, by: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding
+from torch.nn.functional import embedding, pad
 
 from slatewise.features.examples import Examples
 from slatewise.features.schema import Ints
@@ -52,6 +52,15 @@ class Batch(NamedTuple):
     def history_lines(self) -> Tensor:
         """For each line of the grid, its list's history."""
         return self.history[self.list_of[self.grid[:, 0]]]
+
+    def clicked(self, of_clicks: Tensor) -> tuple[Tensor, Tensor | None]:
+        """For each line of the grid, the rows of its user's clicks, and which of them are present."""
+        history = self.history_lines()
+        return pick(pad(of_clicks, (0, 0, 1, 0)), history + 1), history >= 0
+
+    def click_counts(self) -> Tensor:
+        """How many clicks each list's history has."""
+        return (self.history >= 0).sum(1)
 
 
 def is_tracing() -> bool:

@@ -21,7 +21,7 @@ from slatewise.model.sizes import Sizes
 if TYPE_CHECKING:
     from slatewise.model.network import Network
 
-FORMAT = 2
+FORMAT = 3  # 2 differs only in its graphs, which are traced again from the weights
 
 
 class _Format(msgspec.Struct):
@@ -89,6 +89,6 @@ class Bundle:
         found = msgspec.json.decode(text, type=_Description)
         related = np.load(folder / "related.npy", "r") if found.schema.related_ids else NO_TABLES
         bundle = cls(found.schema, found.sizes, found.window, weights, related)
-        if graphs := {path.stem: path.read_bytes() for path in folder.glob("*.onnx")}:
-            bundle.graphs = graphs
+        if version == FORMAT:
+            bundle.graphs = {path.stem: path.read_bytes() for path in folder.glob("*.onnx")}
         return bundle

@@ -77,7 +77,8 @@ class FCFM(nn.Module):
 class IMM(nn.Module):
     """Interest matching: U = Σ softmax(e_t · I)_i I_i."""
 
-    def forward(self, e_t: Tensor, interests: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
-        """[L, W, E], [L, H, E], [L, H] -> U [L, W, E] and the weights [L, W, H]."""
-        weights = masked_softmax(e_t @ interests.transpose(1, 2), present[:, None])
+    def forward(self, e_t: Tensor, interests: Tensor, present: Tensor | None) -> tuple[Tensor, Tensor]:
+        """[L, W, E], [L, H, E], [L, H] unless all are -> U [L, W, E] and the weights [L, W, H]."""
+        scores = e_t @ interests.transpose(1, 2)
+        weights = scores.softmax(-1) if present is None else masked_softmax(scores, present[:, None])
         return weights @ interests, weights

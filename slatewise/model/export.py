@@ -1,6 +1,7 @@
 """Traces the network into ONNX graphs, so that the model is written once and runs without PyTorch.
 
 A trace freezes any size that passes through Python, as by `len`. The graphs hold no weights: they name them.
+They take items as `sums` of their tokens' embeddings, which predictor.py makes.
 """
 
 import io
@@ -16,11 +17,12 @@ from torch.onnx import register_custom_op_symbolic  # type: ignore[attr-defined]
 from slatewise.features import kernel
 from slatewise.features.batch import Batch
 from slatewise.features.schema import Floats, Schema
-from slatewise.model.inputs import Inputs
 from slatewise.model.network import Network
 from slatewise.slate import CONTEXT_SIZE
 
 OPSET = 18
+_OF_ITEMS = "item", "sums", "numbers", "tokens", "ranks", "features"
+_SCORED = *_OF_ITEMS, "surfaces", "request_sums", "request_numbers", "clicks", "vectors"
 _exporting = threading.Lock()  # the exporter keeps its state in globals
 
 
@@ -37,20 +39,23 @@ class _Graph(nn.Module):
 
 class Encode(_Graph):
     def forward(
-        self, item: Tensor, tokens: Tensor, numbers: Tensor, rows: Tensor, positions: Tensor
+        self, item: Tensor, sums: Tensor, numbers: Tensor, rows: Tensor, positions: Tensor
     ) -> list[Tensor]:
         """The clicks' interest vectors."""
-        return [self.network.encode(self.network.embed(item, tokens, numbers), rows, positions)]
+        return [self.network.encode(self.network.embed(item, sums, numbers), rows, positions)]
 
 
 class Describe(_Graph):
-    def forward(self, item: Tensor, tokens: Tensor, numbers: Tensor) -> list[Tensor]:
+    def forward(self, item: Tensor, sums: Tensor, numbers: Tensor, tokens: Tensor) -> list[Tensor]:
         """The items' embeddings, and the logarithms of what they earn."""
-        return [self.network.embed(item, tokens, numbers), self.network.value(item, tokens, numbers).log()]
+        return [self.network.embed(item, sums, numbers), self.network.value(item, tokens, numbers).log()]
 
 
 class _OneList(Batch):
-    """A list with a row for each display, on a grid of one line. What is of the list broadcasts."""
+    """A list with a row for each display, on a grid of one line. What is of the list broadcasts.
+
+    It has all the clicks, or else a row of zeros. So its `history` is only their number.
+    """
 
     def displayed(self, of_items: Tensor) -> Tensor:
         return of_items
@@ -64,41 +69,45 @@ class _OneList(Batch):
     def off_grid(self, of_cells: Tensor) -> Tensor:
         return of_cells.squeeze(0)
 
-    def history_lines(self) -> Tensor:
+    def clicked(self, of_clicks: Tensor) -> tuple[Tensor, None]:
+        return of_clicks[None], None
+
+    def click_counts(self) -> Tensor:
         return self.history
 
 
 class Score(_Graph):
     def forward(self, *tensors: Tensor, **named: Tensor) -> list[Tensor]:
-        """From Inputs and the user's `vectors`: IMM's weights, then what to expect of each goal."""
-        given = dict(zip([*Inputs._fields, "vectors"], tensors, strict=False)) | named
-        vectors, batch = given["vectors"], _OneList._make(map(given.get, Batch._fields))
-        items = self.network.embed(batch.item, batch.tokens, batch.numbers)
-        logits, weights = self.network.match(batch, items, vectors)
+        """IMM's weights, then what to expect of each goal."""
+        given = dict(zip(_SCORED, tensors, strict=False)) | named
+        given |= {"request_tokens": given["request_sums"], "history": given["clicks"]}
+        batch = _OneList._make(map(given.get, Batch._fields))
+        items = self.network.embed(batch.item, given["sums"], batch.numbers)
+        logits, weights = self.network.match(batch, items, given["vectors"])
         return [weights, *self.network.expected(batch, logits).values()]
 
 
 def export(network: Network, schema: Schema) -> dict[str, bytes]:
     """Each graph by its name."""
-    (tokens, numbers), request = schema.item.encode([{}] * 3), schema.request.encode([{}])
-    items = {"item": torch.zeros(3).long(), "tokens": torch.tensor(tokens), "numbers": torch.tensor(numbers)}
+    width, (tokens, numbers) = network.ids.shape[1], map(torch.tensor, schema.item.encode([{}] * 3))
+    items = {"item": torch.zeros(3).long(), "sums": torch.zeros(3, width), "numbers": numbers}
     clicks = {name: torch.ones(2, 1 + CONTEXT_SIZE).int() for name in ("rows", "positions")}
     with torch.no_grad():
         [vectors] = Encode(network)(**items, **clicks)
-    ranks, features = torch.ones(3).int(), torch.zeros(3, len(kernel.features(schema)))
-    of_list = torch.zeros(1).int(), *map(torch.tensor, request), torch.zeros(1, 2).int()
-    scored = dict(zip(Inputs._fields, [*items.values(), ranks, features, *of_list], strict=True))
+    of_items = *items.values(), tokens, torch.ones(3).int(), torch.zeros(3, len(kernel.features(schema)))
+    of_list = torch.zeros(1).int(), torch.zeros(1, width), torch.zeros(1, schema.request.number_width)
+    scored = dict(zip(_SCORED, [*of_items, *of_list, torch.tensor([2.0]), vectors], strict=True))
     return {
         "encode": _trace(Encode(network), items | clicks),
-        "describe": _trace(Describe(network), items),
-        "score": _trace(Score(network), scored | {"vectors": vectors}),
+        "describe": _trace(Describe(network), items | {"tokens": tokens}),
+        "score": _trace(Score(network), scored),
     }
 
 
 def _trace(graph: _Graph, example: dict[str, Tensor]) -> bytes:
     """By the TorchScript exporter. It takes a third of a second, and needs no other package."""
-    free = {name: {0: "items"} for name in ("item", "tokens", "numbers", "ranks", "features")}
-    free |= {name: {0: "clicks"} for name in ("rows", "positions", "vectors")} | {"history": {1: "history"}}
+    free = {name: {0: "items"} for name in _OF_ITEMS}
+    free |= {name: {0: "clicks"} for name in ("rows", "positions", "vectors")}
     file = io.BytesIO()
     with _exporting, warnings.catch_warnings(action="ignore"), torch.no_grad():
         register_custom_op_symbolic("aten::searchsorted", _searchsorted, OPSET)

@@ -9,7 +9,7 @@ from torch import Tensor
 from slatewise.features import kernel
 from slatewise.features.batch import Batch, pick
 from slatewise.features.schema import Columns, Field, Floats, Schema
-from slatewise.model.network import Network, add_to_click, history_lines
+from slatewise.model.network import Network, add_to_click
 from slatewise.model.sizes import Sizes
 from slatewise.names import normal_name, normal_value
 
@@ -39,9 +39,9 @@ class _Network(Network):
     def match(self, batch: Batch, items: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor]:
         interests, contrasts = vectors.chunk(2, -1)
         logits, weights = super().match(batch, items, interests)
-        contrasts, present = history_lines(batch, contrasts)
-        taste = contrasts.sum(1, keepdim=True) * (present.sum(1) + 3).rsqrt()[:, None, None]
+        taste = batch.clicked(contrasts)[0].sum(1, keepdim=True)
         term = batch.off_grid((batch.on_grid(batch.displayed(items)) * taste).sum(-1))
+        term = term * batch.listed((batch.click_counts() + 3).rsqrt())
         return add_to_click(logits, self.contrast * term), weights
 
 

@@ -94,7 +94,7 @@ class Network(nn.Module):
 
     def match(self, batch: Batch, items: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor]:
         """The logits [N, H], and IMM's weights on the grid. A request needs no more than this."""
-        e_t, (interests, present) = batch.displayed(items), history_lines(batch, vectors)
+        e_t, (interests, present) = batch.displayed(items), batch.clicked(vectors)
         targets = batch.on_grid(e_t)  # sharper attention would bias the short path towards the target
         matched, weights = self.imm(targets if self.residual else unit(targets), interests, present)
         return self.score(batch, e_t, batch.off_grid(matched)), weights
@@ -110,7 +110,7 @@ class Network(nn.Module):
         click = self.position.merit(batch.listed(batch.surfaces), batch.ranks)
         if self.residual:
             # IMM averages, so it cannot tell one click from fifty alike. This factor grows with the evidence.
-            clicks = (batch.history >= 0).sum(1)
+            clicks = batch.click_counts()
             click = click + MATCH * fit.sum(-1) * batch.listed(clicks * (clicks + 3).rsqrt())
         return add_to_click(logits, click)
 
@@ -141,14 +141,9 @@ class Network(nn.Module):
         return expected
 
 
-def history_lines(batch: Batch, vectors: Tensor) -> tuple[Tensor, Tensor]:
-    """For each line of the grid, the vectors of its user's clicks and which of them are present."""
-    history = batch.history_lines()
-    return pick(pad(vectors, (0, 0, 1, 0)), history + 1), history >= 0
-
-
 def add_to_click(logits: Tensor, term: Tensor) -> Tensor:
-    return logits + pad(term[:, None], (0, int(logits.shape[1]) - 1))  # a constant in a trace
+    others = int(logits.shape[1]) - 1  # a constant in a trace
+    return logits + (pad(term[:, None], (0, others)) if others else term[:, None])
 
 
 def unit(embeddings: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """A bundle bound to the catalogue: encodes clicks for the stream and scores lists for requests."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -16,6 +16,7 @@ from slatewise.model.bundle import Bundle
 from slatewise.model.factors import Blinds
 from slatewise.model.inputs import Inputs
 from slatewise.model.runtime import Graphs
+from slatewise.model.token_sums import token_sums
 from slatewise.objective import worth
 from slatewise.slate import ClickContext, Slate
 from slatewise.state import UserState
@@ -51,12 +52,12 @@ class Predictor:
         parts = [self._graphs.no_vectors]
         for start in range(0, len(clicks), _CLICKS_AT_ONCE):
             items, rows, positions = click_table(self.catalog, clicks[start : start + _CLICKS_AT_ONCE])
-            parts += self._graphs.encode.run(**items._asdict(), rows=rows, positions=positions)
+            parts += self._graphs.encode.run(**self._summed(items), rows=rows, positions=positions)
         return np.concatenate(parts)
 
     def describe(self, items: Rows) -> list[Floats]:
         """The items' embeddings, and the logarithms of what they earn."""
-        return self._graphs.describe.run(**items._asdict())
+        return self._graphs.describe.run(**self._summed(items))
 
     def score(self, state: UserState, vectors: Floats, slate: Slate) -> Scores:
         """IMM and the tower for one item or more, given this model's vectors of `state.clicks`."""
@@ -89,5 +90,15 @@ class Predictor:
             parts = [self._score(some, vectors) for some in batch.in_parts(_ITEMS_AT_ONCE)]
             joined = {goal: np.concatenate([part.expected[goal] for part in parts]) for goal in self.goals}
             return Scores(joined, np.concatenate([part.attention for part in parts]))
-        weights, *expected = self._graphs.score.run(**batch._asdict(), vectors=vectors)
-        return Scores(dict(zip(self.goals, expected, strict=True)), weights[0, :, : len(vectors)][:, ::-1])
+        clicks = len(vectors) if batch.history[0, 0] >= 0 else 0
+        weights, *expected = self._graphs.score.run(
+            **self._summed(batch),
+            request_sums=token_sums(self.bundle.weights["request_fields.tokens"], batch.request_tokens),
+            clicks=np.array([clicks], np.float32),
+            vectors=vectors if clicks else np.zeros((1, vectors.shape[1]), np.float32),
+        )
+        return Scores(dict(zip(self.goals, expected, strict=True)), weights[0, :, :clicks])
+
+    def _summed(self, items: Rows | Inputs) -> dict[str, Any]:
+        sums = token_sums(self.bundle.weights["item_fields.tokens"], items.tokens)
+        return dict(zip(items._fields, items, strict=True), sums=sums)

@@ -33,9 +33,10 @@ class Session:
         self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         self._inputs = [one.name for one in self._session.get_inputs()]
         self.outputs = {one.name: one.shape for one in self._session.get_outputs()}
+        self._outputs = list(self.outputs)
 
     def run(self, **arrays: Any) -> list[Floats]:
-        found: list[Floats] = self._session.run(None, {name: arrays[name] for name in self._inputs})
+        found: list[Floats] = self._session.run(self._outputs, {name: arrays[name] for name in self._inputs})
         return found
 
 

@@ -14,6 +14,7 @@ from slatewise.features import kernel
 from slatewise.features.batch import make_batch
 from slatewise.features.schema import Columns
 from slatewise.model.runtime import Graphs
+from slatewise.model.token_sums import token_sums
 from slatewise.slate import CONTEXT_SIZE
 from slatewise.state import UserState
 from tests.slatewise.shop import HOUR, SCHEMA, T, collected, make_predictor, slate
@@ -75,7 +76,8 @@ def test_the_graphs_put_each_position_in_the_networks_bucket(predictor):
     items, _ = predictor.catalog.rows(IDS[:2], np.full(2, T), ())
     positions = (np.arange(1, 8000)[:, None] + np.arange(1 + CONTEXT_SIZE)).astype(np.int32)
     rows, network = positions % 2, predictor.bundle.network
-    [found] = Graphs(predictor.bundle).encode.run(**items._asdict(), rows=rows, positions=positions)
+    sums = token_sums(predictor.bundle.weights["item_fields.tokens"], items.tokens)
+    [found] = Graphs(predictor.bundle).encode.run(**items._asdict(), sums=sums, rows=rows, positions=positions)
     embedded = network.embed(*map(torch.from_numpy, items[:3]))
     wanted = network.encode(embedded, torch.from_numpy(rows), torch.from_numpy(positions))
     np.testing.assert_allclose(found, wanted, atol=1e-6)
