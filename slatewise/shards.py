@@ -28,6 +28,7 @@ from slatewise.settings import Settings
 Shard = tuple[int, int]  # its index, and how many there are
 
 SHARD_ROWS = 400_000  # seconds of work, which pay for starting a process
+AMPLE_SHARDS, GROWTH = 16, 4  # each reads some of every file, so beyond that many they first grow
 MOST_SHARDS = 4096
 AHEAD = 2  # shards under way or waiting to be taken, for each process
 
@@ -36,7 +37,10 @@ _kept = ContextVar[ProcessPoolExecutor | None]("kept", default=None)
 
 def shards_for(rows: int, rows_per_shard: int | None = None) -> list[Shard]:
     """A power of two of them. The data's size alone decides, so results do not depend on the hardware."""
-    count = min(1 << (max(rows - 1, 0) // (rows_per_shard or SHARD_ROWS)).bit_length(), MOST_SHARDS)
+    count = 1 << (max(rows - 1, 0) // (rows_per_shard or SHARD_ROWS)).bit_length()
+    if not rows_per_shard:
+        count = max(min(count, AMPLE_SHARDS), count // GROWTH)
+    count = min(count, MOST_SHARDS)
     return [(index, count) for index in range(count)]
 
 

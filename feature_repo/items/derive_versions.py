@@ -9,7 +9,7 @@ import polars as pl
 
 from feature_repo.items.versions import Version, versions_after
 from feature_repo.offline import sql
-from feature_repo.offline.event_rows import ARRIVAL, EVENT, decode
+from feature_repo.offline.event_rows import EVENT, decode
 from feature_repo.offline.folders import Offline
 from feature_repo.offline.snapshot import ALL_DAYS, Files, Snapshot, connect
 from feature_repo.offline.tables import ROW_GROUP, File, Table
@@ -41,7 +41,7 @@ def derive_versions(offline: Offline, dirty: pl.DataFrame) -> None:
         Snapshot(files, []).view("log", (), days)
         db.execute(f"""
             CREATE TABLE records AS
-            SELECT item_id, timestamp, sequence, {ARRIVAL} AS arrived, {EVENT} AS event
+            SELECT item_id, timestamp, sequence, arrival AS arrived, {EVENT} AS event
             FROM log SEMI JOIN dirty ON id = dirty.item_id AND timestamp >= since WHERE kind = 'item'""")
         _load_versions(db)
         old = f"""(

@@ -184,8 +184,8 @@ def messages(lists: str) -> str:
 def as_log(table: str, rows: str) -> str:
     """Events of a table or of `parts`, with the columns that all share: `kind`, `id`, times as numbers.
 
-    A table has a branch for each kind, which DuckDB skips if a query rules that out. So finding the logins
-    reads no clicks.
+    `arrival` is when a record first came, and 0 for other events. A table has a branch for each kind, which DuckDB
+    skips if a query rules that out. So finding the logins reads no clicks.
     """
     is_click, is_item = f"action = '{CLICK}' AND coalesce(impression_id, '') != ''", "item_id IS NOT NULL"
     kinds, sender = {
@@ -199,9 +199,11 @@ def as_log(table: str, rows: str) -> str:
     named, replaced = (
         ("coalesce(impression_id, '')", ", impression_id") if table in (*DATED, "parts") else ("''", "")
     )
+    first = "epoch_us(arrivals[1].arrived_at)"
+    arrival = {"records": first, "parts": f"if(type IN ('item', 'user'), {first}, 0)"}.get(table, "0")
     return " UNION ALL BY NAME ".join(
         f"""SELECT {kind} AS kind, {sender} AS id, {named} AS impression_id, epoch_us(timestamp) AS timestamp,
-            * EXCLUDE (timestamp {replaced}) FROM (FROM {rows} WHERE {condition})"""
+            {arrival} AS arrival, * EXCLUDE (timestamp {replaced}) FROM (FROM {rows} WHERE {condition})"""
         for kind, condition in kinds.items()
     )
 
@@ -224,7 +226,6 @@ EVENT = f"""CASE kind
     WHEN 'identify' THEN {_as_json("user_id anonymous_id")}
     WHEN 'item' THEN {_as_json("item_id available fields sequence")}
     ELSE {_as_json("user_id fields sequence")} END"""
-ARRIVAL = "if(kind IN ('item', 'user'), epoch_us(arrivals[1].arrived_at), 0)"  # a record's first
 IS_UNNAMED = "kind = 'action' AND impression_id = ''"
 IS_UNNAMED_CLICK = f"{IS_UNNAMED} AND action = '{CLICK}'"
 IS_ACTIVITY = "kind IN ('impression', 'click')"

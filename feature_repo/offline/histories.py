@@ -11,9 +11,11 @@ from msgspec.structs import replace
 from feature_repo.offline import sql
 from feature_repo.offline.attribution import FOREVER, load_joins, load_owned
 from feature_repo.offline.buckets import Shard
-from feature_repo.offline.event_rows import ARRIVAL, EVENT, IS_ACTIVITY, before, decode
+from feature_repo.offline.event_rows import EVENT, IS_ACTIVITY, before, decode
 from slatewise.events import CLICK, Action, Click
 from slatewise.slate import Slate, complete, merge
+
+_EVENTS = "SELECT * EXCLUDE (arrivals, filename) FROM log"  # which are slow to read and to copy
 
 
 class Entry(Struct, gc=False):
@@ -30,7 +32,7 @@ def read_slates(
     db: sql.Database, window: int, goal_window: int, since: int | None, until: int | None, shard: Shard
 ) -> Iterator[tuple[str, Slate]]:
     """From the view `log`, which has been read when this returns."""
-    linked = load_owned(db, f"(FROM log WHERE kind NOT IN ('item', 'user') AND {before(until)})", shard)
+    linked = load_owned(db, f"({_EVENTS} WHERE kind NOT IN ('item', 'user') AND {before(until)})", shard)
     load_joins(db, "joins", "owned", window, goal_window, since or 0)
     named = "(SELECT *, impression_id AS list_id FROM owned WHERE impression_id != '')"
     rows = f"""(
@@ -63,7 +65,7 @@ def read_histories(
     acting: bool,
 ) -> Iterator[tuple[str, Iterator[Entry]]]:
     """From the view `log`, which has been read when this returns."""
-    load_owned(db, f"(FROM log WHERE kind = 'user' OR kind != 'item' AND {before(until)})", shard, people)
+    load_owned(db, f"({_EVENTS} WHERE kind = 'user' OR kind != 'item' AND {before(until)})", shard, people)
     rows = "owned"
     if active_since is not None:
         kinds = sql.listed(["impression", *["action"] * acting])
@@ -76,7 +78,7 @@ def read_histories(
         SELECT owner, impression_id AS list_id, min(timestamp) AS start FROM {rows}
         WHERE kind IN ('impression', 'answer') GROUP BY ALL"""
     # Of two records that tie, the later in this order wins.
-    place = f"row_number() OVER (PARTITION BY owner ORDER BY merged_at, id, {ARRIVAL}, digest)"
+    place = "row_number() OVER (PARTITION BY owner ORDER BY merged_at, id, arrival, digest)"
     query = f"""
         SELECT owner, event, list_id, merged_at, since, until, joined FROM (
             SELECT owner, event, list_id, merged_at, since, until, list_id AS joined,

@@ -11,7 +11,7 @@ from feature_repo.offline import sql
 from feature_repo.offline.attribution import load_owned, load_periods, logins, owned
 from feature_repo.offline.buckets import EVERYONE, Shard, in_buckets, in_shard, sent_by
 from feature_repo.offline.discards import discarded, is_within
-from feature_repo.offline.event_rows import ARRIVAL, EVENT, IS_UNNAMED_CLICK, before, decode, to_part
+from feature_repo.offline.event_rows import EVENT, IS_UNNAMED_CLICK, before, decode, to_part
 from feature_repo.offline.folders import open_offline
 from feature_repo.offline.histories import Entry, read_histories, read_slates
 from feature_repo.offline.snapshot import ALL_DAYS, reach, read
@@ -54,7 +54,7 @@ class Log:
         query = f"""
             SELECT id, {EVENT} FROM log WHERE (kind = 'user' OR kind != 'item' AND {before(until)})
             AND {in_buckets(shard)} AND {"true" if users is None else sent_by(users)}
-            ORDER BY md5(id), kind != 'user', impression_id, {ARRIVAL}"""
+            ORDER BY md5(id), kind != 'user', impression_id, arrival"""
         for user_id, rows in groupby(self.query(query, until=until), itemgetter(0)):
             yield user_id, map(decode, map(itemgetter(1), rows))
 
@@ -110,7 +110,7 @@ class Log:
         first = counts.select(pl.max_horizontal("origin", "since").min()).collect(engine="streaming").item()
 
         def query(db: sql.Database) -> Iterator[Any]:
-            db.register("edited", edited)
+            sql.load(db, "edited", edited)
             holding = f"""
                 WITH logins AS {logins("log")}, shown AS (
                     SELECT id, impression_id, timestamp, unnest(items) AS item_id

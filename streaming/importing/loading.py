@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from feature_repo.offline import sql
 from feature_repo.offline.buckets import in_buckets
-from feature_repo.offline.event_rows import ARRIVAL, EVENT, batches, decode
+from feature_repo.offline.event_rows import EVENT, batches, decode
 from feature_repo.offline.folders import open_offline
 from feature_repo.offline.snapshot import read
 from slatewise import records
@@ -35,7 +35,7 @@ _BESIDE_THE_LOG = f"""
         SELECT *, if(kind = 'click', 'impression', kind) AS family,
             if(kind IN ('action', 'identify', 'answer'), digest, 0) AS copy
         FROM (
-            SELECT kind, id, impression_id, digest, encode({EVENT}) AS event, {ARRIVAL} AS place, false AS new
+            SELECT kind, id, impression_id, digest, encode({EVENT}) AS event, arrival AS place, false AS new
             FROM known SEMI JOIN incoming USING (id, impression_id)
             UNION ALL SELECT kind, id, impression_id, digest, event, place, true FROM incoming))
     ORDER BY kind = 'item', id, impression_id, family, copy, new, place"""

@@ -30,6 +30,7 @@ def hang(folder, _shard):
 def test_the_size_of_the_data_decides_the_shards():
     counts = [len(shards_for(rows)) for rows in (0, SHARD_ROWS, SHARD_ROWS + 1, 5 * SHARD_ROWS, 10**13)]
     assert counts == [1, 1, 2, 8, 4096]
+    assert [len(shards_for(size * SHARD_ROWS)) for size in (16, 64, 65)] == [16, 16, 32]
     assert shards_for(11, 10) == [(0, 2), (1, 2)]
 
 
