@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import embedding, pad
 
 from slatewise.features.schema import Ints
-from slatewise.model.token_sums import add_rows, token_sums
+from slatewise.model.token_sums import add_rows
 
 
 def bag_sums(table: Tensor, tokens: Tensor) -> Tensor:
@@ -24,7 +24,9 @@ class _BagSums(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, table: Tensor, tokens: Ints) -> Tensor:
         context.tokens, context.shape = tokens, table.shape
-        return torch.from_numpy(token_sums(table.detach().numpy(), tokens))
+        sums = table.new_zeros(len(tokens), table.shape[1])
+        add_rows(tokens, table.detach().numpy(), sums.numpy(), False)
+        return sums
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:

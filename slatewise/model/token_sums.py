@@ -6,7 +6,7 @@ from numba import njit
 from slatewise.features.schema import Floats, Ints
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True)  # a request that let go of the interpreter might wait to get it back
 def token_sums(table: Floats, tokens: Ints) -> Floats:
     """[T, D], [R, slots] -> [R, D]. Token 0 marks an empty slot."""
     sums = np.zeros((len(tokens), table.shape[1]), np.float32)

@@ -77,7 +77,9 @@ def test_the_graphs_put_each_position_in_the_networks_bucket(predictor):
     positions = (np.arange(1, 8000)[:, None] + np.arange(1 + CONTEXT_SIZE)).astype(np.int32)
     rows, network = positions % 2, predictor.bundle.network
     sums = token_sums(predictor.bundle.weights["item_fields.tokens"], items.tokens)
-    [found] = Graphs(predictor.bundle).encode.run(**items._asdict(), sums=sums, rows=rows, positions=positions)
+    [found] = Graphs(predictor.bundle).encode.run(
+        **items._asdict(), sums=sums, rows=rows, positions=positions
+    )
     embedded = network.embed(*map(torch.from_numpy, items[:3]))
     wanted = network.encode(embedded, torch.from_numpy(rows), torch.from_numpy(positions))
     np.testing.assert_allclose(found, wanted, atol=1e-6)
