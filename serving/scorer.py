@@ -17,7 +17,7 @@ from serving.rules.hide import hidden
 from serving.similar import Similar, seeds_of
 from serving.snapshot import Model, Snapshot, Snapshots
 from serving.source import Candidates, Source, most_clicked, sample
-from serving.user_row import History
+from serving.user_row import RowReader
 from serving.visit import Scored, Visit, click_rates
 from slatewise import clock
 from slatewise.api import RankRequest, RankResponse, request_ids
@@ -43,11 +43,11 @@ class Scorer:
         record: Callable[[Answer], object] | None = None,
         seed: int | None = None,
     ) -> None:
-        self._settings, self._history, self._record = settings, History(settings), record
+        self._settings, self._rows, self._record = settings, RowReader(settings), record
         self._snapshots, self._random = Snapshots(settings, warm), np.random.default_rng(seed)
 
     def refresh(self) -> None:
-        self._history.refresh()
+        self._rows.refresh()
         self._snapshots.refresh()
 
     def follow_stream(self) -> None:
@@ -65,9 +65,7 @@ class Scorer:
         share = 0 if incoming_arm else options.explore
         calibrated = model is None or model.predictor.bundle.schema.calibrated
 
-        row, degraded = (
-            self._history.read(user_id) if user_id and (model or keys.hide) else (UserRow(), False)
-        )
+        row, degraded = self._rows.read(user_id) if user_id and (model or keys.hide) else (UserRow(), False)
         if keys.filter or keys.hide or keys.limit_per or keys.boost:
             spelling.check(request, keys, catalog, row.state.actions)
         left_out, forgotten = hidden(row.state, keys.hide or {}, now)

@@ -12,7 +12,7 @@ REST = 5  # deadlines
 log = logging.getLogger(__name__)
 
 
-class History:
+class RowReader:
     def __init__(self, settings: Settings) -> None:
         self._deadline = settings.store_deadline_ms / 1000
         self._store = open_online(settings, self._deadline)

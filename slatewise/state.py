@@ -166,8 +166,7 @@ class UserState(Struct, omit_defaults=True, gc=False):
         return exact
 
     def _let_go(self, name: str, entries: list[trail.Entry]) -> None:
-        if entries:
-            self.trails = trail.extended(self.trails, name, entries)
+        self.trails = trail.extended(self.trails, name, entries)
 
     def _drop_clicks(self) -> None:
         if extra := self.clicks[:-MAX_CLICKS]:

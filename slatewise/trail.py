@@ -33,9 +33,11 @@ Entry = tuple[int, list[str]]  # a time and its items
 Trails = dict[str, Trail]  # by the name of an action, `CLICK` or `DISPLAY`; replaced and never changed
 
 
-def extended(trails: Trails, name: str, entries: Iterable[Entry]) -> Trails:
+def extended(trails: Trails, name: str, entries: list[Entry]) -> Trails:
+    if not entries:
+        return trails
     lines = [b"%b%b\n" % (_stamp(timestamp), json.encode(item_ids)) for timestamp, item_ids in entries]
-    return _joined(trails, name, lines[0] if len(lines) == 1 else _in_order(lines), -1) if lines else trails
+    return _joined(trails, name, lines[0] if len(lines) == 1 else _in_order(lines), -1)
 
 
 def merged(trails: Trails, others: Trails) -> Trails:

@@ -8,8 +8,9 @@ from slatewise.errors import InvalidEvent
 from slatewise.kafka import Producer
 from slatewise.messages import parse
 from slatewise.settings import Settings
-from streaming.dead_letters import DeadLetters, Letter, Pending, letter
+from streaming.dead_letters import DeadLetters, Pending
 from streaming.files import Row
+from streaming.letters import Letter, letter
 from streaming.mapping import METARANK, open_mappings
 from streaming.topics import create_topics
 

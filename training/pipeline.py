@@ -55,7 +55,7 @@ def _lead(run: Run, accept_change: bool, share: Callable[[Dataset | None], objec
         try:
             progress.note("reading and validating the log")
             materialize(settings, feast=False)
-            if (same := run.repeats()) and not accept_change:
+            if (same := run.model_with(run.facts)) and not accept_change:
                 reason = f"there is no new data since model {same} (see `slatewise models`)"
                 return {"model_version": None, "promoted": False, "reason": reason}
             prepared = _prepare(run, folder, accept_change)

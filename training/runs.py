@@ -1,5 +1,6 @@
 """One run of `train`: what it was asked for, whether there is anything new to learn, and its report."""
 
+from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
@@ -24,15 +25,18 @@ class Run:
         self.settings, self.seed, self.asked_until, self.promote = settings, seed, until, promote
         self.registry, self.started = Registry(settings), clock.now()
         self.until = self.started if until is None else until
-        self.facts: dict[str, Any] = {}
         self.report_path = f"reports/{clock.to_datetime(self.started):%Y-%m-%dT%H%M%S.%f}.html"
 
-    def repeats(self) -> str | None:
-        """The model that was made of the same data in the same way, if any. Notes both in `facts`."""
+    @cached_property
+    def facts(self) -> dict[str, Any]:
+        """The data as it is when this is first read, and the way in which it is learned."""
         shaping = [getattr(self.settings, name) for name in _SHAPING]
         how = repr([version("slatewise"), self.seed, self.asked_until, self.promote, *shaping])
-        self.facts = {"fingerprint": Log(self.settings).fingerprint(self.until), "recipe": how}
-        same = (one for one in self.registry.models() if self.facts.items() <= one.facts.items())
+        return {"fingerprint": Log(self.settings).fingerprint(self.until), "recipe": how}
+
+    def model_with(self, facts: dict[str, Any]) -> str | None:
+        """A model that was made of the same data in the same way, if any."""
+        same = (one for one in self.registry.models() if facts.items() <= one.facts.items())
         return next((one.version for one in same if one.facts["complete"]), None)
 
     def write(self, report: RunReport) -> str:

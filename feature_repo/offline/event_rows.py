@@ -184,8 +184,8 @@ def messages(lists: str) -> str:
 def as_log(table: str, rows: str) -> str:
     """Events of a table or of `parts`, with the columns that all share: `kind`, `id`, times as numbers.
 
-    `arrival` is when a record first came, and 0 for other events. A table has a branch for each kind, which DuckDB
-    skips if a query rules that out. So finding the logins reads no clicks.
+    `arrival` is when a record first came, and 0 for other events. A table has a branch for each kind,
+    which DuckDB skips if a query rules that out. So finding the logins reads no clicks.
     """
     is_click, is_item = f"action = '{CLICK}' AND coalesce(impression_id, '') != ''", "item_id IS NOT NULL"
     kinds, sender = {

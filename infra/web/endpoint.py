@@ -19,7 +19,7 @@ from slatewise.events_api import EventsRefusal, Receipt, RefusedEvent
 from slatewise.key import PUBLISHABLE_PREFIX, Keys, bearer
 from slatewise.messages import parse
 from slatewise.settings import Settings
-from streaming.dead_letters import letter
+from streaming.letters import letter
 from streaming.mapping import Translator, open_mappings
 
 READ_SECONDS = 30

@@ -13,7 +13,7 @@ from aiokafka.errors import KafkaError
 from slatewise.errors import SlatewiseError
 from slatewise.kafka import connection, route, topics
 from slatewise.settings import Settings
-from streaming.dead_letters import Letter
+from streaming.letters import Letter
 from streaming.topics import create_topics
 
 SEND_SECONDS = 5

@@ -9,6 +9,7 @@ import msgspec
 from slatewise.locks import lock
 from slatewise.settings import Settings
 from slatewise.storage import Storage
+from streaming.letters import Letter, letter, users_in
 
 
 class Rejects:
@@ -27,8 +28,6 @@ class Rejects:
         self._file.close()
 
     def add(self, origin: str, reason: str, raw: bytes, mapping: str | None = None) -> None:
-        from streaming.dead_letters import letter  # it loads Kafka's client, which most imports never need
-
         refused = letter(origin, reason, raw, mapping)
         self._file.write(msgspec.json.encode(refused) + b"\n")
         self.count += 1
@@ -48,8 +47,6 @@ class Rejects:
 
 def erase_rejects(settings: Settings, user_id: str) -> int:
     """Delete a user's refused rows, and their dead letters that were too large for Kafka. Counts them."""
-    from streaming.dead_letters import users_in
-
     erased, storage = 0, Storage(settings)
     for path, _, _ in storage.list("rejects"):
         if path.endswith(".event") and user_id in users_in(storage.get(path) or b""):
@@ -77,8 +74,6 @@ def _erase_lines(storage: Storage, path: str, user_id: str) -> int:
 
 
 def _users(line: bytes) -> set[str]:
-    from streaming.dead_letters import Letter, users_in
-
     try:
         refused = msgspec.json.decode(line, type=Letter)
     except ValueError:  # cut short, or edited

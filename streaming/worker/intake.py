@@ -13,7 +13,8 @@ from slatewise.events import Event, Record
 from slatewise.kafka import topics
 from slatewise.messages import MAX_AHEAD, message_type, parse
 from slatewise.settings import Settings
-from streaming.dead_letters import DeadLetters, Letter, letter
+from streaming.dead_letters import DeadLetters
+from streaming.letters import Letter, letter
 from streaming.mapping import Translator, open_mapping
 from streaming.worker import metrics
 

@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from serving.scorer import Scorer
-from serving.user_row import History
+from serving.user_row import RowReader
 from slatewise import clock
 from slatewise.api import InvalidRequest, parse_request
 from slatewise.key import api_key
@@ -172,7 +172,7 @@ def assert_gives_up_in_time(history):
 @pytest.mark.slow
 def test_a_paused_or_dead_redis_is_not_waited_for(settings, tmp_path):
     with Redis(tmp_path / "redis") as redis:
-        history = History(replace(settings, redis_url=redis.url))
+        history = RowReader(replace(settings, redis_url=redis.url))
         wait_for(lambda: not history.read("u")[1])
         os.kill(redis.child.pid, signal.SIGSTOP)
         assert_gives_up_in_time(history)
@@ -190,7 +190,7 @@ def test_a_locked_sqlite_is_not_waited_for(settings):
     lock = sqlite3.connect(copy.home / "online/online.db")
     sqlite3.connect(settings.home / "online/online.db").backup(lock)
     lock.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE")
-    history = History(copy)
+    history = RowReader(copy)
     assert_gives_up_in_time(history)
     lock.close()
     assert len(wait_for(lambda: history.read("u")[0].state.clicks)) == 1

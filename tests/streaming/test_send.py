@@ -7,7 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks.stream_rig import write_lines
-from streaming.dead_letters import DeadLetters, Letter
+from streaming.dead_letters import DeadLetters
+from streaming.letters import Letter
 from streaming.worker.lag import lag
 from tests.conftest import INPUTS
 from tests.streaming.conftest import impression

@@ -12,7 +12,7 @@ from slatewise.events import Answer, Event
 from slatewise.kafka import topics
 from slatewise.messages import message_type
 from slatewise.settings import Settings
-from streaming.dead_letters import Letter, is_forgotten
+from streaming.letters import Letter, is_forgotten
 from streaming.tail import newest
 from streaming.worker.intake import arrival, decode, mappings_by_topic
 
