@@ -69,10 +69,12 @@ class Slate(Struct, frozen=True, omit_defaults=True, gc=False):
 
     def joined(self, window: int) -> dict[str, int]:
         """The clicked items, each with the time at which its click counts."""
+        listed = self.timestamp  # no item came into view before, so most clicks need no closer look
         return {
-            item: max(timestamp, self.timestamp)
+            item: timestamp if timestamp > listed else listed
             for item, (timestamp, _) in self.clicks.items()
-            if item in self.items and timestamp - self.time_shown(item) <= window
+            if item in self.items
+            and (timestamp <= listed + window or timestamp <= self.time_shown(item) + window)
         }
 
     def time_shown(self, item: str) -> int:

@@ -27,10 +27,11 @@ class EncodedVersions:
             ("numbers", "f4", (columns.number_width,)),
             ("terms", "i4", (columns.texts.bounds[-1],)),
         ]
-        self._newest: Table = np.zeros(1, np.dtype([("valid_from", "i8"), *links, *values], align=True))
+        # With a single row its columns would count as contiguous, and the kernels be compiled a second time.
+        self._newest: Table = np.zeros(2, np.dtype([("valid_from", "i8"), *links, *values], align=True))
         self._file, self._searches = ScratchFile(), 0
         self._days: set[int] = set()
-        self._write(self._newest)
+        self._write(self._newest[:1])
 
     def __len__(self) -> int:
         return int(self._newest["depth"].sum())
@@ -75,11 +76,9 @@ class EncodedVersions:
 
     def before(self, items: Ints, timestamps: Ints) -> Ints:
         """The number of each item's last version before a time. One of time 0 holds from the start."""
-        items, timestamps = np.minimum(items, len(self._newest) - 1), np.maximum(timestamps, 1)
-        found: Ints = self._newest["number"][items]
-        if len(older := (self._newest["valid_from"][items] >= timestamps).nonzero()[0]):
-            for some in self._in_turns(older[found[older].argsort()]):
-                found[some] = _search(found[some], timestamps[some], *self._links)
+        found, older = _newest(items, timestamps, self._newest["number"], self._newest["valid_from"])
+        for some in self._in_turns(older[found[older].argsort()]) if len(older) else ():
+            found[some] = _search(found[some], timestamps[some].clip(1), *self._links)
         return found
 
     def read(self, items: Ints, numbers: Ints) -> tuple[Ints, Floats, Ints]:
@@ -119,6 +118,17 @@ class EncodedVersions:
         if self._searches >= SEARCHES and len(self._map) > RESIDENT_BYTES:
             self._map.madvise(mmap.MADV_DONTNEED)
             self._searches = 0
+
+
+@njit(cache=True)
+def _newest(items: Ints, timestamps: Ints, numbers: Ints, valid_from: Ints) -> tuple[Ints, Ints]:
+    """Each item's newest version, and the places where that is too new."""
+    found, older, count = np.empty(len(items), np.int32), np.empty(len(items), np.int64), 0
+    for at in range(len(items)):
+        item = min(items[at], len(numbers) - 1)
+        found[at], older[count] = numbers[item], at
+        count += valid_from[item] >= max(timestamps[at], 1)
+    return found, older[:count]
 
 
 @njit(cache=True)

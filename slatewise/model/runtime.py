@@ -36,7 +36,8 @@ class Session:
         self._outputs = list(self.outputs)
 
     def run(self, **arrays: Any) -> list[Floats]:
-        found: list[Floats] = self._session.run(self._outputs, {name: arrays[name] for name in self._inputs})
+        given = {name: arrays[name] for name in self._inputs}
+        found: list[Floats] = self._session._sess.run(self._outputs, given, None)  # without its slow checks
         return found
 
 
