@@ -20,7 +20,7 @@ STOP_SECONDS = 5
 JAVA_OPTIONS = (
     *LEAN,
     "-Xmx1g",
-    # The second compiler tier halves Java's share of a request. It would wait for 15,000 of them.
+    # The second compiler tier saves 40% of Java's time in a request. It would wait for 15,000 of those.
     *("-XX:TieredStopAtLevel=4", "-XX:Tier4InvocationThreshold=1000"),
     *("-XX:Tier4MinInvocationThreshold=200", "-XX:Tier4CompileThreshold=2000"),
     "-Dio.netty.leakDetection.level=disabled",

@@ -55,7 +55,7 @@ class Running:
 
     def warm_up(self) -> None:
         """The JVM compiles what runs often, and today's server adds its workers."""
-        self.in_turns(lambda home: self.wrk(home, 1, self.bench.scaled(10), callers=4), turns=1)
+        self.in_turns(lambda home: self.wrk(home, 1, self.bench.scaled(20), callers=4), turns=1)
 
 
 @contextmanager

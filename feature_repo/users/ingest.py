@@ -57,7 +57,7 @@ class Ingest:
             devices = follow_logins(self._log, self._tombstones, logins)
             self.online.new_epoch()
             self.online.mark_dirty(devices)
-        events = [event for event in events if not self._tombstones.covers(event)]
+        events = list(self._remembered(events))
         if not events:
             return []
         part = self._log.append(events)
@@ -195,7 +195,7 @@ class Ingest:
             joined[owner] += newly_joined(rows[owner].state.clicks, before[owner])
         return {event.user_id for owner in owned.keys() - written for event in owned[owner]}
 
-    def _remembered[E: UserEvent](self, events: Iterable[E]) -> Iterable[E]:
+    def _remembered[E: Event](self, events: Iterable[E]) -> Iterable[E]:
         return filterfalse(self._tombstones.covers, events) if self._tombstones.by_hash else events
 
     def _by_owner(
