@@ -131,6 +131,7 @@ def click(shop: Shop) -> Iterator[Row]:
         return [1000 * float(np.quantile(delays, 0.99))]
 
     (old, new), (old_half, new_half) = shop.running.homes, (median(rates) / 2 for rates in shop.rates)
+    shop.running.warm_up()
     title, baseline = "Click to changed ranking, p99, ms", p99(old, old_half)
     yield Row(f"{title}, both at {old_half:,.0f} events a second", baseline, p99(new, old_half))
     rates = f"{old_half:,.0f} and {new_half:,.0f}"

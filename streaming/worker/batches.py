@@ -26,7 +26,7 @@ from streaming.expired import Gap
 
 MAX_BATCH_RECORDS = 20_000  # about a full fetch, so that a backlog folds a list and its click together
 MAX_BATCH_BYTES = 8_000_000
-MIN_BATCH_SECONDS = 0.05  # each batch is a file in the log and costs 10 ms, so a trickle is gathered
+MIN_BATCH_SECONDS = 0.025  # each batch is a file in the log, so a trickle is gathered
 COMMIT_SECONDS = 0.2
 TURN_MS = 500  # after which an empty batch shows that the consumer is alive
 POLL_MS = 1000  # for which the broker holds a fetch that finds nothing
