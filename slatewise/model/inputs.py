@@ -20,7 +20,7 @@ class Inputs(NamedTuple):
     surfaces: Ints  # [1]
     request_tokens: Ints
     request_numbers: Floats
-    history: Ints  # [1, H]: rows of the user's vectors, newest first; -1 marks padding
+    history: Ints  # [1, H]: only its first cell is read. At -1 the model gets none of the user's clicks
 
     def in_parts(self, size: int) -> Iterator[Inputs]:
         """Each with so many of the items. Their features already tell of the others."""

@@ -33,11 +33,10 @@ class Session:
         self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         self._inputs = [one.name for one in self._session.get_inputs()]
         self.outputs = {one.name: one.shape for one in self._session.get_outputs()}
-        self._outputs = list(self.outputs)
 
     def run(self, **arrays: Any) -> list[Floats]:
         given = {name: arrays[name] for name in self._inputs}
-        found: list[Floats] = self._session._sess.run(self._outputs, given, None)  # without its slow checks
+        found: list[Floats] = self._session._sess.run([*self.outputs], given, None)  # without its slow checks
         return found
 
 
