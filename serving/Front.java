@@ -23,6 +23,7 @@ import org.pytorch.serve.util.ConfigManager;
 import org.pytorch.serve.util.Connector;
 import org.pytorch.serve.util.ConnectorType;
 import org.pytorch.serve.util.TokenAuthorization;
+import org.pytorch.serve.wlm.Workers;
 
 /**
  * TorchServe with its ranking port alone. No setting of its own closes the management and gRPC ports, bounds the
@@ -57,8 +58,9 @@ public class Front extends ModelServer {
         if (type != ConnectorType.INFERENCE_CONNECTOR) {
             return null; // only the first port's future is waited for
         }
+        EventLoopGroup threads; // callers get the workers' threads, so that a request can stay on one
         try {
-            new Workers("slatewise.mar").start(Integer.getInteger("slatewise.workers"));
+            threads = new Workers("slatewise.mar").start(Integer.getInteger("slatewise.workers"));
         } catch (Exception error) {
             throw new IllegalStateException(error);
         }
@@ -71,7 +73,7 @@ public class Front extends ModelServer {
             }
         };
         return new ServerBootstrap()
-                .group(acceptors, readers)
+                .group(acceptors, threads)
                 .channel(connector.getServerChannel())
                 .option(ChannelOption.SO_BACKLOG, 1024)
                 .childOption(ChannelOption.SO_KEEPALIVE, true)

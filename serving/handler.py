@@ -8,7 +8,6 @@ from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
 from http.client import responses
-from operator import call
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +24,7 @@ from slatewise.key import Keys, bearer
 
 REFRESH_SECONDS = 0.5
 SELL_OUT_SECONDS = 0.1
+_PROBE = PROBE_HEADER.encode()
 
 log = logging.getLogger(__name__)
 
@@ -50,36 +50,43 @@ class Handler:
             threading.Thread(target=self._follow, args=job, daemon=True).start()
 
     def handle(self, batch: list[dict[str, Any]], context: Any) -> list[bytes]:
-        bodies, after_answer = [], getattr(context.cl_socket, "after_answer", call)  # see worker.py
+        """For a TorchServe of your own. That of `serve` calls `answer`."""
+        bodies = []
         for at, request in enumerate(batch):
-            started = time.perf_counter()
-            headers = {name.lower(): value for name, value in context.get_all_request_header(at).items()}
-            answer = self._answer(request.get("body"), headers)
-            status = answer.code if isinstance(answer, Refusal) else 200
+            sent = context.get_all_request_header(at).items()
+            headers = {name.lower().encode(): text.encode() for name, text in sent if isinstance(text, str)}
+            status, body, account = self.answer(request.get("body"), headers)
+            account()
             context.set_response_status(status, responses[status], at)
             context.set_response_content_type(at, "application/json")
-            if status == HTTPStatus.UNAUTHORIZED:
-                context.set_response_header(at, "WWW-Authenticate", "Bearer")
-            bodies.append(msgspec.json.encode(answer))
-            if PROBE_HEADER not in headers or status == HTTPStatus.UNAUTHORIZED:
-                after_answer(partial(self._account, answer, status, time.perf_counter() - started))
+            for name, text in response_headers(status).items():
+                context.set_response_header(at, name, text)
+            bodies.append(body)
         return bodies
+
+    def answer(self, body: object, headers: dict[bytes, bytes]) -> tuple[int, bytes, Callable[[], None]]:
+        """The status, the body, and what to call next, which the caller need not wait for."""
+        started, is_probe = time.perf_counter(), _PROBE in headers
+        answer = self._answer(body, bearer(headers.get(b"authorization", b"").decode("latin-1")), is_probe)
+        status, content = answer.code if isinstance(answer, Refusal) else 200, msgspec.json.encode(answer)
+        if is_probe and status != HTTPStatus.UNAUTHORIZED:
+            return status, content, lambda: None
+        return status, content, partial(self._account, answer, status, time.perf_counter() - started)
 
     def _account(self, answer: RankResponse | Refusal, status: int, seconds: float) -> None:
         while self._unrecorded:
             self._recorder.record(self._unrecorded.pop(0))
-        metrics.REQUESTS.labels(status).inc()
-        metrics.SECONDS.observe(seconds)
+        metrics.count_request(status, seconds)
         if isinstance(answer, RankResponse):
             metrics.count_answer(answer)
 
-    def _answer(self, body: object, headers: dict[str, Any]) -> RankResponse | Refusal:
-        if not self._keys.is_secret(bearer(headers.get("authorization"))):
+    def _answer(self, body: object, key: str, is_probe: bool) -> RankResponse | Refusal:
+        if not self._keys.is_secret(key):
             return Refusal(401, "Unauthorized", "Authorization: send `Bearer KEY`; `slatewise key` prints it")
         if body is None:  # TorchServe has taken it apart as a form, which is what `curl -d` claims to send
             return Refusal(415, "InvalidRequest", "Content-Type: send application/json")
         try:
-            return self._scorer.rank(parse_request(_as_sent(body)), record=PROBE_HEADER not in headers)
+            return self._scorer.rank(parse_request(_as_sent(body)), record=not is_probe)
         except InvalidRequest as error:
             return Refusal(400, "InvalidRequest", str(error))
         except Exception:  # one that escaped would fail the other requests of the batch
@@ -97,6 +104,10 @@ class Handler:
                 metrics.STALE.inc()
                 if reported != (reported := str(error)):
                     log.warning("still serving what was loaded before: %s", error)
+
+
+def response_headers(status: int) -> dict[str, str]:
+    return {"WWW-Authenticate": "Bearer"} if status == HTTPStatus.UNAUTHORIZED else {}
 
 
 def _as_sent(body: object) -> bytes | bytearray:

@@ -1,5 +1,7 @@
 """What the handlers count. Under `serve` they write to shared files, and its one endpoint adds them up."""
 
+from functools import cache
+
 from prometheus_client import Counter, Histogram
 
 from slatewise.api import RankResponse
@@ -18,10 +20,18 @@ STALE = Counter("slatewise_refresh_failures", "Failures to load a newer model, c
 UNRECORDED = Counter("slatewise_unrecorded_answers", "Answers whose record was dropped on its way to Kafka.")
 
 
+_labelled = cache(Counter.labels)  # which takes longer than counting
+
+
+def count_request(status: int, seconds: float) -> None:
+    _labelled(REQUESTS, status).inc()
+    SECONDS.observe(seconds)
+
+
 def count_answer(response: RankResponse) -> None:
     if response.degraded:
         DEGRADED.inc()
     if response.items:
-        LISTS.labels(response.model_version or "").inc()
+        _labelled(LISTS, response.model_version or "").inc()
     if response.items and response.calibrated:
-        PREDICTED.labels(response.model_version or "").inc(response.items[0].goals[CLICK])
+        _labelled(PREDICTED, response.model_version or "").inc(response.items[0].goals[CLICK])

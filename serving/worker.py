@@ -1,12 +1,21 @@
-"""TorchServe's Python worker, without the costs that a ranking has no use for."""
+"""TorchServe's Python worker. It loads the handler in the usual way, and then passes it requests directly.
+
+The JVM sends a request as parts, each after its length, and ends a list of parts with a length of -1.
+"""
 
 import logging
 import socket
 import sys
 from collections.abc import Callable
+from functools import cache, partial
+from http.client import responses
+from itertools import chain
 from types import ModuleType
+from typing import Any
 
 from slatewise.garbage import collect_rarely
+
+_END = (-1).to_bytes(4, signed=True)
 
 
 def main() -> None:
@@ -15,7 +24,6 @@ def main() -> None:
     sys.modules["torch"] = ModuleType("torch")
     from ts.arg_parser import ArgParser
     from ts.model_service_worker import TorchModelServiceWorker
-    from ts.protocol import otf_message_handler as protocol
 
     del sys.modules["torch"]
 
@@ -24,30 +32,48 @@ def main() -> None:
     worker = TorchModelServiceWorker(
         given.sock_type, given.sock_name, given.host, given.port, given.metrics_config
     )
-    worker.metrics_cache.add_time = lambda *_: None  # a log line for each request, which nothing reads
-    protocol._retrieve_buffer, protocol._retrieve_int = _Connection.read, _Connection.read_number
-    handle = worker.handle_connection
-    worker.handle_connection = lambda connection: handle(_Connection(connection))
+    worker.handle_connection = partial(_serve, worker.load_model)
     worker.run_server()
 
 
-class _Connection:
-    """To the JVM. A request has some thirty parts, which TorchServe would each gather from the socket."""
+def _serve(load_model: Callable[[Any], Any], connection: socket.socket) -> None:
+    from ts.protocol.otf_message_handler import create_load_model_response, retrieve_msg
 
-    def __init__(self, connection: socket.socket) -> None:
-        self._read, self._send = connection.makefile("rb").read, connection.sendall
-        self._waiting: list[Callable[[], None]] = []
-        self.after_answer = self._waiting.append  # for the handler's work that the caller need not wait for
+    from serving.handler import response_headers
 
-    def read(self, size: int) -> bytes:
-        if len(content := self._read(size)) < size:
+    service, outcome, code = load_model(retrieve_msg(connection)[1])
+    connection.sendall(create_load_model_response(code, outcome))
+    if service is None:
+        sys.exit(outcome)
+
+    @cache
+    def heading(status: int) -> bytes:
+        headers = response_headers(status)
+        texts = (_part(text.encode()) for text in chain.from_iterable(headers.items()))
+        phrase = _part(responses[status].encode())
+        return b"".join([_part(b"application/json"), status.to_bytes(4), phrase, len(headers).to_bytes(4), *texts])
+
+    handler, read, success = service._entry_point.__self__, connection.makefile("rb").read, (200).to_bytes(4)
+    while read(1) == b"I":
+        request_id, *pairs = _parts(read)
+        headers = dict(zip(map(bytes.lower, pairs[::2]), pairs[1::2], strict=True))
+        triples = _parts(read)  # the name, type and value of each input
+        inputs = dict(zip(triples[::3], triples[2::3], strict=True))
+        read(4)  # the end of the batch, which has one request
+        status, body, account = handler.answer(inputs.get(b"body"), headers)
+        connection.sendall(b"".join([success, _part(b""), _part(request_id), heading(status), _part(body), _END]))
+        account()
+    sys.exit()  # the JVM has gone
+
+
+def _parts(read: Callable[[int], bytes]) -> list[bytes]:
+    parts = []
+    while (size := read(4)) != _END:
+        if not size:
             sys.exit()  # the JVM has gone
-        return content
+        parts.append(read(int.from_bytes(size)))
+    return parts
 
-    def read_number(self) -> int:
-        return int.from_bytes(self.read(4), signed=True)
 
-    def sendall(self, answer: bytes) -> None:
-        self._send(answer)
-        while self._waiting:
-            self._waiting.pop()()
+def _part(content: bytes) -> bytes:
+    return len(content).to_bytes(4) + content

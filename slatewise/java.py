@@ -58,8 +58,8 @@ def compile_java(java: str, sources: list[Path], library: Path, jar: Path) -> No
             said = (done.stdout + done.stderr).strip()
             raise JavaMissing(f"{java} cannot compile {sources[0].name}, so set JAVA_HOME to a JDK: {said}")
         with ZipFile(jar, "w") as archive:
-            for file in Path(classes).iterdir():
-                archive.write(file, file.name)
+            for file in Path(classes).rglob("*.class"):
+                archive.write(file, file.relative_to(classes))
     with no_cache:
         make_folder(user_cache())
         write_whole(user_cache() / name, jar.read_bytes())
