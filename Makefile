@@ -7,7 +7,7 @@ INSTALL += $(addprefix --torch-backend=,$(TORCH))  # TORCH=cpu leaves CUDA out
 .PHONY: setup demo test lint quick bench check-install constraints
 
 # Where PYTHONDONTWRITEBYTECODE is set, as in many images, each command would compile the source again.
-setup: .venv/installed .venv/kernels
+setup: .venv/installed
 	@$(BIN)/python -m compileall -q feature_repo infra serving slatewise streaming training
 
 $(BIN)/uv:
@@ -16,11 +16,6 @@ $(BIN)/uv:
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) --editable '.[test]'
-	touch $@
-
-# Numba compiles a function again when its own file changes, but not when a file that it draws on does.
-.venv/kernels: slatewise/features/arrays.py slatewise/features/terms.py | .venv/installed
-	find slatewise -name '*.nb[ic]' -delete
 	touch $@
 
 demo: setup

@@ -16,6 +16,7 @@ from typing import Any
 from slatewise.garbage import collect_rarely
 
 _END = (-1).to_bytes(4, signed=True)
+_SUCCESS = (200).to_bytes(4) + bytes(4)  # of the batch, with an empty message
 
 
 def main() -> None:
@@ -39,21 +40,12 @@ def main() -> None:
 def _serve(load_model: Callable[[Any], Any], connection: socket.socket) -> None:
     from ts.protocol.otf_message_handler import create_load_model_response, retrieve_msg
 
-    from serving.handler import response_headers
-
     service, outcome, code = load_model(retrieve_msg(connection)[1])
     connection.sendall(create_load_model_response(code, outcome))
     if service is None:
         sys.exit(outcome)
 
-    @cache
-    def heading(status: int) -> bytes:
-        headers = response_headers(status)
-        texts = (_part(text.encode()) for text in chain.from_iterable(headers.items()))
-        phrase = _part(responses[status].encode())
-        return b"".join([_part(b"application/json"), status.to_bytes(4), phrase, len(headers).to_bytes(4), *texts])
-
-    handler, read, success = service._entry_point.__self__, connection.makefile("rb").read, (200).to_bytes(4)
+    handler, read = service._entry_point.__self__, connection.makefile("rb").read
     while read(1) == b"I":
         request_id, *pairs = _parts(read)
         headers = dict(zip(map(bytes.lower, pairs[::2]), pairs[1::2], strict=True))
@@ -61,9 +53,20 @@ def _serve(load_model: Callable[[Any], Any], connection: socket.socket) -> None:
         inputs = dict(zip(triples[::3], triples[2::3], strict=True))
         read(4)  # the end of the batch, which has one request
         status, body, account = handler.answer(inputs.get(b"body"), headers)
-        connection.sendall(b"".join([success, _part(b""), _part(request_id), heading(status), _part(body), _END]))
+        connection.sendall(b"".join([_SUCCESS, _part(request_id), _heading(status), _part(body), _END]))
         account()
     sys.exit()  # the JVM has gone
+
+
+@cache
+def _heading(status: int) -> bytes:
+    """An answer's content type, status, phrase and headers."""
+    from serving.handler import response_headers  # loaded by now
+
+    headers = response_headers(status)
+    start = _part(b"application/json") + status.to_bytes(4) + _part(responses[status].encode())
+    texts = [_part(text.encode()) for text in chain.from_iterable(headers.items())]
+    return b"".join([start, len(headers).to_bytes(4), *texts])
 
 
 def _parts(read: Callable[[int], bytes]) -> list[bytes]:

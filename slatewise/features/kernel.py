@@ -1,6 +1,7 @@
 """The features of displayed items, block by block. Training and serving both call `compute`."""
 
 from collections.abc import Iterable
+from functools import cache
 
 import numpy as np
 from msgspec.structs import replace
@@ -8,7 +9,8 @@ from msgspec.structs import replace
 from slatewise.features import matches, rates, related
 from slatewise.features.arrays import Feature, History, Items, Lists
 from slatewise.features.blocks import actions, candidates, habits, order, visit
-from slatewise.features.schema import Floats, Schema
+from slatewise.features.compiled import compiled
+from slatewise.features.schema import Floats, Ints, Schema
 
 BLOCKS = {"habits": habits, "actions": actions, "visit": visit, "candidates": candidates, "order": order}
 
@@ -28,19 +30,37 @@ def compute(
     matched: list[Floats],
 ) -> Floats:
     """A row for each item of each list. The blocks write into it, between the columns that are given."""
-    parts: list[Floats | str] = [*everyones, *schema.blocks, *matched]
-    size = len(lists.rows)
-    widths = [schema.blocks[part] if isinstance(part, str) else part.shape[1] for part in parts]
-    # With a single row the columns would count as contiguous, and each block be compiled a second time.
-    out, end = np.zeros((max(size, 2), sum(widths)), np.float32), 0
-    for part, width in zip(parts, widths, strict=True):
-        columns = out[:, end : (end := end + width)]
-        if not isinstance(part, str):
-            columns[:size] = part
-        elif width:
-            BLOCKS[part].fill(lists, history, items, columns)
-    return out[:size]
+    first = sum(part.shape[1] for part in everyones)
+    blank = np.zeros((len(lists.rows), sum(schema.blocks.values())), np.float32)
+    out = np.concatenate([*everyones, blank, *matched], 1)
+    _fill(lists, history, items, _spans(first, *schema.blocks.items()), out)
+    return out
 
 
 def with_blocks(schema: Schema, names: Iterable[str] = BLOCKS) -> Schema:
     return replace(schema, blocks={name: len(BLOCKS[name].names(schema)) for name in names})
+
+
+@cache
+def _spans(first: int, *widths: tuple[str, int]) -> Ints:
+    """For each of `BLOCKS`, its first column and the one after its last. A model may lack some."""
+    found = {}
+    for name, width in widths:
+        found[name] = first, (first := first + width)
+    return np.array([found.get(name, (0, 0)) for name in BLOCKS])
+
+
+@compiled()
+def _fill(lists: Lists, history: History, items: Items, spans: Ints, out: Floats) -> None:
+    """One call for all, since handing Numba the arrays takes as long as a block's work for a request."""
+    columns = [out[:, start:end] for start, end in spans]
+    if columns[0].size:
+        habits.fill(lists, history, items, columns[0])
+    if columns[1].size:
+        actions.fill(lists, history, items, columns[1])
+    if columns[2].size:
+        visit.fill(lists, history, items, columns[2])
+    if columns[3].size:
+        candidates.fill(lists, history, items, columns[3])
+    if columns[4].size:
+        order.fill(lists, history, items, columns[4])

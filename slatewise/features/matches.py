@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from numba import njit
 
 from slatewise.events import Value
 from slatewise.features.arrays import Factor, Feature, History, Items, Lists, touches
 from slatewise.features.catalog import Rows
+from slatewise.features.compiled import compiled
 from slatewise.features.schema import QUERY_FIELD, Floats, Ints, Schema
 from slatewise.features.terms import FULL_WEIGHT, WEIGHT_BITS
 
@@ -69,7 +69,7 @@ def _pairs(schema: Schema) -> Iterator[tuple[str, str]]:
         yield from ((own.name, other.name) for other in schema.item.vectors if other.mean == own.mean)
 
 
-@njit(cache=True)
+@compiled()
 def _chosen(lists: Lists, history: History, items: Items) -> Ints:
     """For each list, the rows of its user's clicks and actions, newest first and padded with -1."""
     chosen = np.full((len(lists.timestamps), MAX_CHOSEN), -1, np.int32)
@@ -81,7 +81,7 @@ def _chosen(lists: Lists, history: History, items: Items) -> Ints:
     return chosen
 
 
-@njit(cache=True)
+@compiled()
 def _like_terms(starts: Ints, rows: Ints, chosen: Ints, terms: Ints, first: int, end: int) -> Floats:
     """Products with the chosen items' mean, their fading sum, and each word's greatest weight in them."""
     out = np.zeros((len(rows), len(CHOSEN)), np.float32)
@@ -124,7 +124,7 @@ def _like_terms(starts: Ints, rows: Ints, chosen: Ints, terms: Ints, first: int,
     return out
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def _like_vectors(starts: Ints, rows: Ints, chosen: Ints, vectors: Floats) -> Floats:
     out = np.zeros((len(rows), len(CHOSEN)), np.float32)
     for at in range(len(chosen)):
@@ -142,7 +142,7 @@ def _like_vectors(starts: Ints, rows: Ints, chosen: Ints, vectors: Floats) -> Fl
     return out
 
 
-@njit(cache=True)
+@compiled()
 def _match(
     starts: Ints,
     rows: Ints,
@@ -179,7 +179,7 @@ def _match(
             out[place, 0], out[place, 1], out[place, 2] = 1, 1 - missed / total, missed == 0
 
 
-@njit(cache=True)
+@compiled()
 def _cell(table: Ints, words: Ints, term: int) -> int:
     """The one that holds the number of the term's word, or else the empty one where that belongs."""
     cell = (term >> WEIGHT_BITS) % _CELLS
@@ -188,6 +188,6 @@ def _cell(table: Ints, words: Ints, term: int) -> int:
     return cell
 
 
-@njit(cache=True)
+@compiled()
 def _weight(term: int) -> float:
     return (term & FULL_WEIGHT) * (1 / FULL_WEIGHT)

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numba.extending import register_jitable
 
 from slatewise.clock import DAY
 from slatewise.events import CLICK
 from slatewise.features.arrays import CHOSEN, POPULARITY, Factor, Feature, History, Items, Lists, touches
+from slatewise.features.compiled import compiled
 from slatewise.features.schema import Floats, Ints, Schema
 from slatewise.features.tape import Table
 from slatewise.slate import Sampled, Slate
@@ -90,7 +90,7 @@ class Related:
         return out
 
 
-@njit(cache=True)
+@compiled()
 def faded(touched: Ints, factors: Floats) -> tuple[Floats, Floats]:
     """For each fade, the weights of a history's rows (oldest first) and its vector. Row -1 adds nothing."""
     weights = np.zeros((len(_FADES), len(touched)), np.float32)
@@ -113,7 +113,7 @@ def match(product: Any) -> Any:
     return np.sign(product) * np.log1p(np.abs(product))
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def _fill(
     own: Ints,
     lists: Lists,

@@ -127,7 +127,7 @@ class Network(nn.Module):
     def chances(self, logits: Tensor, seen: Tensor | float = 1.0) -> dict[str, Tensor]:
         """Each goal's calibrated probability."""
         # ONNX Runtime's own sigmoid moves in steps of 3e-8, which would tie the small scores of a catalogue.
-        heads = (1 / (1 + (-(logits * self.calibration[0] + self.calibration[1])).exp())).T
+        heads = (1 / (1 + (logits * -self.calibration[0] - self.calibration[1]).exp())).T
         click, count = heads[0] * seen, len(self.goals)
         goals = click * heads[1 : 1 + count] + (1 - click) * seen * heads[1 + count :] if count else ()
         return dict(zip([CLICK, *self.goals], [click, *goals], strict=True))

@@ -1,6 +1,7 @@
 """A bundle bound to the catalogue: encodes clicks for the stream and scores lists for requests."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from slatewise.state import UserState
 FACTORS = 5
 _CLICKS_AT_ONCE = 2048
 _ITEMS_AT_ONCE = 512  # so that what the graph makes of them stays in the cache
+_AS_COLLECTED = attrgetter(*Inputs._fields[3:])
 
 
 class Scores(NamedTuple):
@@ -82,8 +84,8 @@ class Predictor:
         collector = Collector(self.catalog, self.bundle.window, contexts=False)
         collector.add(state, slate)
         found = collector.finish(self.rates)
-        items = (column.take(found.rows, 0) for column in (found.item, found.tokens, found.numbers))
-        return Inputs._make([*items, *(getattr(found, name) for name in Inputs._fields[3:])])
+        item, tokens, numbers, rows = found.item, found.tokens, found.numbers, found.rows
+        return Inputs(item[rows], tokens.take(rows, 0), numbers.take(rows, 0), *_AS_COLLECTED(found))
 
     def _score(self, batch: Inputs, vectors: Floats) -> Scores:
         if len(batch.item) > _ITEMS_AT_ONCE:

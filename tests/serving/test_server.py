@@ -27,6 +27,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from infra.child import Child, is_alive
 from infra.ports import free_ports
 from infra.status import role_status
+from serving import torchserve
 from serving.archive import archived_settings, write_archive
 from serving.scorer import Scorer
 from serving.server import wait_for_storage
@@ -300,6 +301,27 @@ def test_promotion_and_rollback_under_load_fail_no_request_and_mix_nothing(serve
                 caller.result()
     assert expected["1"] != pytest.approx(expected["2"], abs=1e-3)
     assert all(scores(one) == pytest.approx(expected[one.model_version], abs=1e-5) for one in answers)
+
+
+def test_a_worker_that_dies_or_stalls_in_a_request_fails_that_one_and_is_replaced(home, monkeypatch):
+    plain, [port] = torchserve._configuration(), free_ports(0)
+    monkeypatch.setattr(torchserve, "_configuration", lambda: f"{plain}default_response_timeout=3\n")
+    url, key = f"http://127.0.0.1:{port}{RANK_PATH}", {"authorization": f"Bearer {api_key(home)}"}
+
+    def status():
+        with suppress(urllib3.exceptions.HTTPError):
+            return urllib3.request("POST", url, json={}, headers=key, timeout=120, retries=False).status
+
+    with torchserve.torchserve(replace(home, serving_workers=1), port) as (jvm, _):
+        for is_killed in True, False:
+            wait_for(lambda: status() == 200)
+            [worker] = [one for one in psutil.Process(jvm.pid).children() if "--sock-type" in one.cmdline()]
+            worker.suspend()
+            if is_killed:
+                threading.Timer(1, worker.kill).start()
+            assert status() == 500
+        wait_for(lambda: status() == 200)
+        assert not is_alive(worker)
 
 
 def test_a_stuck_worker_is_reported_and_nothing_outlives_a_killed_serve(server, home):

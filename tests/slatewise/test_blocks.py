@@ -233,4 +233,4 @@ def test_no_size_of_request_has_a_block_compiled_again():
     for request in (UserState(), slate("a")), (history(), slate("abc")):
         features(PREDICTOR, request)
         features(PREDICTOR, request, request)
-    assert {len(block.fill.signatures) for block in kernel.BLOCKS.values()} == {1}
+    assert len(kernel._fill.signatures) == 1

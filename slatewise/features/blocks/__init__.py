@@ -1,1 +1,1 @@
-"""Each block of features has `names(schema)` and a compiled `fill(lists, history, items, out)`."""
+"""Each block of features has `names(schema)` and `fill(lists, history, items, out)` for Numba."""

@@ -1,7 +1,7 @@
 """One user's actions of each kind, clicks included: in all, on the item, and on each of its attributes."""
 
 import numpy as np
-from numba import njit
+from numba.extending import register_jitable
 
 from slatewise.events import CLICK
 from slatewise.features.arrays import Factor, Feature, History, Items, Lists, log1p_mean, recency, touches
@@ -28,7 +28,7 @@ def names(schema: Schema) -> list[Feature]:
     ]
 
 
-@njit(cache=True, error_model="numpy")
+@register_jitable(error_model="numpy")
 def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
     tokens, bounds, kind_count = items.tokens, items.bounds, lists.rates.shape[1]
     width = _PER_FIELD + len(bounds) - 1

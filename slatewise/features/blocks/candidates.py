@@ -1,7 +1,7 @@
 """Each of the item's numbers beside the median of the candidates that have it."""
 
 import numpy as np
-from numba import njit
+from numba.extending import register_jitable
 
 from slatewise.features.arrays import Factor, Feature, History, Items, Lists
 from slatewise.features.schema import Floats, Schema
@@ -13,7 +13,7 @@ def names(schema: Schema) -> list[Feature]:
     ]
 
 
-@njit(cache=True, error_model="numpy")
+@register_jitable(error_model="numpy")
 def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
     values = np.empty(len(lists.candidate_rows), np.float32)
     for at in range(len(lists.timestamps)):

@@ -1,7 +1,7 @@
 """One user's habits: what they were shown, clicked and passed over, per item and attribute, and when."""
 
 import numpy as np
-from numba import njit
+from numba.extending import register_jitable
 
 from slatewise.events import CLICK
 from slatewise.features.arrays import Factor, Feature, History, Items, Lists, log1p_mean, recency
@@ -33,7 +33,7 @@ def names(schema: Schema) -> list[Feature]:
     ]
 
 
-@njit(cache=True, error_model="numpy")
+@register_jitable(error_model="numpy")
 def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
     tokens, numbers, bounds, token_count = items.tokens, items.numbers, items.bounds, items.token_count
     fields, columns, everyone = len(bounds) - 1, numbers.shape[1], lists.rates[:, 0]

@@ -4,7 +4,7 @@ All are 0 where the rank is unknown.
 """
 
 import numpy as np
-from numba import njit
+from numba.extending import register_jitable
 
 from slatewise.features.arrays import Factor, Feature, History, Items, Lists, touches
 from slatewise.features.schema import Floats, Schema
@@ -21,7 +21,7 @@ def names(schema: Schema) -> list[Feature]:
     ]
 
 
-@njit(cache=True, error_model="numpy")
+@register_jitable(error_model="numpy")
 def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
     ids, scratch = items.tokens[:, 0], np.zeros(items.token_count, np.int32)
     for at in range(len(lists.timestamps)):

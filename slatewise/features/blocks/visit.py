@@ -1,7 +1,7 @@
 """The visit so far, and the item beside what the user touched last. A touch is a click or any action."""
 
 import numpy as np
-from numba import njit
+from numba.extending import register_jitable
 
 from slatewise.clock import MINUTE
 from slatewise.features.arrays import Factor, Feature, History, Items, Lists, log1p_mean, recency, touches
@@ -23,7 +23,7 @@ def names(schema: Schema) -> list[Feature]:
     ]
 
 
-@njit(cache=True, error_model="numpy")
+@register_jitable(error_model="numpy")
 def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
     tokens, bounds = items.tokens, items.bounds
     numbers_from = len(OVERALL) + len(PER_FIELD) * (len(bounds) - 1)
@@ -76,7 +76,7 @@ def fill(lists: Lists, history: History, items: Items, out: Floats) -> None:
                 touched[token, 0] = touched[token, 1] = touched[token, 2] = 0
 
 
-@njit(cache=True)
+@register_jitable
 def _visit(now: int, history: History, earlier: Ints, touch_timestamps: Ints) -> tuple[int, int, int]:
     """When the visit began, and how many of the lists and touches belong to it."""
     began, list_count, touch_count = now, 0, 0
@@ -92,7 +92,7 @@ def _visit(now: int, history: History, earlier: Ints, touch_timestamps: Ints) ->
         list_count, touch_count = list_count + (listed >= touched), touch_count + (listed < touched)
 
 
-@njit(cache=True)
+@register_jitable
 def _count_displays(history: History, lists: Ints, tokens: Ints, shown: Ints, sign: int) -> None:
     for earlier in lists:
         for row in history.list_rows[history.list_starts[earlier] : history.list_starts[earlier + 1]]:
