@@ -11,9 +11,12 @@ from functools import cache, partial
 from http.client import responses
 from itertools import chain
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from slatewise.garbage import collect_rarely
+
+if TYPE_CHECKING:
+    from serving.handler import Handler
 
 _END = (-1).to_bytes(4, signed=True)
 _SUCCESS = (200).to_bytes(4) + bytes(4)  # of the batch, with an empty message
@@ -47,15 +50,19 @@ def _serve(load_model: Callable[[Any], Any], connection: socket.socket) -> None:
 
     handler, read = service._entry_point.__self__, connection.makefile("rb").read
     while read(1) == b"I":
-        request_id, *pairs = _parts(read)
-        headers = dict(zip(map(bytes.lower, pairs[::2]), pairs[1::2], strict=True))
-        triples = _parts(read)  # the name, type and value of each input
-        inputs = dict(zip(triples[::3], triples[2::3], strict=True))
-        read(4)  # the end of the batch, which has one request
-        status, body, account = handler.answer(inputs.get(b"body"), headers)
-        connection.sendall(b"".join([_SUCCESS, _part(request_id), _heading(status), _part(body), _END]))
-        account()
+        _pass_on(handler, read, connection)
     sys.exit()  # the JVM has gone
+
+
+def _pass_on(handler: Handler, read: Callable[[int], bytes], connection: socket.socket) -> None:
+    request_id, *pairs = _parts(read)
+    headers = dict(zip(map(bytes.lower, pairs[::2]), pairs[1::2], strict=True))
+    triples = _parts(read)  # the name, type and value of each input
+    inputs = dict(zip(triples[::3], triples[2::3], strict=True))
+    read(4)  # the end of the batch, which has one request
+    status, body, account = handler.answer(inputs.get(b"body"), headers)
+    connection.sendall(b"".join([_SUCCESS, _part(request_id), _heading(status), _part(body), _END]))
+    account()
 
 
 @cache
