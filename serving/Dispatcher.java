@@ -1,5 +1,7 @@
 package org.pytorch.serve.wlm; // for a WorkerThread's channel, which has no getter
 
+import static org.pytorch.serve.wlm.WorkerState.WORKER_MODEL_LOADED;
+
 import io.netty.channel.Channel;
 import io.netty.channel.ChannelFutureListener;
 import io.netty.channel.ChannelHandlerContext;
@@ -37,11 +39,11 @@ class Dispatcher extends LinkedBlockingDeque<Job> {
         return taken;
     }
 
-    /** A worker's thread asks once the handler is loaded. It then sleeps here until the worker dies. */
+    /** A worker's thread asks once it has tried to load the handler. It then sleeps here until the worker dies. */
     @Override
     public Job poll(long timeout, TimeUnit unit) throws InterruptedException {
         for (var thread : ModelManager.getInstance().getWorkers(model.getModelVersionName())) {
-            if (thread.currentThread.get() == Thread.currentThread()) {
+            if (thread.currentThread.get() == Thread.currentThread() && thread.state == WORKER_MODEL_LOADED) {
                 new Worker(thread.backendChannel.getFirst()).start();
             }
         }
@@ -53,7 +55,10 @@ class Dispatcher extends LinkedBlockingDeque<Job> {
     /** Has TorchServe replace the workers that have spent its `default_response_timeout` on one request. */
     synchronized void endStalled() {
         long oldest = System.nanoTime() - TimeUnit.SECONDS.toNanos(model.getResponseTimeout());
-        busy.stream().filter(one -> one.askedAt - oldest < 0).toList().forEach(one -> one.channel.close());
+        for (var worker : busy.stream().filter(one -> one.askedAt - oldest < 0).toList()) {
+            WorkerThread.logger.error("replacing a worker that did not answer in {} s", model.getResponseTimeout());
+            worker.channel.close();
+        }
     }
 
     private synchronized void dispatch() {

@@ -13,6 +13,7 @@ import io.netty.handler.codec.http.HttpMethod;
 import io.netty.handler.codec.http.HttpResponseStatus;
 import io.netty.handler.codec.http.LastHttpContent;
 import java.util.LinkedHashMap;
+import java.util.Locale;
 import java.util.Map;
 import org.apache.commons.cli.DefaultParser;
 import org.pytorch.serve.ModelServer;
@@ -70,6 +71,7 @@ public class Front extends ModelServer {
                 super.initChannel(channel);
                 channel.pipeline().addBefore("aggregator", "uploads", new Uploads());
                 channel.pipeline().addAfter("aggregator", "methods", new OnlyPost());
+                channel.pipeline().addAfter("methods", "forms", new EmptiedForms());
             }
         };
         return new ServerBootstrap()
@@ -105,6 +107,23 @@ public class Front extends ModelServer {
             } else {
                 context.fireChannelRead(message);
             }
+        }
+    }
+
+    /** The handler refuses a form. TorchServe would first take it apart, for seconds, on the thread of all callers. */
+    static class EmptiedForms extends ChannelInboundHandlerAdapter {
+        private static final String FORM = "application/x-www-form-urlencoded";
+
+        @Override
+        public void channelRead(ChannelHandlerContext context, Object message) {
+            if (message instanceof FullHttpRequest request) {
+                var type = request.headers().get("content-type", "").toLowerCase(Locale.ROOT);
+                if (type.startsWith(FORM) || type.startsWith("multipart/")) {
+                    request.headers().set("content-type", FORM);
+                    request.content().clear();
+                }
+            }
+            context.fireChannelRead(message);
         }
     }
 

@@ -67,7 +67,8 @@ class Handler:
     def answer(self, body: object, headers: dict[bytes, bytes]) -> tuple[int, bytes, Callable[[], None]]:
         """The status, the body, and what to call next, which the caller need not wait for."""
         started, is_probe = time.perf_counter(), _PROBE in headers
-        answer = self._answer(body, bearer(headers.get(b"authorization", b"").decode("latin-1")), is_probe)
+        key = bearer(headers.get(b"authorization", b"").decode(errors="replace"))
+        answer = self._answer(body, key, is_probe)
         status, content = answer.code if isinstance(answer, Refusal) else 200, msgspec.json.encode(answer)
         if is_probe and status != HTTPStatus.UNAUTHORIZED:
             return status, content, lambda: None

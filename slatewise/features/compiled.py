@@ -17,8 +17,9 @@ def compiled[F: Callable[..., Any]](**options: Any) -> Callable[[F], F]:
 
     def decorate(function: F) -> F:
         kernel: Any = njit(cache=True, **options)(function)
-        index = kernel._cache._cache_file
-        index._source_stamp = index._source_stamp, _DIGEST
+        if kernel is not function:  # as it is under NUMBA_DISABLE_JIT
+            index = kernel._cache._cache_file
+            index._source_stamp = index._source_stamp, _DIGEST
         return kernel  # type: ignore[no-any-return]
 
     return decorate

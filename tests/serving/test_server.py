@@ -102,14 +102,15 @@ def test_answers_and_refusals_follow_the_openapi_file_and_are_counted(server):
     for body, field in ({"k": "ten"}, "k"), ({"items": list(range(5001))}, "items"), (b"{", "request"):
         status, refusal = post(url, key, body)
         assert (status, refusal["message"].partition(":")[0]) == (400, field)
-    assert post(url, key, {}, "application/x-www-form-urlencoded")[0] == 415
+    for form in "application/x-www-form-urlencoded", "multipart/form-data; boundary=b":
+        assert post(url, key, b"body={}", form)[0] == 415
     for method in "GET", "TRACE":
         refusal = urllib3.request(method, url, headers={"authorization": key}, timeout=120)
         assert (refusal.status, refusal.json()["code"], refusal.headers["allow"]) == (405, 405, "POST")
 
     counts = measured(server)
     assert [counts["slatewise_requests_total", status] for status in ("200", "400", "401")] == [2, 3, 4]
-    assert counts["slatewise_request_seconds_count",] == 10
+    assert counts["slatewise_request_seconds_count",] == 11
     assert counts["slatewise_predicted_clicks_total", "1"] == pytest.approx(answer["items"][0]["score"])
     assert counts["slatewise_serving_model", "1"] == 1
     assert server.key not in server.child.log.read_text()
@@ -303,8 +304,9 @@ def test_promotion_and_rollback_under_load_fail_no_request_and_mix_nothing(serve
     assert all(scores(one) == pytest.approx(expected[one.model_version], abs=1e-5) for one in answers)
 
 
-def test_a_worker_that_dies_or_stalls_in_a_request_fails_that_one_and_is_replaced(home, monkeypatch):
+def test_a_worker_that_dies_or_stalls_in_a_request_fails_that_one_and_is_replaced(home, monkeypatch, capfd):
     plain, [port] = torchserve._configuration(), free_ports(0)
+    home = replace(home, serving_workers=1, api_key="sésame, ouvre-toi!")
     monkeypatch.setattr(torchserve, "_configuration", lambda: f"{plain}default_response_timeout=3\n")
     url, key = f"http://127.0.0.1:{port}{RANK_PATH}", {"authorization": f"Bearer {api_key(home)}"}
 
@@ -312,7 +314,7 @@ def test_a_worker_that_dies_or_stalls_in_a_request_fails_that_one_and_is_replace
         with suppress(urllib3.exceptions.HTTPError):
             return urllib3.request("POST", url, json={}, headers=key, timeout=120, retries=False).status
 
-    with torchserve.torchserve(replace(home, serving_workers=1), port) as (jvm, _):
+    with torchserve.torchserve(home, port) as (jvm, _):
         for is_killed in True, False:
             wait_for(lambda: status() == 200)
             [worker] = [one for one in psutil.Process(jvm.pid).children() if "--sock-type" in one.cmdline()]
@@ -322,6 +324,7 @@ def test_a_worker_that_dies_or_stalls_in_a_request_fails_that_one_and_is_replace
             assert status() == 500
         wait_for(lambda: status() == 200)
         assert not is_alive(worker)
+    assert capfd.readouterr().err.count("did not answer in 3 s") == 1
 
 
 def test_a_stuck_worker_is_reported_and_nothing_outlives_a_killed_serve(server, home):
