@@ -31,8 +31,11 @@ def compute(
 ) -> Floats:
     """A row for each item of each list. The blocks write into it, between the columns that are given."""
     first = sum(part.shape[1] for part in everyones)
-    blank = np.zeros((len(lists.rows), sum(schema.blocks.values())), np.float32)
-    out = np.concatenate([*everyones, blank, *matched], 1)
+    end = first + sum(schema.blocks.values())
+    out = np.zeros((len(lists.rows), end + sum(part.shape[1] for part in matched)), np.float32)
+    for start, parts in (0, everyones), (end, matched):
+        for part in parts:
+            out[:, start : (start := start + part.shape[1])] = part
     _fill(lists, history, items, _spans(first, *schema.blocks.items()), out)
     return out
 
