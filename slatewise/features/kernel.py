@@ -47,10 +47,10 @@ def with_blocks(schema: Schema, names: Iterable[str] = BLOCKS) -> Schema:
 @cache
 def _spans(first: int, *widths: tuple[str, int]) -> Ints:
     """For each of `BLOCKS`, its first column and the one after its last. A model may lack some."""
-    found = {}
+    spans = {name: [0, 0] for name in BLOCKS}
     for name, width in widths:
-        found[name] = first, (first := first + width)
-    return np.array([found.get(name, (0, 0)) for name in BLOCKS])
+        spans[name][:] = first, (first := first + width)  # fails for a block that this release lacks
+    return np.array([*spans.values()])
 
 
 @compiled()

@@ -234,3 +234,9 @@ def test_no_size_of_request_has_a_block_compiled_again():
         features(PREDICTOR, request)
         features(PREDICTOR, request, request)
     assert len(kernel._fill.signatures) == 1
+
+
+def test_a_block_of_a_later_release_is_not_scored_as_zeros(monkeypatch):
+    monkeypatch.setitem(PREDICTOR.bundle.schema.blocks, "later", 2)
+    with pytest.raises(KeyError, match="later"):
+        PREDICTOR._batch(UserState(), slate("a"))  # stored graphs run without a look at the blocks
