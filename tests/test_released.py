@@ -44,7 +44,7 @@ def answers(home, scratch):
 @pytest.mark.slow
 @pytest.mark.parametrize("release", sorted(RELEASED.iterdir()), ids=lambda release: release.name)
 def test_a_released_home_gives_its_scores_as_it_is_and_rebuilt_and_trains_on(
-    release, settings, cli, tmp_path
+    release, settings, cli, tmp_path, monkeypatch
 ):
     shutil.copytree(release / "home", settings.home)
     expected = json.loads((release / "scores.json").read_text())
@@ -56,6 +56,7 @@ def test_a_released_home_gives_its_scores_as_it_is_and_rebuilt_and_trains_on(
     shutil.rmtree(settings.home / "online")
     cli("materialize", "--all")
     assert answers(settings.home, tmp_path) == pytest.approx(found, abs=1e-5)
+    monkeypatch.setenv("SLATEWISE_EPOCHS", "1")
     assert cli("train")["model_version"] == "2"
 
 

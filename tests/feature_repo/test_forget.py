@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import msgspec
@@ -14,6 +15,7 @@ from feature_repo.online import open_online
 from feature_repo.users.ingest import Ingest
 from slatewise import clock
 from slatewise.events import Action, Answer, Identify, UserRecord
+from slatewise.settings import Settings
 from tests.feature_repo.homes import START, contents, load, shown, states, traffic
 from tests.feature_repo.users.test_ingest import before_first
 from tests.trained import write_events
@@ -31,7 +33,12 @@ def mentions(settings, name=USER):
     return [path for path in settings.home.rglob("*") if path.is_file() and name.encode() in text(path)]
 
 
-def test_the_home_is_as_if_the_user_had_never_come_even_after_a_replay(each_store, other):
+@pytest.fixture(scope="module")
+def without_them(tmp_path_factory):
+    return contents(load(Settings(home=tmp_path_factory.mktemp("others")), OTHERS))
+
+
+def test_the_home_is_as_if_the_user_had_never_come_even_after_a_replay(each_store, without_them):
     worker = Ingest(load(each_store, EVENTS[:50]))
     worker.write(EVENTS[50:])
     assert mentions(each_store)
@@ -40,7 +47,7 @@ def test_the_home_is_as_if_the_user_had_never_come_even_after_a_replay(each_stor
     worker.write(EVENTS)
     assert mentions(each_store) == []
     materialize(each_store, feast=False)
-    assert contents(each_store) == contents(load(other, OTHERS))
+    assert contents(each_store) == without_them
 
     worker.write([shown(USER, "again", "ab", clock.now() - START)])
     assert [slate.impression_id for slate in states(each_store)[USER].lists] == ["again"]
@@ -56,10 +63,10 @@ def test_a_paused_worker_does_not_bring_the_user_back(settings, pause):
     assert not any(USER in event for event in contents(settings)["log"])
 
 
-def test_the_next_materialization_finishes_an_interrupted_forget(settings, other):
+def test_the_next_materialization_finishes_an_interrupted_forget(settings, without_them):
     Tombstones(load(settings, EVENTS)).add(USER, [])
     materialize(settings, feast=False)
-    assert contents(settings) == contents(load(other, OTHERS))
+    assert contents(settings) == without_them
 
 
 def test_the_command_erases_rejects_and_outlasts_a_second_import(settings, cli, tmp_path):
@@ -76,6 +83,14 @@ def test_the_command_erases_rejects_and_outlasts_a_second_import(settings, cli, 
         assert [json.loads(json.loads(line)["event"]) for line in kept] == [lists[1]]
 
 
+@pytest.fixture(scope="module")
+def forgotten_record(tmp_path_factory):
+    own = Settings(home=tmp_path_factory.mktemp("forgotten"))
+    had = [(0, {"email": "me@example.com", "age": 40}), (1, {"age": 41})]
+    forget(load(own, [UserRecord(USER, timestamp=START + at, fields=fields) for at, fields in had]), USER)
+    return own.home
+
+
 @pytest.mark.parametrize(
     ("table", "is_back"),
     [
@@ -86,10 +101,10 @@ def test_the_command_erases_rejects_and_outlasts_a_second_import(settings, cli, 
         ("user_id,plan\n{},pro", True),
     ],
 )
-def test_an_undated_table_brings_back_no_value_that_the_user_had(settings, cli, tmp_path, table, is_back):
-    had = [(0, {"email": "me@example.com", "age": 40}), (1, {"age": 41})]
-    load(settings, [UserRecord(USER, timestamp=START + at, fields=fields) for at, fields in had])
-    forget(settings, USER)
+def test_an_undated_table_brings_back_no_value_that_the_user_had(
+    forgotten_record, settings, cli, tmp_path, table, is_back
+):
+    shutil.copytree(forgotten_record, settings.home)
     (file := tmp_path / "users.csv").write_text(table.format(USER))
     assert cli("import", file)["forgotten"] == (not is_back)
     assert bool(mentions(settings)) == is_back
@@ -123,9 +138,14 @@ def kept(settings):
     return found
 
 
+@pytest.fixture(scope="module")
+def only_bobs(tmp_path_factory):
+    return kept(load(Settings(home=tmp_path_factory.mktemp("bobs")), BOBS))
+
+
 @pytest.mark.parametrize("links", ["compacted", "fresh", "later", "imported later"])
 def test_an_account_goes_with_its_periods_on_each_device_and_stays_gone(
-    settings, other, links, cli, tmp_path
+    settings, only_bobs, links, cli, tmp_path
 ):
     theirs = visit(USER, "f3", 0) + ON_DEVICES
     worker = Ingest(load(settings, BOBS + theirs + (LINKS if links == "compacted" else [])))
@@ -137,13 +157,12 @@ def test_an_account_goes_with_its_periods_on_each_device_and_stays_gone(
     elif links == "later":
         worker.write(LINKS)
         materialize(settings, feast=False)
-    expected = kept(load(other, BOBS))
-    assert kept(settings) == expected
+    assert kept(settings) == only_bobs
     worker.write([*BOBS, *theirs, *LINKS, replace(ON_DEVICES[-1], timestamp=clock.now())])
     open_online(settings).scrub()
     assert mentions(settings) == mentions(settings, "own-phone") == []
     materialize(settings, feast=False)
-    assert kept(settings) == expected
+    assert kept(settings) == only_bobs
 
 
 def test_a_device_goes_without_the_rest_of_its_account(each_store, other):

@@ -16,6 +16,7 @@ from slatewise import clock
 from slatewise.clock import DAY, MINUTE
 from slatewise.events import Record
 from slatewise.records import item_versions
+from slatewise.settings import Settings
 from slatewise.slate import canonical
 from tests.feature_repo.homes import (
     START,
@@ -72,10 +73,19 @@ def test_replaced_files_and_old_versions_are_deleted_after_their_grace(settings,
     assert not (folder / f"_delta_log/{1:020}.json").exists()
 
 
-@pytest.mark.parametrize("step", [1, 2, 3, 5, 8])
-def test_a_crash_between_commits_changes_no_result(settings, other, monkeypatch, step):
+@pytest.fixture(scope="module")
+def half_done(tmp_path_factory):
+    """A home with waiting events, and the fingerprint and contents of a clean load."""
+    own, clean = (Settings(home=tmp_path_factory.mktemp(name)) for name in ("waiting", "clean"))
     events = traffic(1, lists=20)
-    Ingest(load(settings, events[3:30])).write(events[:3] + events[30:])
+    Ingest(load(own, events[3:30])).write(events[:3] + events[30:])
+    return own.home, Log(load(clean, events)).fingerprint(), contents(clean)
+
+
+@pytest.mark.parametrize("step", [1, 2, 3, 5, 8])
+def test_a_crash_between_commits_changes_no_result(settings, half_done, monkeypatch, step):
+    home, fingerprint, expected = half_done
+    shutil.copytree(home, settings.home)
     commit, calls = Table.commit, count(1)
 
     def crash(*arguments):
@@ -86,9 +96,9 @@ def test_a_crash_between_commits_changes_no_result(settings, other, monkeypatch,
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Table, "commit", crash)
         materialize(settings, feast=False)
-    assert Log(settings).fingerprint() == Log(load(other, events)).fingerprint()
+    assert Log(settings).fingerprint() == fingerprint
     materialize(settings, feast=False)
-    assert contents(settings) == contents(other)
+    assert contents(settings) == expected
 
 
 def test_counting_whole_days_after_many_events_changes_no_result(settings, other, monkeypatch):

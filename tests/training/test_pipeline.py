@@ -1,3 +1,4 @@
+import copy
 import csv
 import re
 import shutil
@@ -21,6 +22,8 @@ from streaming.simulator import simulate
 from tests.servers import wait_for
 from tests.trained import CUT, SCENARIO
 from training import candidate, learn
+from training.prepare import prepare
+from training.runs import Run
 
 pytestmark = pytest.mark.slow
 SMALL = replace(SCENARIO, lists=400, users=40, items=50)
@@ -51,10 +54,15 @@ def test_the_model_beats_the_click_rate_on_later_lists(copied, cli, tmp_path):
     assert all(float(row["score"]) > float(row["ctr"]) for row in rows if row["position"] == "12")
 
 
-def test_new_data_replaces_the_model_and_no_new_data_does_nothing(copied, cli, caplog):
+def test_new_data_replaces_the_model_after_a_killed_run_and_no_new_data_does_nothing(copied, cli, caplog):
     assert cli("train", "--until", CUT)["model_version"] is None
+    with subprocess.Popen([sys.executable, "-m", "infra", "train"], env=copied.environment()) as trainer:
+        wait_for(lambda: any(copied.home.glob("training/*")))
+        trainer.kill()
+    assert [model.version for model in Registry(copied).models()] == ["1"]
     done = cli("train")
     assert (done["model_version"], done["promoted"]) == ("2", True)
+    assert not (copied.home / "training").exists()
     assert done["metrics"]["Model 1"]["rows"] == done["metrics"]["Candidate"]["rows"]
     assert Path(done["report"]).is_file()
     assert all(step in caplog.text for step in ("validating the log", "epoch 1: validation loss", "judging"))
@@ -63,19 +71,23 @@ def test_new_data_replaces_the_model_and_no_new_data_does_nothing(copied, cli, c
     assert (older["model_version"], older["promoted"]) == ("3", False)
 
 
+@pytest.fixture(scope="module")
+def fitted(trained, tmp_path_factory):
+    """The training set of the whole log, and what is learned from it."""
+    home = shutil.copytree(trained.home, tmp_path_factory.mktemp("fitted") / "home")
+    settings = msgspec.structs.replace(trained, home=home, epochs=2)
+    prepared = prepare(settings, tmp_path_factory.mktemp("chunks"), clock.now())
+    return prepared, candidate.fit(settings, prepared.dataset, seed=0)
+
+
 @pytest.mark.parametrize(
     ("weight", "factor", "reason"),
     [("calibration", -1, "AUC"), ("base", 0.3, "miscalibrated"), ("wide", torch.nan, "finite")],
 )
-def test_a_bad_model_is_registered_and_not_promoted(copied, cli, monkeypatch, weight, factor, reason):
-    def spoiled(*arguments, **options):
-        learned = learn.learn(*arguments, **options)
-        getattr(learned.network, weight).data.mul_(factor)
-        return learned
-
-    monkeypatch.setattr(candidate, "learn", spoiled)
-    monkeypatch.setenv("SLATEWISE_EPOCHS", "2")
-    done = cli("train")
+def test_a_bad_model_is_registered_and_not_promoted(copied, fitted, weight, factor, reason):
+    prepared, learned = fitted[0], copy.deepcopy(fitted[1])
+    getattr(learned.network, weight).data.mul_(factor)
+    done = candidate.conclude(Run(copied, seed=0, until=None, promote=True), prepared, learned)
     assert (done["model_version"], done["promoted"]) == ("2", False)
     assert reason in done["reason"]
     assert Registry(copied).deployment().serving == "1"
@@ -127,6 +139,7 @@ def test_request_columns_of_a_table_are_learned_and_taken_from_a_live_request(se
             one["items"] = [{"item_id": item, "fields": fields} for item in ids]
     load(settings, messages)
     monkeypatch.setenv("SLATEWISE_DENOISE_STRENGTH", "0")
+    monkeypatch.setenv("SLATEWISE_EPOCHS", "2")
     assert cli("train", "--no-promote")["model_version"] == "1"
     done = cli("train")  # the same data, but this time to be served
     assert done["promoted"] and {"query", "promoted"} <= set(done["fields_used"])
@@ -141,18 +154,10 @@ def test_request_columns_of_a_table_are_learned_and_taken_from_a_live_request(se
 def test_ranklens_is_learned_to_the_required_accuracy(cli, monkeypatch, ranklens):
     monkeypatch.setenv("SLATEWISE_DENOISE_STRENGTH", "0")
     cli("import", ranklens)
+    monkeypatch.setenv("SLATEWISE_PROCESSES", "2")  # no other log here is worth a second process
     cli("train", "--until", 1636994605000)
     found = cli("evaluate", "--since", 1636994605000, "--unordered")
     assert found["auc"] > 0.812 and found["ndcg"] > 0.62 and found["log_loss"] < 0.398
-
-
-def test_a_killed_trainer_leaves_nothing_and_the_next_run_works(copied, cli):
-    with subprocess.Popen([sys.executable, "-m", "infra", "train"], env=copied.environment()) as trainer:
-        wait_for(lambda: any(copied.home.glob("training/*")))
-        trainer.kill()
-    assert [model.version for model in Registry(copied).models()] == ["1"]
-    assert cli("train")["promoted"]
-    assert not (copied.home / "training").exists()
 
 
 def test_two_processes_reach_the_quality_of_one(copied, cli, monkeypatch):

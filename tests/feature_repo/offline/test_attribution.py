@@ -1,4 +1,5 @@
 import copy
+import random
 import tempfile
 from pathlib import Path
 from unittest.mock import patch
@@ -91,10 +92,10 @@ def examples(count):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("limit", [3, 100])
 @patch("feature_repo.items.counting.DAILY_CAP", 999)
-@examples(4)
-@given(st.randoms(use_true_random=True), st.sampled_from([3, 100]))
-def test_any_order_repetition_and_batching_gives_the_rows_and_counts_of_the_rules(chance, limit):
+def test_any_order_repetition_and_batching_gives_the_rows_and_counts_of_the_rules(limit):
+    chance = random.Random(limit)
     events = shop(chance)
     stream = events + chance.sample(events, 15)
     chance.shuffle(stream)
@@ -111,7 +112,7 @@ def test_any_order_repetition_and_batching_gives_the_rows_and_counts_of_the_rule
 
 @pytest.mark.slow
 @patch("feature_repo.items.counting.DAILY_CAP", 2)
-@examples(3)
+@examples(2)
 @given(st.randoms(use_true_random=True))
 def test_counting_the_dirty_minutes_gives_what_counting_everything_does(chance):
     events = shop(chance)

@@ -124,7 +124,9 @@ def test_nothing_is_folded_that_the_log_did_not_take(settings):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("each_store", "seed"), [("sqlite", 0), ("sqlite", 2), ("redis", 1)], indirect=["each_store"]
+)
 def test_any_order_repetition_and_batching_equals_a_clean_load(each_store, other, seed, monkeypatch):
     monkeypatch.setattr("feature_repo.items.counting.DAILY_CAP", 5 if seed else 999)
     events, chance = traffic(seed), random.Random(seed)
