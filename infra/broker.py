@@ -31,6 +31,7 @@ PROPERTIES = {
     "group.min.session.timeout.ms": 1000,
     "broker.heartbeat.interval.ms": 500,  # a start takes several heartbeats
     "broker.session.timeout.ms": 6000,  # and after a kill, one session
+    "metadata.max.idle.interval.ms": 0,  # or an idle broker syncs an empty record twice a second
     "log.cleaner.dedupe.buffer.size": 8 << 20,
 }
 
