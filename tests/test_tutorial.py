@@ -18,7 +18,7 @@ from tests.test_docs import read
 
 
 @pytest.mark.slow
-def test_a_page_and_a_node_server_get_a_trained_shelf(page, cli, settings, tmp_path):
+def test_a_page_and_a_node_server_get_a_trained_shelf(page, cli, settings, tmp_path, all_cores):
     need_kafka()
     program("node")
     text, [port] = read("tutorial.md"), free_ports(0)

@@ -15,6 +15,6 @@ print(in_order, re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())
 
 
 @pytest.mark.slow
-def test_more_events_than_fit_in_the_memory_limit_are_sorted_within_it():
+def test_more_events_than_fit_in_the_memory_limit_are_sorted_within_it(all_cores):
     in_order, peak_kilobytes = subprocess.check_output([sys.executable, "-c", SORT], text=True).split()
     assert in_order == "True" and int(peak_kilobytes) < 1_200_000  # the events are 1.6 GB

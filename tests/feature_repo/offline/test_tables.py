@@ -69,7 +69,9 @@ def test_a_list_is_one_row_however_it_came(settings):
     ]
 
 
-def test_many_lists_that_came_in_pieces_are_merged_within_the_limit_on_memory(settings, monkeypatch):
+def test_many_lists_that_came_in_pieces_are_merged_within_the_limit_on_memory(
+    settings, monkeypatch, all_cores
+):
     monkeypatch.setattr(sql, "run", lambda db, statement: db.execute(statement))  # which never raises it
     halves = "abcdefghij", "klmnopqrst"
     Log(settings).append(
@@ -171,7 +173,7 @@ def test_a_store_that_refuses_says_so_and_loses_nothing(s3_settings, monkeypatch
     assert len(list(Log(s3_settings).slates())) == 2
 
 
-def test_large_events_are_committed_and_read_back(settings):
+def test_large_events_are_committed_and_read_back(settings, all_cores):
     log, text = Log(settings), "x" * 80_000
     for start in range(0, 6000, 500):
         users = map(str, range(start, start + 500))
