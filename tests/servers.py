@@ -1,12 +1,15 @@
 """Real servers for tests, on loopback. Each has start(), kill(), restart() and stop(), and keeps its port."""
 
 import os
+import random
 import shutil
+import signal
 import subprocess
 import tempfile
 import time
 import urllib.request
 import uuid
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -40,12 +43,15 @@ def need_kafka():
 
 
 def wait_for(condition, seconds=120):
-    """The first true value of `condition`."""
+    """The first true value of `condition`. A costly one is asked less often."""
     deadline, pause = time.monotonic() + seconds, 0.005
-    while not (value := condition()):
+    while True:
+        before = time.thread_time()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, f"still false after {seconds} s"
-        time.sleep(pause := min(2 * pause, 0.25))
-    return value
+        pause = min(2 * pause, 0.25)
+        time.sleep(max(pause, min(10 * (time.thread_time() - before), 1)))
 
 
 class Server:
@@ -72,6 +78,14 @@ class Server:
 
     def stop(self):
         self.kill()
+
+    @contextmanager
+    def awake(self):
+        """It is suspended afterwards, since an idle Kafka or SeaweedFS takes 3% of a core."""
+        os.kill(self.child.pid, signal.SIGCONT)
+        self.child.wait_until(self.ready)
+        yield self
+        os.kill(self.child.pid, signal.SIGSTOP)
 
     def __enter__(self):
         return self.start()
@@ -204,7 +218,9 @@ class S3(Server):
         (Path(folder) / "data").mkdir(parents=True)
         parts = "master", "volume", "filer", "s3"
         names = [f"{part}.port{grpc}" for part in parts for grpc in ("", ".grpc")]
-        self.ports = dict(zip(names, free_ports(*[0] * len(names)), strict=True))
+        # It binds some only after seconds, so they lie below those that Linux gives to any connection.
+        wishes = random.SystemRandom().sample(range(20_000, 32_000), len(names))
+        self.ports = dict(zip(names, free_ports(*wishes), strict=True))
         self.endpoint, self.secret = f"http://127.0.0.1:{self.ports['s3.port']}", secret
         # Of two options with one name, the later counts.
         command = [weed, "server", "-volume.max=100", *options, "-s3", "-dir=data", "-s3.port.iceberg=0"]
@@ -237,10 +253,17 @@ class S3(Server):
 
 
 @pytest.fixture(scope="session")
-def kafka(tmp_path_factory):
+def kafka_server(tmp_path_factory):
+    """Its session outlasts any suspension."""
+    with Kafka(tmp_path_factory.mktemp("kafka"), {"broker.session.timeout.ms": 2**31 - 1}) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def kafka(kafka_server):
     """A bootstrap address. Tests keep apart by `topic_prefix` and `kafka_group`."""
-    with Kafka(tmp_path_factory.mktemp("kafka")) as server:
-        yield server.address
+    with kafka_server.awake():
+        yield kafka_server.address
 
 
 @pytest.fixture(scope="session")
@@ -277,9 +300,15 @@ def pooled_url(pgbouncer, postgres_url):
 
 
 @pytest.fixture(scope="session")
-def s3(tmp_path_factory):
+def s3_server(tmp_path_factory):
     with S3(tmp_path_factory.mktemp("s3")) as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def s3(s3_server):
+    with s3_server.awake():
+        yield s3_server
 
 
 @pytest.fixture

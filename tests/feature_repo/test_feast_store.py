@@ -101,7 +101,7 @@ def home(request, settings):
 
 def feast_command(home, *arguments):
     """Without PyTorch, which Feast would take seconds to load and never use."""
-    script = "import sys; sys.modules['torch'] = None; from feast.cli.cli import cli; cli()"
+    script = "import gc, sys; gc.disable(); sys.modules['torch'] = None; from feast.cli.cli import cli; cli()"
     return {
         "args": [sys.executable, "-c", script, "-c", home.home / "feast", *map(str, arguments)],
         "env": home.environment() | {"TYPEGUARD_DISABLE": "1"},

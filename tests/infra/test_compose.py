@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -106,8 +107,11 @@ def system(services, postgres_server, tmp_path_factory):
     }
     with ExitStack() as stack:
         secret = services["storage"]["environment"]["AWS_SECRET_ACCESS_KEY"]
-        s3 = stack.enter_context(S3(folder / "s3", *services["storage"]["command"][1:], secret=secret))
-        kafka = stack.enter_context(Kafka(folder / "kafka", properties))
+        s3 = S3(folder / "s3", *services["storage"]["command"][1:], secret=secret)
+        with ThreadPoolExecutor(1) as thread:  # SeaweedFS mostly waits
+            kafka = thread.submit(stack.enter_context, Kafka(folder / "kafka", properties))
+            stack.enter_context(s3)
+        kafka = kafka.result()
         redis = stack.enter_context(Redis(folder / "redis", *services["redis"]["command"][2:]))
         database = urlsplit(postgres_server.new_database())
         local = {

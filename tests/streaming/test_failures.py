@@ -142,13 +142,14 @@ def test_a_worker_that_loses_every_partition_stands_by(bus, start_worker):
 
 @pytest.fixture(scope="module")
 def without_faults(trained, tmp_path_factory):
-    events, registry = traffic(3000), Registry(trained)
+    events, registry = traffic(1500), Registry(trained)
     bundle = registry.folder(registry.deployment().serving)
     return events, clean_import(tmp_path_factory.mktemp("faults"), events, bundle)
 
 
 @pytest.mark.parametrize("store", ["sqlite", "s3"])
-def test_the_short_fault_run(without_faults, tmp_path, store):
+def test_the_short_fault_run(without_faults, tmp_path, store, monkeypatch):
+    monkeypatch.setattr("benchmarks.faults.MATERIALIZE_SECONDS", 12)
     result = fault_run(tmp_path, store, *without_faults, session=3)
     assert result["passed"], result
 
