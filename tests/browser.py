@@ -6,14 +6,21 @@ from playwright.sync_api import expect, sync_playwright
 from tests.servers import program
 
 PATIENCE_MS = 120_000
+# Chromium takes a second to load the address bar's popups for each profile. A flag of ours against that would
+# replace Playwright's list of features, so this adds to it.
+LAUNCHER = """#!/usr/bin/env bash
+exec '{}' "${{@/#--disable-features=/--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,}}"
+"""
 
 expect.set_options(timeout=PATIENCE_MS)
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(tmp_path_factory):
     """Not for a whole session: while Playwright is open, its thread can run no other event loop."""
-    path = program("chromium")
+    path = tmp_path_factory.mktemp("browser") / "chromium"
+    path.write_text(LAUNCHER.format(program("chromium")))
+    path.chmod(0o755)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)
 
