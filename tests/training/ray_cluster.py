@@ -30,6 +30,8 @@ class TwoNodes:
         self._patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
         # After a kill, Ray Train first waits this long for as many processes as it had.
         self._patch.setenv("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "3")
+        self._patch.setenv("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
+        self._patch.setenv("RAY_TRAIN_ENABLE_PREEMPTION_WATCHER", "0")  # one more process for each try
         self._patch.setattr("ray.train.torch.TorchConfig", _meeting_in_a_file())
         quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 300}
         head = {"include_dashboard": False, "no_monitor": True, "include_log_monitor": False}

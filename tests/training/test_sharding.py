@@ -1,25 +1,23 @@
 """Shards in one process, on local processes, and on a real Ray cluster of two nodes."""
 
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import polars as pl
 import pytest
 from msgspec.structs import replace
 from polars.testing import assert_frame_equal
 
-from feature_repo.materialize import materialize
-from feature_repo.users.ingest import Ingest
 from infra.ports import free_ports
 from serving.bulk import recommend
-from slatewise import clock, shards
+from slatewise import shards
 from slatewise.errors import SlatewiseError, UsageError
-from slatewise.messages import parse
+from slatewise.registry import Registry
 from slatewise.settings import Settings
 from slatewise.shards import map_shards
 from slatewise.storage import Storage
@@ -28,6 +26,7 @@ from streaming.importing.importer import import_rows
 from streaming.simulator import Scenario, simulate
 from tests.feature_repo.homes import counts, states
 from tests.servers import wait_for
+from tests.serving.homes import feed
 from tests.trained import CUT, SCENARIO, write_events
 from tests.training.ray_cluster import TwoNodes, node_of
 from training.dataset import RELATED
@@ -49,15 +48,22 @@ def sharded(monkeypatch):
     monkeypatch.setattr(shards, "SHARD_ROWS", 10_000)
 
 
+@pytest.fixture(scope="module")
+def log_on_s3(s3, redis_server, postgres_server, tmp_path_factory):
+    """That of `trained`."""
+    urls = {"redis_url": redis_server.new_database(), "database_url": postgres_server.new_database()}
+    settings = Settings(home=tmp_path_factory.mktemp("home"), denoise_strength=0.0, **urls, **s3.new_prefix())
+    feed(settings, *simulate(SCENARIO))
+    return settings
+
+
 @pytest.fixture
-def on_ray(cluster, s3_settings, sharded):
-    """The log of `trained`, on S3."""
-    settings = replace(s3_settings, denoise_strength=0.0)
-    Ingest(settings).write(
-        [parse(msgspec.json.encode(one), arrival=clock.now()) for one in simulate(SCENARIO)]
-    )
-    materialize(settings, feast=False)
-    return replace(settings, ray_address=cluster.address)
+def on_ray(cluster, log_on_s3, monkeypatch):
+    """With a shard for each node."""
+    monkeypatch.setattr(shards, "SHARD_ROWS", SCENARIO.lists * SCENARIO.list_size * 2 // 3)
+    yield replace(log_on_s3, ray_address=cluster.address)
+    storage = Storage(log_on_s3)
+    storage.delete(*(entry.path for entry in storage.list("training")))
 
 
 def built(settings, folder):
@@ -127,19 +133,25 @@ def test_a_sample_of_the_users_reads_only_its_shards(trained, sharded, tmp_path)
     assert 0.4 * most < sum(map(sum, prepared.dataset.rows)) < 1.8 * most
 
 
-def test_a_fit_on_ray_survives_a_killed_node_and_is_as_good(on_ray, cluster):
+def test_a_fit_on_ray_survives_a_killed_node_and_is_as_good(on_ray, cluster, trained, tmp_path):
     on_ray = replace(on_ray, epochs=2)
-    here = replace(on_ray, ray_address=None, processes=1)
     assert train(on_ray, until=CUT)["promoted"]
     with ThreadPoolExecutor(1) as thread:
-        run = thread.submit(train, on_ray, until=CUT, promote=False)
-        wait_for(lambda: run.done() or cluster.fitting() == 2, 300)
+        with pytest.MonkeyPatch.context() as patch:  # the nodes have just shown that they can build the set
+            patch.setattr(shards, "_on_ray", lambda _, work, own: map(work, own))
+            run = thread.submit(train, on_ray, until=CUT, promote=False)
+            wait_for(lambda: run.done() or cluster.fitting() == 2, 300)
         assert not run.done(), run.result()
         with cluster.worker_killed():
             assert run.result()["model_version"] == "2"
     assert not Storage(on_ray).list("training")
-    train(here, until=CUT, promote=False, accept_change=True)
-    *others, local = (evaluate(here, since=CUT, version=version) for version in "123")
+    # The same log is read several times faster from a folder.
+    here = replace(trained, home=shutil.copytree(trained.home, tmp_path / "here"), epochs=2, processes=1)
+    assert train(here, until=CUT, promote=False)["model_version"] == "2"
+    for version in "12":
+        copy = partial(shutil.copytree, Registry(on_ray).folder(version), dirs_exist_ok=True)
+        Registry(here).register(copy, Registry(on_ray).facts(version))
+    local, *others = (evaluate(here, since=CUT, version=version) for version in "234")
     assert local["auc"] > local["baseline"]["auc"] + 0.02
     for found in others:
         assert found["auc"] == pytest.approx(local["auc"], abs=0.01)
