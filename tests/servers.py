@@ -94,12 +94,28 @@ class Server:
         self.stop()
 
 
+class _Broker(Broker):
+    """Formatting takes a JVM of its own, so later brokers copy the first one's files."""
+
+    _formatted = {}
+
+    def _format(self):
+        data = self.folder / "data"
+        if not self._formatted:
+            super()._format()
+            files = filter(Path.is_file, data.rglob("*"))
+            self._formatted.update({file.relative_to(data): file.read_bytes() for file in files})
+        for name, content in self._formatted.items():
+            (data / name).parent.mkdir(parents=True, exist_ok=True)
+            (data / name).write_bytes(content)
+
+
 class Kafka(Server):
     """For SASL or TLS, map the CLIENT listener to that protocol in `listener.security.protocol.map`."""
 
     def __init__(self, folder, properties=None):
         need_kafka()
-        self.child = Broker(Path(folder), properties)
+        self.child = _Broker(Path(folder), properties)
         self.address, self.ready = self.child.address, self.child.ready
 
 
