@@ -32,6 +32,7 @@ def home(settings):
     postpone_training(settings.home)
     with (settings.home / "slatewise.toml").open("a") as file:
         file.write("\nkafka_session_seconds = 10")  # for which a killed worker keeps its partitions
+        file.write("\nmaterialize_seconds = 1e8")  # one run: a killed one is a problem until the next
     yield settings.home
     down(settings.home)
 
@@ -73,6 +74,9 @@ def test_parts_are_restarted_and_none_outlives_down(cli, settings, home):
     scheduler, [torchserve] = roles["schedule"], roles["serve"].children()
     assert os.getsid(scheduler.pid) == os.getsid(torchserve.pid)  # or its jobs' low priority would not count
 
+    wait_for(
+        lambda: [run["outcome"] for run in status(settings).runs if run["job"] == "materialize"] == ["done"]
+    )
     for part in first[0].children():
         part.kill()
     wait_for(lambda: not any(map(is_alive, first[1:])))
