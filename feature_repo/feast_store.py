@@ -1,7 +1,5 @@
 """Feast itself: a home's feature store, and the materialization of changed items."""
 
-from collections.abc import Collection
-
 from feast import FeatureStore, RepoConfig
 from tqdm import tqdm
 
@@ -30,7 +28,7 @@ def feature_store(settings: Settings, offline_store: type | None = None) -> Feat
     return store
 
 
-def materialize_items(settings: Settings, item_ids: Collection[str] | None) -> dict[str, int]:
+def materialize_items(settings: Settings, changed: item_views.Changed | None) -> dict[str, int]:
     """Have Feast write the rows of some items, or of all. Returns how many it wrote, by view.
 
     `FeatureStore.materialize` takes a range of event time, which misses late events. It also prints, and
@@ -41,9 +39,12 @@ def materialize_items(settings: Settings, item_ids: Collection[str] | None) -> d
     before, after = count_rows.Written.read(online), count_rows.Written.now(settings)
     now = max(clock.now(), online.materialized_at() + 1)  # another replica's clock may be ahead
     online.update_header(materialized_at=str(now))
-    for name in item_views.VIEWS:
-        reweighed = name == count_rows.VIEW and after.weights != before.weights
-        store.config.offline_store.item_ids = None if reweighed else item_ids
+    for name, view in item_views.VIEWS.items():
+        if changed is None or (name == count_rows.VIEW and after.weights != before.weights):
+            item_ids = None
+        else:
+            item_ids = changed.attributes if view.table == "item_versions" else changed.counts
+        store.config.offline_store.item_ids = item_ids
         start, end = clock.to_datetime(0), clock.to_datetime(now)
         store.provider.materialize_single_feature_view(
             store.config, views[name], start, end, store.registry, store.project, tqdm

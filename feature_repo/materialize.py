@@ -29,6 +29,7 @@ from feature_repo.offline.tables import GRACE_MINUTES, File
 from feature_repo.offline.tombstones import Tombstones
 from feature_repo.online import open_online
 from feature_repo.publish import publish
+from feature_repo.views.items import Changed
 from slatewise import clock
 from slatewise.clock import DAY
 from slatewise.locks import Lock, lock
@@ -159,14 +160,17 @@ def _update_online(offline: Offline, everything: bool, feast: bool) -> dict[str,
     with (
         offline.notes("users", user_id=pl.String) as users,
         offline.notes("edited", item_id=pl.String, since=pl.Int64) as edited,
+        offline.notes("described", item_id=pl.String) as waiting,
         offline.notes("counted", item_id=pl.String) as counted,
         offline.notes("erased", until=pl.Int64) as erased,
     ):
-        items = pl.concat([edited["item_id"], counted["item_id"]]).unique()
-        changes: Any = {"dirty_users": users["user_id"], "edited": edited, "items": items.to_list()}
+        described = pl.concat([waiting, edited.select("item_id")]).unique()
+        items = Changed(described["item_id"].to_list(), counted["item_id"].to_list())
+        changes: Any = {"dirty_users": users["user_id"], "edited": edited, "items": items}
         report = publish(offline.settings, **changes, everything=everything, feast=feast)
         if erased.height:
             open_online(offline.settings).scrub()
         if not feast:
-            offline.note("counted", items.to_frame())
+            offline.note("described", described)
+            offline.note("counted", counted)
     return report

@@ -1,7 +1,7 @@
 """Brings the online store up to date with the tables, after a materialization has changed them."""
 
 import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import nullcontext
 from functools import partial
 from itertools import chain, islice
@@ -22,13 +22,15 @@ from slatewise.registry import Registry
 from slatewise.settings import Settings
 from slatewise.shards import map_shards, shards_for
 
+NO_ITEMS = item_views.Changed()
+
 
 def publish(
     settings: Settings,
     *,
     dirty_users: Iterable[str] = (),
     edited: pl.DataFrame | None = None,
-    items: Collection[str] = (),
+    items: item_views.Changed = NO_ITEMS,
     everything: bool = False,
     feast: bool = True,
 ) -> dict[str, int]:
@@ -49,7 +51,7 @@ def publish(
             online.new_epoch()
         online.mark_dirty(chain(first, dirty))
         written = Written.read(online)
-        lagging = everything or len(items) or not written.is_current(settings)
+        lagging = everything or any(items) or not written.is_current(settings)
         if lost or (feast and (lagging or not is_current(settings))):
             from feature_repo.feast_store import materialize_items  # Feast takes seconds to import
 

@@ -1,5 +1,6 @@
 """Events as rows of the typed tables, and back."""
 
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, get_args
@@ -66,6 +67,7 @@ PART = pl.Schema(
     | {name: kind for table in EVENT_TABLES.values() for name, kind in table.items() if name not in _MERGED}
 )
 _ARROW = PART.to_arrow(compat_level=pl.CompatLevel.oldest())
+_TYPES = dict(zip(_ARROW.names, _ARROW.types, strict=True))
 TYPES = {
     "impressions": ["impression"],
     "interactions": ["click", "action"],
@@ -76,6 +78,7 @@ TYPES = {
 _TAGS = {kind: str(kind.__struct_config__.tag) for kind in get_args(Event)}
 _OWN_ID: dict[type[Event], str] = {ItemRecord: "item_id", Identify: "anonymous_id"}
 _NULL_IF_EMPTY = "impression_id", "event_id", "surface", "top", "pinned"
+_SPARSE = {*_JSON, *_NULL_IF_EMPTY, "ranks", "swapped"}
 
 # Each query knows which types it gets.
 decode: Callable[[str | bytes], Any] = msgspec.json.Decoder(Event).decode
@@ -135,15 +138,17 @@ def _rows_of_one_type(events: list[Event], source: str, arrived: list[int]) -> p
     values["bucket"] = buckets(values[_OWN_ID.get(type(first), "user_id")])
     values["digest"] = _digests(tag(first), rows)
     origins = pa.StructArray.from_arrays(
-        [_array([source] * count, _TEXT), _array(arrived, _TIME)], ["source", "arrived_at"]
+        [_array([source] * count, _TEXT), _integers(arrived, "timestamp")], ["source", "arrived_at"]
     )
-    columns = {name: _column(name, own) for name, own in values.items()}
-    columns["arrivals"] = pa.LargeListArray.from_arrays(_array(range(count + 1), pl.Int64()), origins)
-    arrays = [columns[one.name] if one.name in columns else pa.nulls(count, one.type) for one in _ARROW]
+    columns = {name: _column(name, own) for name, own in values.items() if name not in _SPARSE or any(own)}
+    columns["arrivals"] = pa.LargeListArray.from_arrays(_integers(range(count + 1)), origins)
+    arrays = [columns[name] if name in columns else pa.nulls(count, kind) for name, kind in _TYPES.items()]
     return pa.RecordBatch.from_arrays(arrays, schema=_ARROW)
 
 
 def _column(name: str, values: Sequence[Any]) -> pa.Array:
+    if name in ("timestamp", "digest", "bucket"):
+        return _integers(values, name)
     if name in _JSON:
         values = [_encode(value).decode() if value else None for value in values]
     elif name in _NULL_IF_EMPTY:
@@ -155,15 +160,19 @@ def _column(name: str, values: Sequence[Any]) -> pa.Array:
     for value in values:
         flat += value or ()
         offsets.append(len(flat))
-    mask = _array([value is None for value in values], pl.Boolean())
-    return pa.LargeListArray.from_arrays(_array(offsets, pl.Int64()), _array(flat, kind.inner), mask=mask)
+    mask = None if all(values) else _array([value is None for value in values], pl.Boolean)
+    return pa.LargeListArray.from_arrays(_integers(offsets), _array(flat, kind.inner), mask=mask)
 
 
 def _array(values: Sequence[Any], kind: Any) -> pa.Array:
     """By way of Polars, since PyArrow would import pandas. Polars in turn is slow to make lists."""
-    if kind == _TIME:
-        return _array(values, pl.Int64()).view(_ARROW.field("timestamp").type)
     return pl.Series(values, dtype=kind).to_arrow()
+
+
+def _integers(values: Sequence[int], like: str = "digest") -> pa.Array:
+    """Without nulls, and of a column's type. A call of Polars would cost more than a small batch's values."""
+    content = array("i" if like == "bucket" else "q", values)
+    return pa.Array.from_buffers(_TYPES[like], len(values), [None, pa.py_buffer(content)])
 
 
 def part_rows(table: str, parts: str) -> str:

@@ -1,6 +1,5 @@
 """What is where in the offline store: the tables, the landing area, the outbox and a few small files."""
 
-import io
 import os
 import time
 from collections.abc import Iterator
@@ -13,7 +12,8 @@ import pyarrow as pa
 from feature_repo.items.counting import TABLES as COUNT_TABLES
 from feature_repo.offline.event_rows import EVENT_TABLES
 from feature_repo.offline.migration import FORMAT, migrate
-from feature_repo.offline.tables import File, Table, parquet_writer
+from feature_repo.offline.parts import encode_part
+from feature_repo.offline.tables import File, Table
 from slatewise import clock
 from slatewise.errors import check_format
 from slatewise.settings import Settings
@@ -67,11 +67,8 @@ class Offline:
 
     def put(self, folder: str, rows: pa.Table) -> str:
         """Add a part to a folder, durably. Returns its path."""
-        content = io.BytesIO()
-        with parquet_writer(content, rows.schema, "lz4") as writer:  # it is soon rewritten
-            writer.write_table(rows)
         path = f"tables/_{folder}/{clock.now()}-{os.urandom(8).hex()}-{len(rows)}.parquet"
-        self.storage.put(path, content.getvalue())
+        self.storage.put(path, encode_part(rows))
         return path
 
     def parts(self, folder: str) -> list[File]:

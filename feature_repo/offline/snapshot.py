@@ -1,8 +1,9 @@
 """The log at one instant, as SQL: the event tables and the parts that have yet to be committed."""
 
+import tempfile
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import count
 
 import duckdb
@@ -11,6 +12,7 @@ import polars as pl
 from feature_repo.offline import sql
 from feature_repo.offline.event_rows import DATED, EVENT_TABLES, PART, as_log, messages
 from feature_repo.offline.folders import Offline
+from feature_repo.offline.parts import PartGone, merge_parts, small_parts
 from feature_repo.offline.tables import ROW_GROUP, File, Table
 from slatewise.clock import DAY
 from slatewise.settings import Settings
@@ -31,8 +33,8 @@ def around(days: Iterable[int], distance: int) -> set[int]:
 class Files:
     """Gives a database the storage's Parquet files."""
 
-    def __init__(self, offline: Offline, db: sql.Database) -> None:
-        self.offline, self.db, self.objects = offline, db, None
+    def __init__(self, offline: Offline, db: sql.Database, closing: ExitStack) -> None:
+        self.offline, self.db, self.objects, self._closing = offline, db, None, closing
         if offline.storage.remote:
             from feature_repo.offline.s3_files import Objects
 
@@ -45,6 +47,15 @@ class Files:
             return sql.scan([self.offline.storage.uri(file.path) for file in files], schema)
         self.objects.sizes |= {file.path: file.size for file in files}
         return sql.scan([f"{self.objects.protocol}://{file.path}" for file in files], schema)
+
+    def scan_parts(self, parts: list[File]) -> str:
+        if not (small := small_parts(parts)):
+            return self.scan(parts, PART)
+        # It has no name, so it is gone however the process ends, and `forget` has no copy to miss.
+        merged = self._closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        merge_parts(self.offline.storage, small, merged)
+        rows, large = sql.scan([f"/dev/fd/{merged.fileno()}"], PART), sorted({*parts}.difference(small))
+        return f"(FROM {rows} UNION ALL FROM {self.scan(large, PART)})" if large else rows
 
     def replace(
         self, table: Table, among: list[File], outdated: str, added: list[File], *, day: str, order: str
@@ -63,8 +74,8 @@ class Files:
 
 @contextmanager
 def connect(offline: Offline) -> Iterator[Files]:
-    with sql.database() as db:
-        files = Files(offline, db)
+    with ExitStack() as closing, sql.database() as db:
+        files = Files(offline, db, closing)
         try:
             yield files
         except (duckdb.Error, OSError) as error:
@@ -77,7 +88,7 @@ class Snapshot:
     def __init__(self, files: Files, parts: list[File], *, copy: bool = False) -> None:
         """With `copy` the parts are read now, so that a materialization may take them meanwhile."""
         self.files, self.db = files, files.db
-        landed = f"SELECT * REPLACE (NULL::VARCHAR AS filename) FROM {files.scan(parts, PART)}"
+        landed = f"SELECT * REPLACE (NULL::VARCHAR AS filename) FROM {files.scan_parts(parts)}"
         sql.run(self.db, f"CREATE {'TABLE' if copy and parts else 'VIEW'} landed AS {landed}")
         self.tables = {name: files.offline.table(name) for name in EVENT_TABLES}
 
@@ -113,7 +124,7 @@ def read[T](
                 snapshot = Snapshot(files, parts, copy=attempt > 1)
                 snapshot.view("log", days)
                 found = query(files.db)
-            except duckdb.Error:
+            except duckdb.Error, PartGone:
                 if attempt == ATTEMPTS or not _outdated(offline, parts, snapshot):
                     raise
             else:

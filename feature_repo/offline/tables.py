@@ -11,7 +11,7 @@ from datetime import date, timedelta
 from itertools import chain, groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import polars as pl
 import pyarrow as pa
@@ -199,7 +199,7 @@ def runs(rows: pa.Table, keys: pl.Series) -> Iterator[tuple[int, pa.Table]]:
         start += length
 
 
-def parquet_writer(content: io.BytesIO, schema: pa.Schema, compression: str) -> pq.ParquetWriter:
+def parquet_writer(content: IO[bytes], schema: pa.Schema, compression: str) -> pq.ParquetWriter:
     """Statistics let readers skip rows. For lists and unordered ids they are slow to make, and of no use."""
     flat = [one.name for one in schema if not pa.types.is_nested(one.type) and one.name not in _UNORDERED]
     repeating = [

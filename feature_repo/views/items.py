@@ -16,6 +16,13 @@ from slatewise.settings import Settings
 Ids = Collection[str] | None  # None is every item
 
 
+class Changed(NamedTuple):
+    """The items whose rows are out of date."""
+
+    attributes: Collection[str] = ()
+    counts: Collection[str] = ()
+
+
 class ItemView(NamedTuple):
     """Columns may be String, Boolean, Binary, Int64 and Float64, or lists of those but Binary."""
 

@@ -64,6 +64,18 @@ def test_writing_everything_again_empties_the_row_of_an_item_that_the_tables_lac
     assert items(settings) == before
 
 
+def test_attributes_are_written_when_they_change_and_wait_for_a_run_with_feast(settings):
+    materialize(load(settings, EVENTS))
+    report = materialize(load(settings, [shown("cy", "r", "ab")]))
+    assert (report["item_attributes"], report["item_click_rates"]) == (0, 2)
+    Ingest(settings).write([item("a", 1, kind="cap")])
+    for _ in range(2):
+        materialize(settings, feast=False)
+    assert [fields for *_, fields in items(settings)] == ['{"kind":"hat"}']
+    assert materialize(settings)["item_attributes"] == 1
+    assert [fields for *_, fields in items(settings)] == ['{"kind":"cap"}']
+
+
 def test_a_store_wiped_during_its_rebuild_stays_lost(settings, monkeypatch):
     wipe(load(settings, EVENTS))
     monkeypatch.setattr(publish, "_rebuild_dirty", lambda *_: wipe(settings))
