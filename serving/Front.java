@@ -6,12 +6,14 @@ import io.netty.channel.ChannelHandlerContext;
 import io.netty.channel.ChannelInboundHandlerAdapter;
 import io.netty.channel.ChannelOption;
 import io.netty.channel.EventLoopGroup;
+import io.netty.handler.codec.PrematureChannelClosureException;
 import io.netty.handler.codec.http.DefaultFullHttpResponse;
 import io.netty.handler.codec.http.FullHttpRequest;
 import io.netty.handler.codec.http.HttpContent;
 import io.netty.handler.codec.http.HttpMethod;
 import io.netty.handler.codec.http.HttpResponseStatus;
 import io.netty.handler.codec.http.LastHttpContent;
+import java.io.IOException;
 import java.util.LinkedHashMap;
 import java.util.Locale;
 import java.util.Map;
@@ -72,6 +74,7 @@ public class Front extends ModelServer {
                 channel.pipeline().addBefore("aggregator", "uploads", new Uploads());
                 channel.pipeline().addAfter("aggregator", "methods", new OnlyPost());
                 channel.pipeline().addAfter("methods", "forms", new EmptiedForms());
+                channel.pipeline().addAfter("forms", "hang-ups", new QuietHangUps());
             }
         };
         return new ServerBootstrap()
@@ -124,6 +127,18 @@ public class Front extends ModelServer {
                 }
             }
             context.fireChannelRead(message);
+        }
+    }
+
+    /** A caller that times out, or a balancer's health check, hangs up. TorchServe would log each as an error. */
+    static class QuietHangUps extends ChannelInboundHandlerAdapter {
+        @Override
+        public void exceptionCaught(ChannelHandlerContext context, Throwable cause) {
+            if (cause instanceof IOException || cause instanceof PrematureChannelClosureException) {
+                context.close();
+            } else {
+                context.fireExceptionCaught(cause);
+            }
         }
     }
 

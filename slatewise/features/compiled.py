@@ -8,7 +8,7 @@ from typing import Any
 from numba import njit
 
 _HERE = Path(__file__).parent
-_SHARED = [_HERE / "arrays.py", _HERE / "terms.py", *sorted(_HERE.glob("blocks/*.py"))]
+_SHARED = [*sorted(_HERE.rglob("*.py")), _HERE.parent / "clock.py"]
 _DIGEST = sha256(b"".join(map(Path.read_bytes, _SHARED))).hexdigest()
 
 

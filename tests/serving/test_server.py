@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import threading
@@ -11,7 +12,7 @@ import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -219,6 +220,17 @@ def test_stalled_uploads_give_way_to_callers(server):
 
 
 @pytest.mark.skipif(os.process_cpu_count() < 2, reason="needs a second core")
+def test_callers_that_hang_up_leave_nothing_in_the_log(server):
+    url, before = urlsplit(server.facts["rank_url"]), server.child.log.read_text()
+    head = f"POST {url.path} HTTP/1.1\r\nauthorization: Bearer {server.key}\r\ncontent-length: 2\r\n\r\n"
+    for resets, body in product([False, True], ["{", "{}"]):
+        with socket.create_connection((url.hostname, url.port)) as caller:
+            caller.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", resets, 0))
+            caller.sendall((head + body).encode())
+    assert post(url.geturl(), f"Bearer {server.key}", {})[0] == 200
+    assert "ERROR" not in server.child.log.read_text().removeprefix(before)
+
+
 def test_a_worker_is_added_once_requests_queue_and_none_loads_pytorch(server):
     def call():
         with Client(server.facts["rank_url"], server.key, timeout=120) as client:
