@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class LiveModels:
-    """`prepare` is called on each new predictor before anyone can see it.
+    """`prepare` readies each new predictor for scoring before anyone can see it. Otherwise they only encode.
 
     With `rows`, items have the attributes that Feast materialized, and the tables give their earlier ones.
     """
@@ -28,7 +28,7 @@ class LiveModels:
     def __init__(
         self,
         settings: Settings,
-        prepare: Callable[[Predictor], None] = lambda _: None,
+        prepare: Callable[[Predictor], None] | None = None,
         rows: ItemRows | None = None,
     ) -> None:
         self._registry, self._sources, self._prepare = Registry(settings), Sources(settings), prepare
@@ -100,6 +100,9 @@ class LiveModels:
         from slatewise.model.predictor import Predictor
 
         history = items.history()
-        predictor = Predictor(bundle, version, map(self._rows.overlay, history) if self._rows else history)
-        self._prepare(predictor)
+        if self._rows:
+            history = map(self._rows.overlay, history)
+        predictor = Predictor(bundle, version, history, scores=self._prepare is not None)
+        if self._prepare:
+            self._prepare(predictor)
         return predictor

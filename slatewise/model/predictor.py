@@ -6,12 +6,14 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 
 from slatewise.events import CLICK
 from slatewise.features.catalog import Catalog, Rows
 from slatewise.features.examples import Collector, click_table
 from slatewise.features.rates import Rates
 from slatewise.features.schema import Floats
+from slatewise.features.terms import Texts
 from slatewise.features.timeline import Timeline
 from slatewise.model.bundle import Bundle
 from slatewise.model.factors import Blinds
@@ -34,9 +36,14 @@ class Scores(NamedTuple):
 
 
 class Predictor:
-    def __init__(self, bundle: Bundle, version: str, history: Iterable[pl.DataFrame]) -> None:
-        self.bundle, self.version = bundle, version
-        self.catalog = Catalog(bundle.schema, history, bundle.related)
+    def __init__(
+        self, bundle: Bundle, version: str, history: Iterable[pl.DataFrame], *, scores: bool = True
+    ) -> None:
+        """Without `scores` it only encodes clicks, and is spared splitting every item's texts into words."""
+        self.bundle, self.version, schema = bundle, version, bundle.schema
+        if not scores:
+            schema = replace(schema, item=replace(schema.item, texts=Texts()))
+        self.catalog = Catalog(schema, history, bundle.related)
         self.goals = [CLICK, *(goal.name for goal in bundle.schema.goals)]
         self.rates: Rates
         self._graphs = Graphs(bundle)  # copies of this predictor share them
