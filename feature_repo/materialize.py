@@ -57,7 +57,7 @@ def discard(settings: Settings, since: int, until: int, *, restore: bool = False
     with lock(settings, "materialize"):
         offline.create()
         counted = offline.table("day_counts").scan().select("item_id").unique()
-        offline.note("counted", counted.collect(engine="streaming"))
+        offline.note("recounted", counted.collect(engine="streaming"))
         offline.note("minutes", pl.DataFrame({"minute": [0]}))  # any will do to change the revision
         set_discarded(offline, since, until, restore=restore)
     materialize(settings)
@@ -160,17 +160,15 @@ def _update_online(offline: Offline, everything: bool, feast: bool) -> dict[str,
     with (
         offline.notes("users", user_id=pl.String) as users,
         offline.notes("edited", item_id=pl.String, since=pl.Int64) as edited,
-        offline.notes("described", item_id=pl.String) as waiting,
-        offline.notes("counted", item_id=pl.String) as counted,
+        offline.notes("recounted", item_id=pl.String) as recounted,
+        offline.notes("counted", item_id=pl.String) as waiting,  # for Feast, with changes of either kind
         offline.notes("erased", until=pl.Int64) as erased,
     ):
-        described = pl.concat([waiting, edited.select("item_id")]).unique()
-        items = Changed(described["item_id"].to_list(), counted["item_id"].to_list())
+        items = Changed(*(list({*waiting["item_id"], *new["item_id"]}) for new in (edited, recounted)))
         changes: Any = {"dirty_users": users["user_id"], "edited": edited, "items": items}
         report = publish(offline.settings, **changes, everything=everything, feast=feast)
         if erased.height:
             open_online(offline.settings).scrub()
         if not feast:
-            offline.note("described", described)
-            offline.note("counted", counted)
+            offline.note("counted", pl.concat([waiting, recounted, edited.select("item_id")]).unique())
     return report

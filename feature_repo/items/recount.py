@@ -49,7 +49,7 @@ def recount(offline: Offline, minutes: pl.Series, whole_days: Collection[int]) -
         after = sums.format(f"{files.scan(added, counts.schema)} rows")
         changed = f"SELECT * FROM ({before} UNION ALL {after}) GROUP BY 1, 2 HAVING count(*) = 1"
         found = f"({changed})" if old else files.scan(added, counts.schema)
-        offline.note("counted", sql.run(files.db, f"SELECT DISTINCT item_id FROM {found}").pl())
+        offline.note("recounted", sql.run(files.db, f"SELECT DISTINCT item_id FROM {found}").pl())
         files.replace(counts, old, outdated, added, day="origin", order="minute")
     _roll_up(offline, days)
     _keep_heaviest(offline, pl.concat(capped, how="vertical_relaxed"), days, whole_days)

@@ -67,6 +67,7 @@ PART = pl.Schema(
     | {name: kind for table in EVENT_TABLES.values() for name, kind in table.items() if name not in _MERGED}
 )
 _ARROW = PART.to_arrow(compat_level=pl.CompatLevel.oldest())
+_INT64 = pa.int64()
 _TYPES = dict(zip(_ARROW.names, _ARROW.types, strict=True))
 TYPES = {
     "impressions": ["impression"],
@@ -138,7 +139,7 @@ def _rows_of_one_type(events: list[Event], source: str, arrived: list[int]) -> p
     values["bucket"] = buckets(values[_OWN_ID.get(type(first), "user_id")])
     values["digest"] = _digests(tag(first), rows)
     origins = pa.StructArray.from_arrays(
-        [_array([source] * count, _TEXT), _integers(arrived, "timestamp")], ["source", "arrived_at"]
+        [_array([source] * count, _TEXT), _integers(arrived, _TYPES["timestamp"])], ["source", "arrived_at"]
     )
     columns = {name: _column(name, own) for name, own in values.items() if name not in _SPARSE or any(own)}
     columns["arrivals"] = pa.LargeListArray.from_arrays(_integers(range(count + 1)), origins)
@@ -148,7 +149,7 @@ def _rows_of_one_type(events: list[Event], source: str, arrived: list[int]) -> p
 
 def _column(name: str, values: Sequence[Any]) -> pa.Array:
     if name in ("timestamp", "digest", "bucket"):
-        return _integers(values, name)
+        return _integers(values, _TYPES[name])
     if name in _JSON:
         values = [_encode(value).decode() if value else None for value in values]
     elif name in _NULL_IF_EMPTY:
@@ -169,10 +170,10 @@ def _array(values: Sequence[Any], kind: Any) -> pa.Array:
     return pl.Series(values, dtype=kind).to_arrow()
 
 
-def _integers(values: Sequence[int], like: str = "digest") -> pa.Array:
-    """Without nulls, and of a column's type. A call of Polars would cost more than a small batch's values."""
-    content = array("i" if like == "bucket" else "q", values)
-    return pa.Array.from_buffers(_TYPES[like], len(values), [None, pa.py_buffer(content)])
+def _integers(values: Sequence[int], kind: pa.DataType = _INT64) -> pa.Array:
+    """Without nulls. A call of Polars would cost more than a small batch's values."""
+    content = array({32: "i", 64: "q"}[kind.bit_width], values)
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(content)])
 
 
 def part_rows(table: str, parts: str) -> str:

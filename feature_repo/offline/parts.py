@@ -12,8 +12,9 @@ from feature_repo.offline.tables import File, parquet_writer
 from slatewise.errors import SlatewiseError
 from slatewise.storage import Storage
 
-SMALL_ROWS = 2000
+SMALL_ROWS, SMALL_BYTES = 2000, 2**19
 FEW_PARTS = 3  # are not worth merging
+_TABLE_BYTES = 2**16  # of memory, besides its values
 
 
 class PartGone(SlatewiseError):
@@ -28,7 +29,7 @@ def encode_part(rows: pa.Table) -> bytes:
 
 
 def small_parts(parts: Sequence[File]) -> list[File]:
-    small = [part for part in parts if 0 < part.rows < SMALL_ROWS]
+    small = [part for part in parts if 0 < part.rows < SMALL_ROWS and part.size < SMALL_BYTES]
     return small if len(small) > FEW_PARTS else []
 
 
@@ -36,7 +37,7 @@ def merge_parts(storage: Storage, parts: Sequence[File], merged: IO[bytes]) -> N
     """DuckDB spends a millisecond on a file in each query, and a reader of the log makes many queries."""
     tables = (_read(storage, part) for part in parts)
     with _writer(merged, _read(storage, parts[0]).schema, plain=True) as writer:
-        for some in batches((rows, rows.get_total_buffer_size()) for rows in tables):
+        for some in batches((rows, _TABLE_BYTES + rows.get_total_buffer_size()) for rows in tables):
             writer.write_table(pa.concat_tables(some))
     merged.flush()
 

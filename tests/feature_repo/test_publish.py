@@ -66,7 +66,8 @@ def test_writing_everything_again_empties_the_row_of_an_item_that_the_tables_lac
 
 def test_attributes_are_written_when_they_change_and_wait_for_a_run_with_feast(settings):
     materialize(load(settings, EVENTS))
-    report = materialize(load(settings, [shown("cy", "r", "ab")]))
+    Ingest(settings).write([shown("cy", "r", "ab")])
+    report = materialize(settings)
     assert (report["item_attributes"], report["item_click_rates"]) == (0, 2)
     Ingest(settings).write([item("a", 1, kind="cap")])
     for _ in range(2):

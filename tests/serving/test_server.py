@@ -219,7 +219,6 @@ def test_stalled_uploads_give_way_to_callers(server):
         assert jvm.memory_info().rss - before < 600e6  # they sent 1,180 MB
 
 
-@pytest.mark.skipif(os.process_cpu_count() < 2, reason="needs a second core")
 def test_callers_that_hang_up_leave_nothing_in_the_log(server):
     url, before = urlsplit(server.facts["rank_url"]), server.child.log.read_text()
     head = f"POST {url.path} HTTP/1.1\r\nauthorization: Bearer {server.key}\r\ncontent-length: 2\r\n\r\n"
@@ -231,6 +230,7 @@ def test_callers_that_hang_up_leave_nothing_in_the_log(server):
     assert "ERROR" not in server.child.log.read_text().removeprefix(before)
 
 
+@pytest.mark.skipif(os.process_cpu_count() < 2, reason="needs a second core")
 def test_a_worker_is_added_once_requests_queue_and_none_loads_pytorch(server):
     def call():
         with Client(server.facts["rank_url"], server.key, timeout=120) as client:
