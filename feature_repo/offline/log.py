@@ -183,11 +183,17 @@ class Log:
 
     def query(self, query: str, since: int | None = None, until: int | None = None) -> Iterator[Any]:
         """Stream a query that sorts or aggregates the view `log`."""
-        return self.read(lambda db: sql.rows(db, query), since, until)
+        return self.read(lambda db: sql.rows(db, query), since, until, merge=False)
 
     def read[T](
-        self, query: Callable[[sql.Database], Iterable[T]], since: int | None = None, until: int | None = None
+        self,
+        query: Callable[[sql.Database], Iterable[T]],
+        since: int | None = None,
+        until: int | None = None,
+        *,
+        merge: bool = True,
     ) -> Iterator[T]:
         """The view `log` has all records and logins, and at least the lists and actions of the period."""
         first = max((since or 0) // DAY - reach(self._settings), 0)
-        return read(self._offline, query, ALL_DAYS[first : None if until is None else -(-until // DAY)])
+        days = ALL_DAYS[first : None if until is None else -(-until // DAY)]
+        return read(self._offline, query, days, merge=merge)

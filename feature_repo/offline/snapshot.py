@@ -85,10 +85,14 @@ def connect(offline: Offline) -> Iterator[Files]:
 class Snapshot:
     """A part is deleted only after its commit, so parts listed before this is made leave nothing out."""
 
-    def __init__(self, files: Files, parts: list[File], *, copy: bool = False) -> None:
-        """With `copy` the parts are read now, so that a materialization may take them meanwhile."""
+    def __init__(self, files: Files, parts: list[File], *, copy: bool = False, merge: bool = True) -> None:
+        """With `copy` the parts are read now, so that a materialization may take them meanwhile.
+
+        To `merge` the small ones pays from the second query on.
+        """
         self.files, self.db = files, files.db
-        landed = f"SELECT * REPLACE (NULL::VARCHAR AS filename) FROM {files.scan_parts(parts)}"
+        rows = files.scan_parts(parts) if merge else files.scan(parts, PART)
+        landed = f"SELECT * REPLACE (NULL::VARCHAR AS filename) FROM {rows}"
         sql.run(self.db, f"CREATE {'TABLE' if copy and parts else 'VIEW'} landed AS {landed}")
         self.tables = {name: files.offline.table(name) for name in EVENT_TABLES}
 
@@ -111,7 +115,11 @@ class Snapshot:
 
 
 def read[T](
-    offline: Offline, query: Callable[[sql.Database], Iterable[T]], days: Collection[int] = ALL_DAYS
+    offline: Offline,
+    query: Callable[[sql.Database], Iterable[T]],
+    days: Collection[int] = ALL_DAYS,
+    *,
+    merge: bool = True,
 ) -> Iterator[T]:
     """Stream a query on the view `log`, which it must have read when it returns, as one that sorts has.
 
@@ -121,7 +129,7 @@ def read[T](
         with connect(offline) as files:
             parts, snapshot = offline.parts("landing"), None
             try:
-                snapshot = Snapshot(files, parts, copy=attempt > 1)
+                snapshot = Snapshot(files, parts, copy=attempt > 1, merge=merge)
                 snapshot.view("log", days)
                 found = query(files.db)
             except duckdb.Error, PartGone:

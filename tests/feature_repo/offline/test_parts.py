@@ -3,7 +3,7 @@
 import pytest
 
 from feature_repo.materialize import materialize
-from feature_repo.offline import parts
+from feature_repo.offline import parts, sql
 from feature_repo.offline.event_rows import EVENT, decode
 from feature_repo.offline.log import Log
 from slatewise.errors import SlatewiseError
@@ -22,7 +22,8 @@ def trickled(settings):
 
 
 def events(log):
-    return sorted(repr(decode(event)) for (event,) in log.query(f"SELECT {EVENT} FROM log ORDER BY 1"))
+    rows = log.read(lambda db: sql.rows(db, f"SELECT {EVENT} FROM log ORDER BY 1"))
+    return sorted(repr(decode(event)) for (event,) in rows)
 
 
 @pytest.mark.parametrize("place", ["settings", "s3_settings"])
