@@ -148,10 +148,9 @@ def without_faults(trained, tmp_path_factory):
 
 
 @pytest.mark.parametrize("store", ["sqlite", "s3"])
-def test_the_short_fault_run(without_faults, tmp_path, store, monkeypatch):
-    monkeypatch.setattr("benchmarks.faults.MATERIALIZE_SECONDS", 12)
+def test_the_short_fault_run(without_faults, tmp_path, store):
     result = fault_run(tmp_path, store, *without_faults, session=3)
-    assert result["passed"], result
+    assert result["passed"] and result["materializations"], result
 
 
 def test_a_worker_goes_on_without_the_answers_topic_and_says_so(bus, start_worker):

@@ -153,8 +153,8 @@ def test_request_columns_of_a_table_are_learned_and_taken_from_a_live_request(se
 
 def test_ranklens_is_learned_to_the_required_accuracy(cli, monkeypatch, ranklens):
     monkeypatch.setenv("SLATEWISE_DENOISE_STRENGTH", "0")
-    cli("import", ranklens)
     monkeypatch.setenv("SLATEWISE_PROCESSES", "2")  # no other log here is worth a second process
+    cli("import", ranklens)
     cli("train", "--until", 1636994605000)
     found = cli("evaluate", "--since", 1636994605000, "--unordered")
     assert found["auc"] > 0.812 and found["ndcg"] > 0.62 and found["log_loss"] < 0.398

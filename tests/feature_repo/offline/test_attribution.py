@@ -92,6 +92,7 @@ def examples(count):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("all_cores")  # with which DuckDB gives rows in any order
 @pytest.mark.parametrize("limit", [3, 100])
 @patch("feature_repo.items.counting.DAILY_CAP", 999)
 def test_any_order_repetition_and_batching_gives_the_rows_and_counts_of_the_rules(limit):
