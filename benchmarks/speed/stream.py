@@ -25,7 +25,8 @@ from slatewise.kafka import Producer, connection, route, topics
 from slatewise.settings import Settings
 from tests import servers
 
-BACKLOG, WARM_UP = 15_000, 2000  # events
+BACKLOG = 15_000  # events
+WARM_UP = 30_000  # an import leaves the rows' heads empty, and events are cheaper until those have filled
 PROBES, PROBE_SECONDS, POLL_SECONDS = 500, 0.03, 0.01
 STEADY_RATE, STEADY_SECONDS, MATERIALIZE_SECONDS = 1000, 25, 10
 _same = partial(math.isclose, rel_tol=1e-5)
@@ -42,7 +43,7 @@ class Shop:
             home: Settings(home=home.path, kafka_bootstrap=home.run("status")["kafka"])
             for home in running.homes
         }
-        at_once(partial(self._rate, count=WARM_UP), running.homes)
+        at_once(partial(self._rate, count=running.bench.scaled(WARM_UP)), running.homes)
 
     @cached_property
     def rates(self) -> list[list[float]]:
