@@ -68,7 +68,7 @@ PART = pl.Schema(
 )
 _ARROW = PART.to_arrow(compat_level=pl.CompatLevel.oldest())
 _INT64 = pa.int64()
-_TYPES = dict(zip(_ARROW.names, _ARROW.types, strict=True))
+_COLUMN_TYPES = dict(zip(_ARROW.names, _ARROW.types, strict=True))
 TYPES = {
     "impressions": ["impression"],
     "interactions": ["click", "action"],
@@ -79,7 +79,7 @@ TYPES = {
 _TAGS = {kind: str(kind.__struct_config__.tag) for kind in get_args(Event)}
 _OWN_ID: dict[type[Event], str] = {ItemRecord: "item_id", Identify: "anonymous_id"}
 _NULL_IF_EMPTY = "impression_id", "event_id", "surface", "top", "pinned"
-_SPARSE = {*_JSON, *_NULL_IF_EMPTY, "ranks", "swapped"}
+_SPARSE = {*_JSON, *_NULL_IF_EMPTY, "ranks", "swapped"}  # often null throughout a batch
 
 # Each query knows which types it gets.
 decode: Callable[[str | bytes], Any] = msgspec.json.Decoder(Event).decode
@@ -139,17 +139,20 @@ def _rows_of_one_type(events: list[Event], source: str, arrived: list[int]) -> p
     values["bucket"] = buckets(values[_OWN_ID.get(type(first), "user_id")])
     values["digest"] = _digests(tag(first), rows)
     origins = pa.StructArray.from_arrays(
-        [_array([source] * count, _TEXT), _integers(arrived, _TYPES["timestamp"])], ["source", "arrived_at"]
+        [_array([source] * count, _TEXT), _integers(arrived, _COLUMN_TYPES["timestamp"])],
+        ["source", "arrived_at"],
     )
     columns = {name: _column(name, own) for name, own in values.items() if name not in _SPARSE or any(own)}
     columns["arrivals"] = pa.LargeListArray.from_arrays(_integers(range(count + 1)), origins)
-    arrays = [columns[name] if name in columns else pa.nulls(count, kind) for name, kind in _TYPES.items()]
+    arrays = [
+        columns[name] if name in columns else pa.nulls(count, kind) for name, kind in _COLUMN_TYPES.items()
+    ]
     return pa.RecordBatch.from_arrays(arrays, schema=_ARROW)
 
 
 def _column(name: str, values: Sequence[Any]) -> pa.Array:
     if name in ("timestamp", "digest", "bucket"):
-        return _integers(values, _TYPES[name])
+        return _integers(values, _COLUMN_TYPES[name])
     if name in _JSON:
         values = [_encode(value).decode() if value else None for value in values]
     elif name in _NULL_IF_EMPTY:

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from itertools import chain
 from typing import IO
 
 import pyarrow as pa
@@ -36,8 +37,11 @@ def small_parts(parts: Sequence[File]) -> list[File]:
 def merge_parts(storage: Storage, parts: Sequence[File], merged: IO[bytes]) -> None:
     """DuckDB spends a millisecond on a file in each query, and a reader of the log makes many queries."""
     tables = (_read(storage, part) for part in parts)
-    with _writer(merged, _read(storage, parts[0]).schema, plain=True) as writer:
-        for some in batches((rows, _TABLE_BYTES + rows.get_total_buffer_size()) for rows in tables):
+    first = next(tables)
+    with _writer(merged, first.schema, plain=True) as writer:
+        for some in batches(
+            (rows, _TABLE_BYTES + rows.get_total_buffer_size()) for rows in chain([first], tables)
+        ):
             writer.write_table(pa.concat_tables(some))
     merged.flush()
 

@@ -55,7 +55,7 @@ class Files:
         merged = self._closing.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         merge_parts(self.offline.storage, small, merged)
         rows, large = sql.scan([f"/dev/fd/{merged.fileno()}"], PART), sorted({*parts}.difference(small))
-        return f"(FROM {rows} UNION ALL FROM {self.scan(large, PART)})" if large else rows
+        return f"(FROM {rows} UNION ALL FROM {self.scan(large, PART)})"
 
     def replace(
         self, table: Table, among: list[File], outdated: str, added: list[File], *, day: str, order: str
