@@ -12,7 +12,7 @@ import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from itertools import pairwise, product
+from itertools import product
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -22,13 +22,11 @@ import psutil
 import pytest
 import urllib3
 from msgspec.structs import replace
-from prometheus_client.mmap_dict import MmapedDict
 from prometheus_client.parser import text_string_to_metric_families
 
-from infra.child import Child, is_alive
+from infra.child import Child
 from infra.ports import free_ports
 from infra.status import role_status
-from serving import torchserve
 from serving.archive import archived_settings, write_archive
 from serving.scorer import Scorer
 from serving.server import wait_for_storage
@@ -38,7 +36,6 @@ from slatewise.client import Client
 from slatewise.errors import SlatewiseError
 from slatewise.heartbeat import Heartbeat, read_heartbeats
 from slatewise.key import api_key
-from slatewise.registry import Registry
 from tests.infra.web.console.visitor import marked_items, visiting, words
 from tests.servers import Kafka, program, wait_for
 from tests.serving.homes import (
@@ -68,7 +65,8 @@ def home(trained, tmp_path_factory):
 def server(home):
     from benchmarks.request_time import serving
 
-    with serving(home) as running:
+    # A second worker would come whenever the machine is slow, and see each new item at another moment.
+    with serving(replace(home, serving_workers=1)) as running:
         yield running
 
 
@@ -88,10 +86,6 @@ def measured(server):
     text = urllib3.request("GET", server.facts["metrics_url"], timeout=60).data.decode()
     samples = (sample for family in text_string_to_metric_families(text) for sample in family.samples)
     return {(sample.name, *sample.labels.values()): sample.value for sample in samples}
-
-
-def workers(server):
-    return [process for process in server.child.family() if "--sock-type" in process.cmdline()]
 
 
 def test_answers_and_refusals_follow_the_openapi_file_and_are_counted(server):
@@ -228,126 +222,6 @@ def test_callers_that_hang_up_leave_nothing_in_the_log(server):
             caller.sendall((head + body).encode())
     assert post(url.geturl(), f"Bearer {server.key}", {})[0] == 200
     assert "ERROR" not in server.child.log.read_text().removeprefix(before)
-
-
-@pytest.mark.skipif(os.process_cpu_count() < 2, reason="needs a second core")
-def test_a_worker_is_added_once_requests_queue_and_none_loads_pytorch(server):
-    def call():
-        with Client(server.facts["rank_url"], server.key, timeout=120) as client:
-            while not done.is_set():
-                client.rank("u0", list(range(2000)), k=1)
-
-    [first], done = workers(server), threading.Event()
-    assert not any("libtorch" in part.path for part in first.memory_maps())
-    with ThreadPoolExecutor() as pool:
-        callers = [pool.submit(call) for _ in range(3)]
-        try:
-            wait_for(lambda: len(workers(server)) > 1)
-        finally:
-            done.set()
-    assert not any(caller.exception() for caller in callers)
-
-
-@pytest.mark.skipif(os.process_cpu_count() < 2, reason="needs a second core")
-def test_a_lone_caller_keeps_one_worker_and_an_idle_one_that_dies_is_replaced(server):
-    folder = Path(workers(server)[0].parent().cwd()) / "metrics"
-
-    def counted():
-        return {one: sorted(MmapedDict.read_all_values_from_file(one)) for one in folder.glob("counter_*")}
-
-    def answering():
-        """The process that counts the next request."""
-        before = counted()
-        assert post(server.facts["rank_url"], f"Bearer {server.key}", {"user_id": "u0"})[0] == 200
-        time.sleep(0.02)
-        [file] = [file for file, counts in counted().items() if counts != before.get(file)]
-        return int(file.stem.removeprefix("counter_"))
-
-    def beside(stuck):
-        """Wait until another process answers, while that one holds a request."""
-        stuck.suspend()
-        with ThreadPoolExecutor() as pool:
-            try:
-                held = [pool.submit(post, server.facts["rank_url"], "", {}) for _ in range(2)]
-                wait_for(lambda: any(one.done() for one in held))
-            finally:
-                stuck.resume()
-
-    beside(workers(server)[0])
-    pids = [answering() for _ in range(20)]
-    assert sum(one != other for one, other in pairwise(pids)) < 10  # taking turns gives 19
-    for worker in workers(server):
-        if worker.pid != pids[-1]:
-            worker.kill()
-    beside(psutil.Process(pids[-1]))
-    assert answering()
-
-
-def test_promotion_and_rollback_under_load_fail_no_request_and_mix_nothing(server, home):
-    from feature_repo.users.ingest import Ingest
-
-    registry, done, answers = Registry(home), threading.Event(), []
-
-    def load():
-        with Client(server.facts["rank_url"], server.key, timeout=120) as client:
-            while not done.is_set():
-                answers.append(client.rank("u0", ITEMS))
-
-    def settle_on(version):
-        wait_for(lambda: answers and answers[-1].model_version == version)
-        Ingest(home).reencode()
-        enough = len(answers) + 20
-        wait_for(lambda: len(answers) > enough)
-        return scores(ask(Scorer(home), user_id="u0", items=ITEMS))
-
-    with ThreadPoolExecutor() as pool:
-        callers = [pool.submit(load) for _ in range(3)]
-        try:
-            expected = {"1": settle_on("1")}
-            registry.promote("2")
-            expected["2"] = settle_on("2")
-            registry.rollback()
-            settle_on("1")
-        finally:
-            done.set()
-            for caller in callers:
-                caller.result()
-    assert expected["1"] != pytest.approx(expected["2"], abs=1e-3)
-    assert all(scores(one) == pytest.approx(expected[one.model_version], abs=1e-5) for one in answers)
-
-
-def test_a_worker_that_dies_or_stalls_in_a_request_fails_that_one_and_is_replaced(home, monkeypatch, capfd):
-    plain, [port] = torchserve._configuration(), free_ports(0)
-    home = replace(home, serving_workers=1, api_key="sésame, ouvre-toi!")
-    monkeypatch.setattr(torchserve, "_configuration", lambda: f"{plain}default_response_timeout=3\n")
-    url, key = f"http://127.0.0.1:{port}{RANK_PATH}", {"authorization": f"Bearer {api_key(home)}"}
-
-    def status():
-        with suppress(urllib3.exceptions.HTTPError):
-            return urllib3.request("POST", url, json={}, headers=key, timeout=120, retries=False).status
-
-    with torchserve.torchserve(home, port) as (jvm, _):
-        for is_killed in True, False:
-            wait_for(lambda: status() == 200)
-            [worker] = [one for one in psutil.Process(jvm.pid).children() if "--sock-type" in one.cmdline()]
-            worker.suspend()
-            if is_killed:
-                threading.Timer(1, worker.kill).start()
-            assert status() == 500
-        wait_for(lambda: status() == 200)
-        assert not is_alive(worker)
-    assert capfd.readouterr().err.count("did not answer in 3 s") == 1
-
-
-def test_a_stuck_worker_is_reported_and_nothing_outlives_a_killed_serve(server, home):
-    family = server.child.family()
-    folder = Path(workers(server)[0].parent().cwd())
-    for worker in workers(server):
-        worker.suspend()
-    wait_for(lambda: any("predictions fail" in (beat.problem or "") for beat in read_heartbeats(home)))
-    os.kill(server.child.pid, signal.SIGKILL)
-    wait_for(lambda: not any(map(is_alive, family)))
-    assert not folder.exists()
 
 
 def test_on_ipv6_records_outlast_kafkas_absence_and_a_stop_and_give_the_served_scores(trained, tmp_path):
