@@ -1,9 +1,9 @@
 """From the log to a validated data set, a shard at a time."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from feature_repo.offline.log import Log
 from slatewise.errors import SlatewiseError
 from slatewise.features.catalog import Catalog
 from slatewise.features.rates import Rates
+from slatewise.features.related import NO_TABLES
 from slatewise.features.schema import Schema
 from slatewise.features.tape import Table
 from slatewise.registry import Registry
@@ -27,7 +28,7 @@ from training.related import make_tables
 from training.replay import Request
 from training.sampling import dislikes
 from training.schema import infer_schema
-from training.survey import Part, Split, cut, importing, survey
+from training.survey import Part, Split, cut, if_worth, survey
 from training.validation import Validation, validate
 from training.validation.profile import SAMPLED_ITEMS
 
@@ -78,33 +79,33 @@ def _prepare(
     split = cut(settings, found, until, validation.bad_days, rival.get("learned_until", 0))
     # Requests may be asking for any goal of the serving model.
     wanted = {*settings.goals, *rival.get("goals", ())}
-    with ThreadPoolExecutor() as pool:  # the one is mostly SQL, and the other Python
-        relating = pool.submit(_related, settings, split, found.end)
-        schema, left_out = infer_schema(settings, split, found, wanted)
-    related_ids, related = relating.result()
-    schema = replace(schema, related_ids=related_ids)
-
+    schema, left_out = infer_schema(settings, split, found, wanted)
     remote = settings if settings.ray_address and settings.storage_url else None
     dataset, examples = Dataset(schema, folder, remote), Examples()
-    dataset.put_related(related)
-    related = related[-2:].copy()
-    builder = _Builder(settings, schema, folder, remote, split, until, found.end)
-    meanwhile = importing("training.learn", found.rows)
+    related = cache(partial(_relate, settings, dataset, split, found.end))
+    if split.sampler:  # otherwise no feature reads the tables, and they are made while others build the set
+        related()
+    builder = _Builder(settings, dataset.schema, folder, remote, split, until, found.end)
+    meanwhile = if_worth(found.rows, lambda: (related(), import_module("training.learn")))
     for chunks, own in map_shards(settings, builder, split.shards, "Building the training set", meanwhile):
         dataset.files += chunks
         examples += own[: EXAMPLE_USERS - len(examples)]
     if not all(map(dataset.count, Part)):
         raise SlatewiseError("too few users are left to both learn and test on: raise max_training_rows")
-    return Prepared(validation, found.profile.last, found.end, split, dataset, left_out, examples, related)
+    return Prepared(validation, found.profile.last, found.end, split, dataset, left_out, examples, related())
 
 
-def _related(settings: Settings, split: Split, end: int) -> tuple[list[str], Table]:
-    """A model that learns from lists alone has no use for them in training, and needs only the last."""
+def _relate(settings: Settings, dataset: Dataset, split: Split, end: int) -> Table:
+    """Give the data set its tables of related items. Returns those that the model keeps."""
     log, times = Log(settings), {end + 1}
     if split.sampler:
         times |= {split.start, split.validation_from[0], split.gate_from[0]}
         times.update(split.sampler.quantiles(log, split.validation_from[0], FIT_TABLES))
-    return make_tables(log, sorted(times), dislikes(settings), [*log.discarded(), *bad_days(settings)])
+    ids, tables = make_tables(log, sorted(times), dislikes(settings), [*log.discarded(), *bad_days(settings)])
+    dataset.schema = replace(dataset.schema, related_ids=ids)
+    if split.sampler:
+        dataset.put_related(tables)
+    return tables[-2:].copy()
 
 
 @dataclass
@@ -143,6 +144,8 @@ class _Builder:
 
     @cached_property
     def _counted(self) -> tuple[Catalog, Rates]:
-        related = Dataset(self.schema, self.folder, self.remote).related()
+        related = (
+            Dataset(self.schema, self.folder, self.remote).related() if self.split.sampler else NO_TABLES
+        )
         catalog = Catalog(self.schema, Versions(self.settings).history(), related)
         return catalog, Rates(catalog, timeline(self.settings, self.split.start))

@@ -111,9 +111,9 @@ def survey(settings: Settings, log: Log, until: int) -> Survey:
     return found
 
 
-def importing(module: str, rows: int) -> Callable[[], object] | None:
+def if_worth(rows: int, meanwhile: Callable[[], object]) -> Callable[[], object] | None:
     """What this process does while others work on so many rows, if they are worth starting one."""
-    return partial(import_module, module) if rows >= WORTH_A_PROCESS else None
+    return meanwhile if rows >= WORTH_A_PROCESS else None
 
 
 def _survey(
@@ -121,7 +121,7 @@ def _survey(
 ) -> Survey:
     end = log.last_timestamp(until) or 0
     work = partial(_survey_shard, settings, since, until, end, sampler)
-    meanwhile = importing("training.validation.expectations", rows)
+    meanwhile = if_worth(rows, partial(import_module, "training.validation.expectations"))
     results = map_shards(settings, work, shards_for(rows), "Surveying", meanwhile)
     profile, goals, curves, sample = next(results)
     for more_profile, more_goals, more_curves, more_sample in results:
