@@ -54,6 +54,14 @@ def wait_for(condition, seconds=120):
         time.sleep(max(pause, min(10 * (time.thread_time() - before), 1)))
 
 
+def lag(settings):
+    """Asks again if the broker took too long to answer."""
+    from streaming.worker.lag import lag
+
+    [found] = wait_for(lambda: (found := lag(settings)) is not None and [found])
+    return found
+
+
 class Server:
     """`with` starts and stops it."""
 

@@ -48,11 +48,11 @@ class Shop:
         assert f"`{name}`" in read(f"{page}.md")
         (self.folder / name).write_text(blocks(page, language)[0])
 
-    def lists(self, user_id):
+    def lists(self, *user_ids):
         """Those logged just now, once they are stored."""
         wait_for(lambda: status(self.settings).lag == 0)
         recent = Log(self.settings).slates(since=clock.now() - clock.DAY)
-        return [slate for owner, slate in recent if owner == user_id]
+        return [slate for owner, slate in recent if owner in user_ids]
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +80,7 @@ def test_the_settings_are_valid(page, tmp_path):
 def test_a_search_is_reranked_and_logged_with_the_engines_order_and_scores(shop):
     shop.save("rerank.py", "rerank", "python")
     printed = shop.run(blocks("rerank", "sh")[1])
+    wait_for(lambda: all(slate.answer for slate in shop.lists("ana")))  # the server sends its record later
     shown, [slate] = printed.splitlines()[0].split(), shop.lists("ana")
     assert f"'{shown[2]}' (3) among [" in printed
     assert (slate.items, slate.model_version, slate.surface) == (shown, "1", "search")
@@ -141,7 +142,7 @@ def test_the_lift_is_estimated_and_then_measured(shop):
             response = client.rank(user, items)
             client.log_impression(user, response.impression_id, [item.item_id for item in response.items])
             arms.append(response.model_version)
-    wait_for(lambda: all(slate.answer for slate in shop.lists(users[-1])))
+    wait_for(lambda: all(slate.answer for slate in shop.lists(*users)))
     printed = shop.run(report)
     assert re.search(rf"^users +{arms.count('1')} +{arms.count(INCOMING)}$", printed, re.M)
     assert "Verdict on the incoming order, by the objective (click): cannot tell yet" in printed
@@ -158,6 +159,7 @@ def test_metaranks_events_are_read_from_a_file_and_over_http(shop):
 
 @pytest.mark.slow
 def test_one_machine_is_healthy_on_its_ports_and_backed_up(shop):
+    wait_for(lambda: not status(shop.settings).problems)
     printed = shop.run(blocks("deploy", "sh")[0])
     for name, port in zip(("rank_url", "events_url", "console_url"), shop.ports, strict=True):
         assert f"{name}: http://127.0.0.1:{port}" in printed

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from fastapi import FastAPI, HTTPException, Query
 from fastapi.responses import HTMLResponse
 
+from feature_repo.online import open_online
 from infra.web.console.cards import read_cards
 from infra.web.publishable import VISITOR_PREFIX
 from slatewise.client import Client
@@ -38,6 +39,7 @@ def create_app(settings: Settings) -> FastAPI:
     @app.get("/shelf")
     def shelf(visitor: Annotated[str, Query(pattern=f"^{VISITOR_PREFIX}")]) -> dict[str, Any]:
         try:
+            clicks = open_online(settings).read_owner(visitor).state.clicks  # first, so the ranking has them
             with Client(address("rank_url"), api_key(settings)) as client:
                 ranking = client.rank(visitor, k=SHELF_SIZE, explore=0, hide={"click": "10m"})
         except SlatewiseError as error:
@@ -46,6 +48,7 @@ def create_app(settings: Settings) -> FastAPI:
         return {
             "impression_id": ranking.impression_id,
             "model_version": ranking.model_version,
+            "clicked": [click.item_id for click in clicks],
             "products": [cards[item.item_id]._asdict() | {"score": item.score} for item in ranking.items],
         }
 

@@ -12,6 +12,8 @@ from streaming.expired import Partition
 from streaming.topics import Span, unread
 from streaming.worker import metrics
 
+_NO_ANSWER = "Kafka does not answer"
+
 
 class Watchdog:
     """One thread calls `inspect` and another `tick`, so that an inspection that hangs counts as a stall."""
@@ -22,13 +24,12 @@ class Watchdog:
         self._open = ExitStack()
         self._batches = 0
         self._spans: Mapping[Partition, Span] = {}
-        self._cause = "Kafka does not answer"
-        self._stalled = 0.0
+        self._cause = _NO_ANSWER
+        self._stalled = self._unobserved = 0.0
 
     def inspect(self, batches: int, own: Collection[Partition]) -> None:
         """`batches` counts the consumer's turns, empty ones too; `own` are its partitions."""
         settings = self._settings
-        self._cause = "Kafka does not answer"
         try:
             self._admin = self._admin or self._open.enter_context(open_admin(settings))
             with explained(settings):
@@ -49,7 +50,7 @@ class Watchdog:
             self._cause = "messages wait and its offsets do not move"
         else:
             self._stalled = 0
-        self._batches, self._spans = batches, spans
+        self._batches, self._spans, self._unobserved = batches, spans, 0
 
     def tick(self, seconds: float) -> str | None:
         """The problem to report, if any; raises when it has lasted too long.
@@ -57,9 +58,11 @@ class Watchdog:
         Time is counted in ticks, so a process that was paused is not blamed for the pause.
         """
         self._stalled += seconds
-        problem = f"stopped consuming for {self._stalled:.0f} s: {self._cause}"
-        # Taking over from a dead worker is a stall of one session.
-        sessions = self._stalled / self._settings.kafka_session_seconds
+        self._unobserved += seconds
+        session = self._settings.kafka_session_seconds
+        cause = _NO_ANSWER if self._unobserved > session else self._cause
+        problem = f"stopped consuming for {self._stalled:.0f} s: {cause}"
+        sessions = self._stalled / session  # taking over from a dead worker is a stall of one
         if sessions > 4:
             raise SlatewiseError(problem)
         return problem if sessions > 1.5 else None

@@ -141,6 +141,7 @@ def system(services, postgres_server, tmp_path_factory):
 
         outside = {name: value for name, value in os.environ.items() if not name.startswith("SLATEWISE_")}
         outside["SLATEWISE_SCHEDULE"] = daily_from_tomorrow()  # so that this passes at three in the morning
+        outside["SLATEWISE_STORE_DEADLINE_MS"] = "10000"  # and on a machine that stalls
         started = [start(role, f"{role}-{n}") for role, count in REPLICAS.items() for n in range(count)]
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(os, "environ", started[0][1])

@@ -37,7 +37,7 @@ from slatewise.errors import SlatewiseError
 from slatewise.heartbeat import Heartbeat, read_heartbeats
 from slatewise.key import api_key
 from tests.infra.web.console.visitor import marked_items, visiting, words
-from tests.servers import Kafka, program, wait_for
+from tests.servers import Kafka, lag, program, wait_for
 from tests.serving.homes import (
     ask,
     backtest_scores,
@@ -103,6 +103,7 @@ def test_answers_and_refusals_follow_the_openapi_file_and_are_counted(server):
         refusal = urllib3.request(method, url, headers={"authorization": key}, timeout=120)
         assert (refusal.status, refusal.json()["code"], refusal.headers["allow"]) == (405, 405, "POST")
 
+    wait_for(lambda: measured(server)["slatewise_request_seconds_count",] >= 11)  # it counts after answering
     counts = measured(server)
     assert [counts["slatewise_requests_total", status] for status in ("200", "400", "401")] == [2, 3, 4]
     assert counts["slatewise_request_seconds_count",] == 11
@@ -229,7 +230,6 @@ def test_on_ipv6_records_outlast_kafkas_absence_and_a_stop_and_give_the_served_s
     from benchmarks.request_time import serving
     from feature_repo.materialize import materialize
     from streaming.topics import create_topics
-    from streaming.worker.lag import lag
 
     program("java")
     kafka, since, answers = Kafka(tmp_path / "kafka"), clock.now(), {}

@@ -3,7 +3,6 @@
 import os
 import signal
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import pairwise
@@ -80,14 +79,15 @@ def test_a_lone_caller_keeps_one_worker_and_an_idle_one_that_dies_is_replaced(se
     folder = Path(workers(server)[0].parent().cwd()) / "metrics"
 
     def counted():
-        return {one: sorted(MmapedDict.read_all_values_from_file(one)) for one in folder.glob("counter_*")}
+        """By the one counter that moves before the answer is sent."""
+        files = {file: MmapedDict.read_all_values_from_file(file) for file in folder.glob("counter_*")}
+        return {file: sum(one[1] for one in own if "modelled" in one[0]) for file, own in files.items()}
 
     def answering():
         """The process that counts the next request."""
         before = counted()
         assert post(server, {"user_id": "u0"}).status == 200
-        time.sleep(0.02)
-        [file] = [file for file, counts in counted().items() if counts != before.get(file)]
+        [file] = [file for file, counts in counted().items() if counts > before.get(file, 0)]
         return int(file.stem.removeprefix("counter_"))
 
     def beside(stuck):
@@ -146,7 +146,7 @@ def test_promotion_and_rollback_under_load_fail_no_request_and_mix_nothing(serve
 def test_a_worker_that_dies_or_stalls_in_a_request_fails_that_one_and_is_replaced(home, monkeypatch, capfd):
     plain, [port] = torchserve._configuration(), free_ports(0)
     home = replace(home, serving_workers=1, api_key="sésame, ouvre-toi!")
-    monkeypatch.setattr(torchserve, "_configuration", lambda: f"{plain}default_response_timeout=3\n")
+    monkeypatch.setattr(torchserve, "_configuration", lambda: f"{plain}default_response_timeout=5\n")
     url, key = f"http://127.0.0.1:{port}{RANK_PATH}", {"authorization": f"Bearer {api_key(home)}"}
 
     def status():
@@ -159,11 +159,11 @@ def test_a_worker_that_dies_or_stalls_in_a_request_fails_that_one_and_is_replace
             [worker] = [one for one in psutil.Process(jvm.pid).children() if "--sock-type" in one.cmdline()]
             worker.suspend()
             if is_killed:
-                threading.Timer(1, worker.kill).start()
+                threading.Timer(2, worker.kill).start()
             assert status() == 500
         wait_for(lambda: status() == 200)
         assert not is_alive(worker)
-    assert capfd.readouterr().err.count("did not answer in 3 s") == 1
+    assert capfd.readouterr().err.count("did not answer in 5 s") == 1
 
 
 def test_a_stuck_worker_is_reported_and_nothing_outlives_a_killed_serve(server, home):

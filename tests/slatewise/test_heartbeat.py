@@ -27,6 +27,7 @@ def test_facts_stay_and_a_problem_lasts_one_beat(settings):
 
 
 def test_silence_is_a_problem_until_it_is_forgotten(settings, monkeypatch):
+    later(monkeypatch, 0)
     Heartbeat(settings, "stream").beat()
     later(monkeypatch, 45)
     [beat] = read_heartbeats(settings)

@@ -19,8 +19,7 @@ from slatewise.kafka import Producer, open_admin
 from slatewise.registry import Registry
 from streaming.topics import create_topics
 from streaming.worker.batches import MAX_BATCH_RECORDS
-from streaming.worker.lag import lag
-from tests.servers import Redis
+from tests.servers import Redis, lag
 from tests.streaming.conftest import click, impression
 
 pytestmark = pytest.mark.slow

@@ -87,7 +87,7 @@ def test_a_feed_has_stopped_if_it_is_silent_when_it_used_to_be_busy(bus):
     bus.home.mkdir()
     yesterday = 100, DAY + HOUR // 2
     assert "for an hour, after 100" in stopped("clicks", yesterday, (1, 2 * HOUR))
-    assert re.search(r"feeds: the topic \S+clicks has had no event", status(bus).text())
+    wait_for(lambda: re.search(r"feeds: the topic \S+clicks has had no event", status(bus).text()))
     assert "for a day, after 100" in stopped("long", (100, 3 * DAY))
     assert not stopped("live", yesterday, (1, 50 * MINUTE))
     assert not stopped("night", (100, DAY + 5 * HOUR), (100, 5 * HOUR))

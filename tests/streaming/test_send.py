@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from benchmarks.stream_rig import write_lines
 from streaming.dead_letters import DeadLetters
 from streaming.letters import Letter
-from streaming.worker.lag import lag
+from streaming.worker.lag import lag as lag_if_known
 from tests.conftest import INPUTS
+from tests.servers import lag
 from tests.streaming.conftest import impression
 
 FROM_ZERO = impression("u", "r", [{"item_id": "a", "position": 0}])
@@ -72,5 +73,5 @@ def test_topics_that_do_not_exist_hold_nothing(bus, cli, monkeypatch):
 
 
 def test_without_kafka_lag_is_unknown_and_send_says_what_to_do(settings, cli):
-    assert lag(settings) is None
+    assert lag_if_known(settings) is None
     assert "slatewise up" in cli("send", INPUTS / "awkward.jsonl", status=1)

@@ -42,3 +42,16 @@ def test_a_stall_is_reported_and_then_fatal(settings, look, cause):
 def test_progress_clears_the_problem(settings):
     looks = [(1, (5, 9), (0, 0)), (2, (5, 9), (0, 0)), (3, (6, 9), (0, 0))]
     assert [bool(problem) for problem in watch(settings, looks)] == [False, True, False]
+
+
+def test_kafka_is_blamed_once_it_has_not_answered_for_a_session(settings, monkeypatch):
+    def hanging(_):
+        problems.extend(watchdog.tick(settings.kafka_session_seconds) for _ in range(2))
+        raise SlatewiseError("no answer")
+
+    watchdog, problems = Watchdog(settings), []
+    watchdog.tick(settings.kafka_session_seconds)
+    watchdog.observe(0, [], {})
+    monkeypatch.setattr("streaming.worker.watchdog.open_admin", hanging)
+    watchdog.inspect(0, [])
+    assert [one.partition(": ")[2] for one in problems] == ["it has taken no batch", "Kafka does not answer"]
