@@ -43,7 +43,7 @@ def materialize_items(settings: Settings, changed: item_views.Changed | None) ->
         if changed is None or (name == count_rows.VIEW and after.weights != before.weights):
             item_ids = None
         else:
-            item_ids = changed.attributes if view.table == "item_versions" else changed.counts
+            item_ids = view.outdated(changed)
         store.config.offline_store.item_ids = item_ids
         start, end = clock.to_datetime(0), clock.to_datetime(now)
         store.provider.materialize_single_feature_view(

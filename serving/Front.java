@@ -33,6 +33,8 @@ import org.pytorch.serve.wlm.Workers;
  * memory of uploads, or takes an IPv6 address. torchserve.py has this compiled.
  */
 public class Front extends ModelServer {
+    private static final int CORES_A_THREAD = 4; // one thread passes requests on for the workers of so many cores
+
     Front(ConfigManager configuration) {
         super(configuration);
     }
@@ -41,6 +43,8 @@ public class Front extends ModelServer {
         try {
             var options = new DefaultParser().parse(ConfigManager.Arguments.getOptions(), words);
             ConfigManager.init(new ConfigManager.Arguments(options));
+            int cores = Runtime.getRuntime().availableProcessors(); // heeds a container's quota
+            ConfigManager.getInstance().setProperty("netty_client_threads", "" + Math.ceilDiv(cores, CORES_A_THREAD));
             TokenAuthorization.init();
             PluginsManager.getInstance().initialize();
             MetricCache.init();

@@ -1,6 +1,5 @@
 """One TorchServe instance with nothing shared, nothing open that need not be, and nothing left behind."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -18,7 +17,6 @@ from slatewise.settings import Settings
 
 STARTUP_SECONDS = 900
 STOP_SECONDS = 5
-CORES_A_THREAD = 4  # one of the JVM's passes requests on for the workers of so many cores
 JAVA_OPTIONS = (
     *LEAN,
     "-Xmx1g",
@@ -113,7 +111,6 @@ def _configuration() -> str:
         "default_startup_timeout": STARTUP_SECONDS,
         "job_queue_size": 1000,
         "max_response_size": 2**27,
-        "netty_client_threads": -(-(os.process_cpu_count() or 1) // CORES_A_THREAD),
         "number_of_gpu": 0,
     }
     return "".join(f"{key}={value}\n" for key, value in values.items())

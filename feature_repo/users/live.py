@@ -2,8 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import polars as pl
 
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class LiveModels:
-    """`prepare` readies each new predictor for scoring before anyone can see it. Otherwise they only encode.
+    """They only encode, unless there is a `precision`. Each is then ready to score before anyone can see it.
 
     With `rows`, items have the attributes that Feast materialized, and the tables give their earlier ones.
     """
@@ -28,11 +27,11 @@ class LiveModels:
     def __init__(
         self,
         settings: Settings,
-        prepare: Callable[[Predictor], None] | None = None,
+        precision: Literal["fp32", "bf16"] | None = None,
         rows: ItemRows | None = None,
     ) -> None:
-        self._registry, self._sources, self._prepare = Registry(settings), Sources(settings), prepare
-        self._rows = rows
+        self._registry, self._sources = Registry(settings), Sources(settings)
+        self._precision, self._rows = precision, rows
         self._refreshing = threading.Lock()
         self._bundles: dict[str, Bundle] = {}
         self._settings, self._catalog, self._written = settings, "", 0
@@ -102,7 +101,7 @@ class LiveModels:
         history = items.history()
         if self._rows:
             history = map(self._rows.overlay, history)
-        predictor = Predictor(bundle, version, history, scores=self._prepare is not None)
-        if self._prepare:
-            self._prepare(predictor)
+        predictor = Predictor(bundle, version, history, scores=bool(self._precision))
+        if self._precision:
+            predictor.start_serving(self._precision)
         return predictor

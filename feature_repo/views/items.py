@@ -1,6 +1,7 @@
 """The Feast views of items: what a materialization writes to the online store, and their history."""
 
 from collections.abc import Callable, Collection
+from operator import attrgetter
 from typing import NamedTuple
 
 import polars as pl
@@ -31,6 +32,7 @@ class ItemView(NamedTuple):
     table: str  # the main one of those that it is made from
     current: Callable[[Settings, Ids], pl.DataFrame]  # a row for each key, with nulls if it has gone
     history: Callable[[Settings, Ids], pl.DataFrame]  # with the `event_timestamp` from which a row is seen
+    outdated: Callable[[Changed], Collection[str]] = attrgetter("counts")
 
 
 def _of(settings: Settings, table: str, ids: Ids) -> pl.LazyFrame:
@@ -103,6 +105,7 @@ VIEWS = {
         "item_versions",
         _attributes,
         _attribute_history,
+        attrgetter("attributes"),
     ),
     "item_click_rates": ItemView(
         ("item_id",), pl.Schema({"item_id": pl.String()} | _COUNTS), "minute_counts", _totals, _total_history
