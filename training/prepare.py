@@ -1,6 +1,7 @@
 """From the log to a validated data set, a shard at a time."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from importlib import import_module
@@ -79,33 +80,37 @@ def _prepare(
     split = cut(settings, found, until, validation.bad_days, rival.get("learned_until", 0))
     # Requests may be asking for any goal of the serving model.
     wanted = {*settings.goals, *rival.get("goals", ())}
-    schema, left_out = infer_schema(settings, split, found, wanted)
+    # Only sampled lists have features of related items. Without those, relating waits for an idle moment.
+    relate_once = cache(partial(_related, settings, split, found.end))
+    with ThreadPoolExecutor() as pool:  # the one is mostly SQL, and the other Python
+        relating = pool.submit(relate_once) if split.sampler else None
+        schema, left_out = infer_schema(settings, split, found, wanted)
+
     remote = settings if settings.ray_address and settings.storage_url else None
     dataset, examples = Dataset(schema, folder, remote), Examples()
-    related = cache(partial(_relate, settings, dataset, split, found.end))
-    if split.sampler:  # otherwise no feature reads the tables, and they are made while others build the set
-        related()
-    builder = _Builder(settings, dataset.schema, folder, remote, split, until, found.end)
-    meanwhile = if_worth(found.rows, lambda: (related(), import_module("training.learn")))
+    if relating:
+        related_ids, tables = relating.result()
+        schema = replace(schema, related_ids=related_ids)
+        dataset.put_related(tables)
+    builder = _Builder(settings, schema, folder, remote, split, until, found.end)
+    meanwhile = if_worth(found.rows, lambda: (relate_once(), import_module("training.learn")))
     for chunks, own in map_shards(settings, builder, split.shards, "Building the training set", meanwhile):
         dataset.files += chunks
         examples += own[: EXAMPLE_USERS - len(examples)]
     if not all(map(dataset.count, Part)):
         raise SlatewiseError("too few users are left to both learn and test on: raise max_training_rows")
-    return Prepared(validation, found.profile.last, found.end, split, dataset, left_out, examples, related())
+    related_ids, tables = relate_once()
+    dataset.schema, related = replace(schema, related_ids=related_ids), tables[-2:].copy()
+    return Prepared(validation, found.profile.last, found.end, split, dataset, left_out, examples, related)
 
 
-def _relate(settings: Settings, dataset: Dataset, split: Split, end: int) -> Table:
-    """Give the data set its tables of related items. Returns those that the model keeps."""
+def _related(settings: Settings, split: Split, end: int) -> tuple[list[str], Table]:
+    """A model that learns from lists alone has no use for them in training, and needs only the last."""
     log, times = Log(settings), {end + 1}
     if split.sampler:
         times |= {split.start, split.validation_from[0], split.gate_from[0]}
         times.update(split.sampler.quantiles(log, split.validation_from[0], FIT_TABLES))
-    ids, tables = make_tables(log, sorted(times), dislikes(settings), [*log.discarded(), *bad_days(settings)])
-    dataset.schema = replace(dataset.schema, related_ids=ids)
-    if split.sampler:
-        dataset.put_related(tables)
-    return tables[-2:].copy()
+    return make_tables(log, sorted(times), dislikes(settings), [*log.discarded(), *bad_days(settings)])
 
 
 @dataclass
@@ -144,8 +149,7 @@ class _Builder:
 
     @cached_property
     def _counted(self) -> tuple[Catalog, Rates]:
-        related = (
-            Dataset(self.schema, self.folder, self.remote).related() if self.split.sampler else NO_TABLES
-        )
+        dataset = Dataset(self.schema, self.folder, self.remote)
+        related = dataset.related() if self.split.sampler else NO_TABLES
         catalog = Catalog(self.schema, Versions(self.settings).history(), related)
         return catalog, Rates(catalog, timeline(self.settings, self.split.start))

@@ -48,7 +48,7 @@ def create_app(settings: Settings) -> FastAPI:
         return {
             "impression_id": ranking.impression_id,
             "model_version": ranking.model_version,
-            "clicked": [click.item_id for click in clicks],
+            "clicked_lists": [click.impression_id for click in clicks],
             "products": [cards[item.item_id]._asdict() | {"score": item.score} for item in ranking.items],
         }
 

@@ -12,8 +12,6 @@ from streaming.expired import Partition
 from streaming.topics import Span, unread
 from streaming.worker import metrics
 
-_NO_ANSWER = "Kafka does not answer"
-
 
 class Watchdog:
     """One thread calls `inspect` and another `tick`, so that an inspection that hangs counts as a stall."""
@@ -24,7 +22,7 @@ class Watchdog:
         self._open = ExitStack()
         self._batches = 0
         self._spans: Mapping[Partition, Span] = {}
-        self._cause = _NO_ANSWER
+        self._cause = ""
         self._stalled = self._unobserved = 0.0
 
     def inspect(self, batches: int, own: Collection[Partition]) -> None:
@@ -60,7 +58,7 @@ class Watchdog:
         self._stalled += seconds
         self._unobserved += seconds
         session = self._settings.kafka_session_seconds
-        cause = _NO_ANSWER if self._unobserved > session else self._cause
+        cause = "Kafka does not answer" if self._unobserved > session else self._cause
         problem = f"stopped consuming for {self._stalled:.0f} s: {cause}"
         sessions = self._stalled / session  # taking over from a dead worker is a stall of one
         if sessions > 4:

@@ -93,7 +93,7 @@ def test_parts_are_restarted_and_none_outlives_down(cli, settings, home):
 
     started = cli("up", "--detach")
     assert started["model_version"] is None
-    assert all("answer" in one for one in started["problems"])  # a cold broker can take too long over one
+    assert all(one.startswith(("kafka:", "feeds: no answer")) for one in started["problems"])  # it is cold
     assert cli("up", "--detach")["roles"] == started["roles"]
     assert addresses(wait_for(lambda: healthy(settings))) == addresses(before)
 

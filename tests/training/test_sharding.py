@@ -84,6 +84,8 @@ def test_processes_and_nodes_build_the_training_set_of_one_process(on_ray, tmp_p
         assert its_arrays == arrays
     chunk = other.dataset.load(0)
     other.dataset.add(chunk.examples, chunk.outcomes, chunk.parts)  # as a task that runs twice does
+    other.dataset.put_related(other.related)  # as for sampled lists
+    assert other.dataset.related().tobytes() == other.related.tobytes() != b""
     stored = {Path(entry.path).name for entry in Storage(local).list("training")}
     assert stored == {RELATED, *(file.name for file in other.dataset.files[:-1])}
 
