@@ -49,10 +49,15 @@ class Shop:
         (self.folder / name).write_text(blocks(page, language)[0])
 
     def lists(self, *user_ids):
-        """Those logged just now, once they are stored."""
-        wait_for(lambda: status(self.settings).lag == 0)
-        recent = Log(self.settings).slates(since=clock.now() - clock.DAY)
-        return [slate for owner, slate in recent if owner in user_ids]
+        """Those logged just now, once they are stored with the server's records, which come a bit later."""
+
+        def complete():
+            wait_for(lambda: status(self.settings).lag == 0)
+            recent = Log(self.settings).slates(since=clock.now() - clock.DAY)
+            found = [slate for owner, slate in recent if owner in user_ids and slate.items]
+            return all(slate.answer for slate in found) and found
+
+        return wait_for(complete)
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +85,6 @@ def test_the_settings_are_valid(page, tmp_path):
 def test_a_search_is_reranked_and_logged_with_the_engines_order_and_scores(shop):
     shop.save("rerank.py", "rerank", "python")
     printed = shop.run(blocks("rerank", "sh")[1])
-    wait_for(lambda: all(slate.answer for slate in shop.lists("ana")))  # the server sends its record later
     shown, [slate] = printed.splitlines()[0].split(), shop.lists("ana")
     assert f"'{shown[2]}' (3) among [" in printed
     assert (slate.items, slate.model_version, slate.surface) == (shown, "1", "search")
@@ -121,7 +125,7 @@ def test_ranking_for_revenue_gives_up_clicks_and_a_sale_is_credited_to_its_list(
     assert expected("click", "click") > expected("revenue", "click")
     assert expected("click", "revenue") < expected("revenue", "revenue")
     assert "Ranked for revenue, against the order shown" in printed
-    [slate] = (one for one in shop.lists("u1") if one.items)
+    [slate] = shop.lists("u1")
     assert slate.revenue() == {slate.items[0]: 49.9}
 
 
@@ -142,7 +146,7 @@ def test_the_lift_is_estimated_and_then_measured(shop):
             response = client.rank(user, items)
             client.log_impression(user, response.impression_id, [item.item_id for item in response.items])
             arms.append(response.model_version)
-    wait_for(lambda: all(slate.answer for slate in shop.lists(*users)))
+    assert len(shop.lists(*users)) == len(users)
     printed = shop.run(report)
     assert re.search(rf"^users +{arms.count('1')} +{arms.count(INCOMING)}$", printed, re.M)
     assert "Verdict on the incoming order, by the objective (click): cannot tell yet" in printed
