@@ -12,6 +12,7 @@ from benchmarks.request_time import call, serving
 from benchmarks.retrieval import deploy, load
 from feature_repo.materialize import materialize
 from feature_repo.users.ingest import Ingest
+from serving.torchserve import workers_among
 from slatewise import clock
 from slatewise.api import RankRequest
 from slatewise.client import Client
@@ -27,7 +28,7 @@ def measure(folder: Path) -> dict[str, float]:
     load(settings, Scenario(items=1_000_000, lists=3000, list_size=20, users=40))
     deploy(settings)
     with serving(settings) as server, Client(server.facts["rank_url"], server.key, timeout=60) as client:
-        [worker] = [process for process in server.child.family() if "--sock-type" in process.cmdline()]
+        [worker] = workers_among(server.child.family())
         figures = {
             "10 of 1,000,000, ms": 1000 * statistics.median(call(server, RankRequest(USER), 50)[0]),
             "serving, GB": worker.memory_info().rss / 1e9,

@@ -134,7 +134,7 @@ class Snapshots:
 
     def __init__(self, settings: Settings, warm: bool) -> None:
         self._rows, self._counts = ItemRows(settings), CountRows(settings)
-        self._live = LiveModels(settings, settings.serving_precision, self._rows)
+        self._live = LiveModels(settings, self._rows, scores=True)
         self._settings, self._warm, self._online = settings, warm, open_online(settings)
         try:
             self._live.refresh()

@@ -4,7 +4,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -86,11 +86,15 @@ def torchserve(settings: Settings, port: int) -> Iterator[tuple[subprocess.Popen
                 _stop(jvm)
 
 
+def workers_among(processes: Iterable[psutil.Process]) -> list[psutil.Process]:
+    return [one for one in processes if "--sock-type" in one.cmdline()]
+
+
 def _stop(jvm: subprocess.Popen[bytes]) -> None:
     """Asked to end, TorchServe kills its workers. If it is killed, they send their last records and exit."""
     workers = []
     with suppress(psutil.NoSuchProcess):
-        workers = [one for one in psutil.Process(jvm.pid).children() if "--sock-type" in one.cmdline()]
+        workers = workers_among(psutil.Process(jvm.pid).children())
     jvm.kill()
     deadline = time.monotonic() + STOP_SECONDS
     for worker in workers:

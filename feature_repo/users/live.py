@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -19,19 +19,14 @@ if TYPE_CHECKING:
 
 
 class LiveModels:
-    """They only encode, unless there is a `precision`. Each is then ready to score before anyone can see it.
+    """They only encode, unless `scores` is set. Each is then ready to score before anyone can see it.
 
     With `rows`, items have the attributes that Feast materialized, and the tables give their earlier ones.
     """
 
-    def __init__(
-        self,
-        settings: Settings,
-        precision: Literal["fp32", "bf16"] | None = None,
-        rows: ItemRows | None = None,
-    ) -> None:
+    def __init__(self, settings: Settings, rows: ItemRows | None = None, *, scores: bool = False) -> None:
         self._registry, self._sources = Registry(settings), Sources(settings)
-        self._precision, self._rows = precision, rows
+        self._rows, self._scores = rows, scores
         self._refreshing = threading.Lock()
         self._bundles: dict[str, Bundle] = {}
         self._settings, self._catalog, self._written = settings, "", 0
@@ -101,7 +96,7 @@ class LiveModels:
         history = items.history()
         if self._rows:
             history = map(self._rows.overlay, history)
-        predictor = Predictor(bundle, version, history, scores=bool(self._precision))
-        if self._precision:
-            predictor.start_serving(self._precision)
+        predictor = Predictor(bundle, version, history, scores=self._scores)
+        if self._scores:
+            predictor.start_serving(self._settings.serving_precision)
         return predictor

@@ -21,7 +21,7 @@ SHELF_SIZE = 8
 
 
 def create_app(settings: Settings) -> FastAPI:
-    app = FastAPI(openapi_url=None)
+    app, online = FastAPI(openapi_url=None), open_online(settings)
 
     def address(name: str) -> str:
         for beat in read_heartbeats(settings):
@@ -39,7 +39,7 @@ def create_app(settings: Settings) -> FastAPI:
     @app.get("/shelf")
     def shelf(visitor: Annotated[str, Query(pattern=f"^{VISITOR_PREFIX}")]) -> dict[str, Any]:
         try:
-            clicks = open_online(settings).read_owner(visitor).state.clicks  # first, so the ranking has them
+            clicks = online.read_owner(visitor).state.clicks  # first, so the ranking has them
             with Client(address("rank_url"), api_key(settings)) as client:
                 ranking = client.rank(visitor, k=SHELF_SIZE, explore=0, hide={"click": "10m"})
         except SlatewiseError as error:

@@ -16,7 +16,6 @@ from itertools import product
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import jsonschema
 import msgspec
 import psutil
 import pytest
@@ -38,6 +37,7 @@ from slatewise.heartbeat import Heartbeat, read_heartbeats
 from slatewise.key import api_key
 from tests.infra.web.console.visitor import marked_items, visiting, words
 from tests.servers import Kafka, lag, program, wait_for
+from tests.serving.calls import ITEMS, post
 from tests.serving.homes import (
     ask,
     backtest_scores,
@@ -51,15 +51,6 @@ from tests.serving.homes import (
 
 pytestmark = pytest.mark.slow
 
-ITEMS = [f"i{number}" for number in range(30)]
-OPENAPI = json.loads((Path(__file__).parents[2] / "docs/schemas/openapi.json").read_text())
-
-
-@pytest.fixture(scope="module")
-def home(trained, tmp_path_factory):
-    program("java")
-    return with_two_models(trained, tmp_path_factory.mktemp("served"))
-
 
 @pytest.fixture(scope="module")
 def server(home):
@@ -68,18 +59,6 @@ def server(home):
     # A second worker would come whenever the machine is slow, and see each new item at another moment.
     with serving(replace(home, serving_workers=1)) as running:
         yield running
-
-
-def post(url, key, body, content_type="application/json"):
-    """The status and the answer, which must be what the OpenAPI file describes."""
-    headers = {"content-type": content_type} | ({"authorization": key} if key else {})
-    raw = body if isinstance(body, bytes) else json.dumps(body).encode()
-    response = urllib3.request("POST", url, body=raw, headers=headers, timeout=120, retries=False)
-    described = OPENAPI["paths"][RANK_PATH]["post"]["responses"]
-    content = (described.get(str(response.status)) or described["4XX"])["content"]
-    schema = content[response.headers["content-type"]]["schema"]
-    jsonschema.validate(response.json(), schema | {"components": OPENAPI["components"]})
-    return response.status, response.json()
 
 
 def measured(server):

@@ -23,18 +23,11 @@ from slatewise.client import Client
 from slatewise.heartbeat import read_heartbeats
 from slatewise.key import api_key
 from slatewise.registry import Registry
-from tests.servers import program, wait_for
-from tests.serving.homes import ask, scores, with_two_models
+from tests.servers import wait_for
+from tests.serving.calls import ITEMS, post
+from tests.serving.homes import ask, scores
 
 pytestmark = pytest.mark.slow
-
-ITEMS = [f"i{number}" for number in range(30)]
-
-
-@pytest.fixture(scope="module")
-def home(trained, tmp_path_factory):
-    program("java")
-    return with_two_models(trained, tmp_path_factory.mktemp("served"))
 
 
 @pytest.fixture(scope="module")
@@ -45,15 +38,8 @@ def server(home):
         yield running
 
 
-def post(server, body):
-    key = {"authorization": f"Bearer {server.key}"}
-    return urllib3.request(
-        "POST", server.facts["rank_url"], json=body, headers=key, timeout=120, retries=False
-    )
-
-
 def workers(server):
-    return [process for process in server.child.family() if "--sock-type" in process.cmdline()]
+    return torchserve.workers_among(server.child.family())
 
 
 @pytest.mark.skipif(os.process_cpu_count() < 2, reason="needs a second core")
@@ -86,7 +72,7 @@ def test_a_lone_caller_keeps_one_worker_and_an_idle_one_that_dies_is_replaced(se
     def answering():
         """The process that counts the next request."""
         before = counted()
-        assert post(server, {"user_id": "u0"}).status == 200
+        assert post(server.facts["rank_url"], f"Bearer {server.key}", {"user_id": "u0"})[0] == 200
         [file] = [file for file, counts in counted().items() if counts > before.get(file, 0)]
         return int(file.stem.removeprefix("counter_"))
 
@@ -95,7 +81,7 @@ def test_a_lone_caller_keeps_one_worker_and_an_idle_one_that_dies_is_replaced(se
         stuck.suspend()
         with ThreadPoolExecutor() as pool:
             try:
-                held = [pool.submit(post, server, {}) for _ in range(2)]
+                held = [pool.submit(post, server.facts["rank_url"], "", {}) for _ in range(2)]
                 wait_for(lambda: any(one.done() for one in held))
             finally:
                 stuck.resume()
@@ -156,7 +142,7 @@ def test_a_worker_that_dies_or_stalls_in_a_request_fails_that_one_and_is_replace
     with torchserve.torchserve(home, port) as (jvm, _):
         for is_killed in True, False:
             wait_for(lambda: status() == 200)
-            [worker] = [one for one in psutil.Process(jvm.pid).children() if "--sock-type" in one.cmdline()]
+            [worker] = torchserve.workers_among(psutil.Process(jvm.pid).children())
             worker.suspend()
             if is_killed:
                 threading.Timer(2, worker.kill).start()

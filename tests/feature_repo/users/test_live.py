@@ -56,7 +56,7 @@ def predictor_for(models, user):
 
 
 def assert_as_from_scratch(home):
-    online, models = open_online(home), LiveModels(home, "fp32")  # as serving has them
+    online, models = open_online(home), LiveModels(home, scores=True)  # as serving has them
     models.refresh()
     users = list(online.users())
     rows = [(user, row) for user, row in zip(users, online.read(users), strict=True) if row.state.clicks]
