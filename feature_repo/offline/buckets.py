@@ -6,15 +6,19 @@ from collections.abc import Collection, Sequence
 BUCKETS = 2**16
 Shard = tuple[int, int]  # index, count. Shards are ranges of buckets, so in turn they give everyone in order.
 EVERYONE: Shard = 0, 1
+_MD5 = hashlib.md5(usedforsecurity=False)  # a copy is made sooner than a new one
 
 
 def bucket(user_id: str) -> int:
-    return int.from_bytes(hashlib.md5(user_id.encode(), usedforsecurity=False).digest()[:2])
+    return buckets([user_id])[0]
 
 
 def buckets(ids: Sequence[str]) -> list[int]:
-    known = {one: bucket(one) for one in set(ids)}
-    return [known[one] for one in ids]
+    known = dict.fromkeys(ids, 0)
+    for one in known:
+        (hashed := _MD5.copy()).update(one.encode())
+        known[one] = int.from_bytes(hashed.digest()[:2])
+    return list(map(known.__getitem__, ids))
 
 
 def bucket_range(shard: Shard) -> tuple[int, int]:

@@ -3,7 +3,10 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, get_args
+from functools import reduce
+from itertools import accumulate
+from operator import iadd
+from typing import Any
 
 import mmh3
 import msgspec
@@ -14,7 +17,7 @@ from msgspec.structs import astuple
 from feature_repo.offline import sql
 from feature_repo.offline.buckets import buckets
 from slatewise.clock import MINUTE
-from slatewise.events import CLICK, Click, Event, Identify, ItemRecord, Record
+from slatewise.events import CLICK, Event
 
 BATCH_BYTES = 8 * 2**20
 _TEXT, _TIME = pl.String(), pl.Datetime("us", "UTC")
@@ -76,8 +79,7 @@ TYPES = {
     "records": ["item", "user"],
     "aliases": ["identify"],
 }
-_TAGS = {kind: str(kind.__struct_config__.tag) for kind in get_args(Event)}
-_OWN_ID: dict[type[Event], str] = {ItemRecord: "item_id", Identify: "anonymous_id"}
+DATED_KINDS = [kind for table in DATED for kind in TYPES[table]]
 _NULL_IF_EMPTY = "impression_id", "event_id", "surface", "top", "pinned"
 _SPARSE = {*_JSON, *_NULL_IF_EMPTY, "ranks", "swapped"}  # often null throughout a batch
 
@@ -86,23 +88,22 @@ decode: Callable[[str | bytes], Any] = msgspec.json.Decoder(Event).decode
 _encode = msgspec.json.Encoder().encode
 
 
-def tag(event: Event) -> str:
-    """The event's type, as `TYPES` names it."""
-    return _TAGS[type(event)]
+def by_type(events: Iterable[Event]) -> dict[str, list[Event]]:
+    """Under the names that `TYPES` has, each in the order given."""
+    typed = defaultdict[type[Event], list[Event]](list)
+    for event in events:
+        typed[type(event)].append(event)
+    return {str(kind.__struct_config__.tag): own for kind, own in typed.items()}
 
 
-def digest(event: Event) -> int:
-    """Of the values, since an event's own JSON has a default or not by where that came from."""
-    return _digests(tag(event), [astuple(event)])[0]
-
-
-def _digests(kind: str, rows: list[tuple[Any, ...]]) -> list[int]:
+def digests(kind: str, rows: Iterable[tuple[Any, ...]]) -> list[int]:
+    """Of events as tuples, since an event's own JSON has a default or not by where that came from."""
     return [mmh3.mmh3_x64_128_stupledigest(_encode((kind, values)))[0] for values in rows]
 
 
-def own_id(event: Event) -> str:
-    """The item's in an item record, the device's in a login, and otherwise the user's as sent."""
-    return getattr(event, _OWN_ID.get(type(event), "user_id"))  # type: ignore[no-any-return]
+def id_field(kind: str) -> str:
+    """Whose an event is: an item's record the item's, a login the device's, and others the user's as sent."""
+    return {"item": "item_id", "identify": "anonymous_id"}.get(kind, "user_id")
 
 
 def batches[T](sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
@@ -120,33 +121,28 @@ def batches[T](sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
 
 def to_part(events: Sequence[Event], source: str, arrival: int) -> pa.Table:
     """The events of each type in turn. Records arrive a microsecond apart, which keeps their order."""
-    places = defaultdict[type[Event], list[int]](list)
-    for at, event in enumerate(events):
-        places[type(event)].append(at)
     typed = []
-    for kind, own in places.items():
-        arrived = [arrival + at for at in own] if issubclass(kind, Record) else [arrival] * len(own)
-        typed.append(_rows_of_one_type([events[at] for at in own], source, arrived))
+    for kind, own in by_type(events).items():
+        is_record = kind in TYPES["records"]
+        arrived = range(arrival, arrival + len(own)) if is_record else [arrival] * len(own)
+        typed.append(_rows_of_one_type(kind, own, source, arrived))
     return pa.Table.from_batches(typed, _ARROW)
 
 
-def _rows_of_one_type(events: list[Event], source: str, arrived: list[int]) -> pa.RecordBatch:
-    first, count, rows = events[0], len(events), list(map(astuple, events))
-    values: dict[str, Sequence[Any]] = {"type": [tag(first)] * count}
-    if type(first) is Click:
+def _rows_of_one_type(kind: str, events: list[Event], source: str, arrived: Sequence[int]) -> pa.RecordBatch:
+    count, rows = len(events), list(map(astuple, events))
+    values: dict[str, Sequence[Any]] = {"type": [kind] * count}
+    if kind == CLICK:
         values["action"] = [CLICK] * count
-    values |= zip(first.__struct_fields__, zip(*rows, strict=True), strict=True)
-    values["bucket"] = buckets(values[_OWN_ID.get(type(first), "user_id")])
-    values["digest"] = _digests(tag(first), rows)
+    values |= zip(events[0].__struct_fields__, zip(*rows, strict=True), strict=True)
+    values["bucket"], values["digest"] = buckets(values[id_field(kind)]), digests(kind, rows)
     origins = pa.StructArray.from_arrays(
         [_array([source] * count, _TEXT), _integers(arrived, _COLUMN_TYPES["timestamp"])],
         ["source", "arrived_at"],
     )
     columns = {name: _column(name, own) for name, own in values.items() if name not in _SPARSE or any(own)}
     columns["arrivals"] = pa.LargeListArray.from_arrays(_integers(range(count + 1)), origins)
-    arrays = [
-        columns[name] if name in columns else pa.nulls(count, kind) for name, kind in _COLUMN_TYPES.items()
-    ]
+    arrays = [columns.get(name) or pa.nulls(count, empty) for name, empty in _COLUMN_TYPES.items()]
     return pa.RecordBatch.from_arrays(arrays, schema=_ARROW)
 
 
@@ -159,12 +155,10 @@ def _column(name: str, values: Sequence[Any]) -> pa.Array:
         values = [value or None for value in values]
     if not isinstance(kind := PART[name], pl.List):
         return _array(values, kind)
-    flat: list[Any] = []
-    offsets = [0]
-    for value in values:
-        flat += value or ()
-        offsets.append(len(flat))
-    mask = None if all(values) else _array([value is None for value in values], pl.Boolean)
+    lists = values if (are_given := all(values)) else [value or () for value in values]
+    flat: list[Any] = reduce(iadd, lists, [])
+    offsets = list(accumulate(map(len, lists), initial=0))
+    mask = None if are_given else _array([value is None for value in values], pl.Boolean)
     return pa.LargeListArray.from_arrays(_integers(offsets), _array(flat, kind.inner), mask=mask)
 
 
@@ -244,7 +238,7 @@ IS_UNNAMED_CLICK = f"{IS_UNNAMED} AND action = '{CLICK}'"
 IS_ACTIVITY = "kind IN ('impression', 'click')"
 IS_COUNTED = "kind IN ('impression', 'action')"  # a click counts with its display
 MINUTE_OF = f"timestamp - timestamp % {MINUTE}"
-IS_DATED = "kind IN ('impression', 'click', 'action', 'answer')"
+IS_DATED = f"kind IN {sql.listed(DATED_KINDS)}"
 
 
 def before(until: int | None) -> str:

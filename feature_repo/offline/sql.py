@@ -48,10 +48,15 @@ def run(db: Database, statement: str) -> Database:
     return db.execute(statement)
 
 
-def load(db: Database, name: str, rows: pl.DataFrame | pa.RecordBatchReader) -> None:
-    """Make a table of the rows. They go as a stream, since DuckDB imports pandas to read anything else."""
-    db.register("stream", (rows.to_arrow() if isinstance(rows, pl.DataFrame) else rows).__arrow_c_stream__())
+def load(db: Database, name: str, rows: pl.DataFrame) -> None:
+    """Make a table of the rows."""
+    stream(db, "stream", rows.to_arrow())
     db.execute(f"CREATE TABLE {name} AS FROM stream")
+
+
+def stream(db: Database, name: str, rows: pa.Table | pa.RecordBatchReader) -> None:
+    """Name rows that one query may read once. DuckDB imports pandas to read any other form of them."""
+    db.register(name, rows.__arrow_c_stream__())
 
 
 def text(value: object) -> str:

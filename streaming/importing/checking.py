@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import batched
 from typing import NamedTuple
 
 from feature_repo.offline.changes import first_kept_day
@@ -18,13 +19,12 @@ from streaming.files import Row
 from streaming.importing.rejects import Rejects
 from streaming.importing.staged import Part, PartWriter
 
+AT_ONCE = 1000  # events that exist as objects, so that they stay in the processor's cache
 _KEPT = {ItemRecord, UserRecord, Identify}  # these are read and kept whatever their day
-_Batch = tuple[int, list[bytes]]  # the place of its first message, and the messages
 
 
 class Checked(NamedTuple):
     part: Part  # the valid events
-    days: set[int]  # on which there is a list, a click or an action
     dropped: Counter[str]
     reasons: dict[int, str]  # why messages are invalid, by their index in the batch
 
@@ -32,7 +32,7 @@ class Checked(NamedTuple):
 def check_rows(settings: Settings, rows: Iterable[Row], rejects: Rejects) -> Iterator[Checked]:
     waiting = deque[list[Row]]()
 
-    def messages() -> Iterator[_Batch]:
+    def messages() -> Iterator[tuple[int, list[bytes]]]:
         first = 0
         for batch in batches((row, _size(row)) for row in rows):
             waiting.append(batch)
@@ -48,25 +48,26 @@ def check_rows(settings: Settings, rows: Iterable[Row], rejects: Rejects) -> Ite
         yield checked
 
 
-def _check(settings: Settings, arrival: int, horizon: int, batch: _Batch) -> Checked:
+def _check(settings: Settings, arrival: int, horizon: int, batch: tuple[int, list[bytes]]) -> Checked:
+    """`batch` has the place of its first message, and the messages."""
     (first, messages), tombstones = batch, Tombstones(settings)
-    valid, days, dropped, reasons = PartWriter(), set[int](), Counter[str](), {}
-    for at, message in enumerate(messages, first):
-        try:
-            event = parse(message, arrival=arrival, sequence=at, first_position=settings.first_position)
-        except InvalidEvent as reason:
-            reasons[at - first] = str(reason)
-            continue
-        is_dated = type(event) not in _KEPT
-        if tombstones.by_hash and tombstones.covers(event):
-            dropped["forgotten"] += 1
-        elif is_dated and event.timestamp < horizon:
-            dropped["expired"] += 1
-        else:
-            valid.add(event, at)
-            if is_dated:
-                days.add(event.timestamp // clock.DAY)
-    return Checked(valid.finish(), days, dropped, reasons)
+    valid, dropped, reasons = PartWriter(first), Counter[str](), {}
+    for some in batched(enumerate(messages, first), AT_ONCE, strict=False):
+        events = []
+        for at, message in some:
+            try:
+                event = parse(message, arrival=arrival, sequence=at, first_position=settings.first_position)
+            except InvalidEvent as reason:
+                reasons[at - first] = str(reason)
+                continue
+            if tombstones.by_hash and tombstones.covers(event):
+                dropped["forgotten"] += 1
+            elif event.timestamp < horizon and type(event) not in _KEPT:
+                dropped["expired"] += 1
+            else:
+                events.append(event)
+        valid.add(events)
+    return Checked(valid.finish(), dropped, reasons)
 
 
 def _size(row: Row) -> int:

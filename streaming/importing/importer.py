@@ -25,17 +25,7 @@ from streaming.importing.staged import Staged
 
 # `extended` rows add items to a known list, `forgotten` ones belong to erased users, and `expired` ones are
 # older than retention allows.
-COUNTS = (
-    "impressions",
-    *PLURALS.values(),
-    "items",
-    "users",
-    "extended",
-    "duplicates",
-    "forgotten",
-    "expired",
-    "rejected",
-)
+COUNTS = *PLURALS.values(), "extended", "duplicates", "forgotten", "expired", "rejected"
 
 
 def import_rows(
@@ -49,7 +39,7 @@ def import_rows(
             rows = tqdm(rows, "reading", unit=" rows", delay=1, disable=None)
             for checked in check_rows(settings, rows, rejects):
                 staged.add(checked.part)
-                days |= around(checked.days, reach(settings))
+                days |= around(checked.part.days, reach(settings))
                 counts.update(checked.dropped)
             joins = count_joins(settings, staged.rows(), days)
             import_id = None if check else begin_import(offline, list(files))

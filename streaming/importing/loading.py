@@ -6,7 +6,7 @@ and a user's row is written once however their events were spread over the files
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
 
@@ -14,31 +14,39 @@ from msgspec.structs import replace
 
 from feature_repo.offline import sql
 from feature_repo.offline.buckets import in_buckets
-from feature_repo.offline.event_rows import EVENT, batches, decode
+from feature_repo.offline.event_rows import EVENT, TYPES, batches, decode
 from feature_repo.offline.folders import open_offline
 from feature_repo.offline.snapshot import read
 from slatewise import records
-from slatewise.events import Click, Event, Record
-from slatewise.messages import message_type
+from slatewise.events import CLICK, Event, Record
 from slatewise.settings import Settings
 from slatewise.shards import Shard
 from slatewise.slate import canonical
-from streaming.importing.staged import read_pieces
+from streaming.importing.staged import BY_DIGEST, read_pieces
 
-PLURALS = {"click": "clicks", "action": "actions", "identify": "identifies", "answer": "answers"}
+PLURALS = {
+    "impression": "impressions",
+    "click": "clicks",
+    "action": "actions",
+    "identify": "identifies",
+    "answer": "answers",
+    "item": "items",
+    "user": "users",
+}
 
-_COPIES_AMONG = 16  # the first events of a list, so that an endless one takes no more memory
+_COPIES_AMONG = 16  # the first events of a group, so that an endless list takes no more memory
 _Sized = tuple[Event, int]
-# The first two columns group the rows that may repeat each other. In a group, the log's come first.
+_KEYS = "kind, id, impression_id, item_id, action, digest, bucket"
+# The first column groups the rows that may repeat each other. In a group, the log's come first.
 _BESIDE_THE_LOG = f"""
-    SELECT family, hash(id, impression_id, copy), new, event FROM (
-        SELECT *, if(kind = 'click', 'impression', kind) AS family,
-            if(kind IN ('action', 'identify', 'answer'), digest, 0) AS copy
-        FROM (
-            SELECT kind, id, impression_id, digest, encode({EVENT}) AS event, arrival AS place, false AS new
-            FROM known SEMI JOIN incoming USING (id, impression_id)
-            UNION ALL SELECT kind, id, impression_id, digest, event, place, true FROM incoming))
-    ORDER BY kind = 'item', id, impression_id, family, copy, new, place"""
+    SELECT hash(kind, id, impression_id, if(kind = 'click', item_id, ''),
+            if(kind IN {sql.listed(BY_DIGEST)}, digest, 0)) AS alike,
+        if(action = '{CLICK}', action, kind), new, event
+    FROM (
+        SELECT {_KEYS}, encode({EVENT}) AS event, arrival AS place, false AS new
+        FROM known SEMI JOIN wanted USING (id, impression_id)
+        UNION ALL SELECT {_KEYS}, event, place, true FROM incoming)
+    ORDER BY kind = 'item', bucket, id, impression_id, alike, new, place"""
 
 
 def load_shard(
@@ -51,7 +59,8 @@ def load_shard(
     ingest = Ingest(settings, import_id) if import_id else None
 
     def beside_the_log(db: sql.Database) -> Iterator[Any]:
-        sql.load(db, "incoming", read_pieces(pieces))
+        sql.stream(db, "wanted", read_pieces(pieces, ["id", "impression_id"]))
+        sql.stream(db, "incoming", read_pieces(pieces))
         db.execute(f"CREATE VIEW known AS FROM log WHERE {in_buckets(shard)}")
         return sql.rows(db, _BESIDE_THE_LOG)
 
@@ -63,53 +72,36 @@ def load_shard(
 
 def _counted(rows: Iterable[Any], counts: Counter[str]) -> Iterator[_Sized]:
     """The events to write, duplicates too: an interrupted import may have logged one and not folded it."""
-    for kind, same in groupby(rows, itemgetter(0)):
-        if kind == "impression":
-            yield from _counted_lists(same, counts)
-            continue
-        for _, own in groupby(same, itemgetter(1)):
-            if kind in ("item", "user"):
-                yield from _counted_records(list(own), f"{kind}s", counts)
-                continue
-            for copies_before, (_, _, new, encoded) in enumerate(own):
-                if new:
-                    event = decode(encoded)
-                    counts["duplicates" if copies_before else PLURALS[message_type(event)]] += 1
-                    yield event, len(encoded)
+    for alike in map(itemgetter(1), groupby(rows, itemgetter(0))):
+        _, kind, new, encoded = first = next(alike)
+        if second := next(alike, None):
+            count = _counted_records if kind in TYPES["records"] else _counted_repeats
+            yield from count(chain([first, second], alike), kind, counts)
+        elif new:
+            counts[PLURALS[kind]] += 1
+            yield decode(encoded), len(encoded)
 
 
-def _counted_lists(rows: Iterable[Any], counts: Counter[str]) -> Iterator[_Sized]:
-    """Impressions and clicks, by list. Of exact copies in the files, which are common, one is written."""
-    current = None
-    for _, key, new, encoded in rows:
-        if key != current:
-            current = key
-            first: list[str] = []  # most lists have no other message, and need no set
-            shown: set[str] = set()
-            clicked: set[str] = set()
-            written: list[bytes] = []
-        elif encoded in written:
+def _counted_repeats(rows: Iterable[Any], kind: str, counts: Counter[str]) -> Iterator[_Sized]:
+    """Only a list's later messages can add to the first. Of exact copies in the files, one is written."""
+    shown, written = set[str](), list[bytes]()
+    for earlier, (_, _, new, encoded) in enumerate(rows):
+        if encoded in written:
             counts["duplicates"] += 1
             continue
-        event = decode(encoded)
-        if type(event) is Click:
-            kind = "duplicates" if event.item_id in clicked else "clicks"
-            clicked.add(event.item_id)
-        elif not first:
-            kind, first = "impressions", event.items
-        else:
-            shown = shown or set(first)
-            kind = "duplicates" if shown.issuperset(event.items) else "extended"
-            shown.update(event.items)
+        items = getattr(event := decode(encoded), "items", ())
         if new:
-            counts[kind] += 1
+            repeat = "duplicates" if shown.issuperset(items) else "extended"
+            counts[repeat if earlier else PLURALS[kind]] += 1
             if len(written) < _COPIES_AMONG:
                 written.append(encoded)
             yield event, len(encoded)
+        shown.update(items)
 
 
-def _counted_records(rows: list[Any], kind: str, counts: Counter[str]) -> Iterator[_Sized]:
+def _counted_records(alike: Iterable[Any], kind: str, counts: Counter[str]) -> Iterator[_Sized]:
     """One id's records. Undated ones come with a new time, so they are known by what they say and do."""
+    rows = list(alike)
     logged = [decode(encoded) for _, _, new, encoded in rows if not new]
     incoming = sorted(
         (decode(encoded) for _, _, new, encoded in rows if new), key=lambda record: record.sequence or 0
@@ -125,7 +117,7 @@ def _counted_records(rows: list[Any], kind: str, counts: Counter[str]) -> Iterat
     for record in incoming:
         content = _content(record)
         duplicate = content == previous or (record.sequence is None and content in said)
-        counts["duplicates" if duplicate else kind] += 1
+        counts["duplicates" if duplicate else PLURALS[kind]] += 1
         said.add(content)
         previous = content
     size = sum(len(row[-1]) for row in rows) // len(rows)

@@ -2,32 +2,37 @@
 
 import io
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import batched, chain
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import batched, chain, repeat
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
+from msgspec.structs import astuple
 
 from feature_repo.offline import sql
 from feature_repo.offline.buckets import BUCKETS, buckets
-from feature_repo.offline.event_rows import digest, own_id, tag
+from feature_repo.offline.event_rows import DATED_KINDS, by_type, digests, id_field
 from feature_repo.offline.tables import runs
-from slatewise.events import Event, Impression
+from slatewise.clock import DAY
+from slatewise.events import Event
 from slatewise.shards import Shard, shards_for
 
 SHARD_PARTS = 4  # each is a batch of events
 PILES = 64  # into which events are dealt before it is known how many shards they make
+BY_DIGEST = "action", "identify", "answer"  # one of these repeats another only if alike in every way
 _TEXT, _NUMBER = pl.String(), pl.Int64()
-_KEYS = {"kind": _TEXT, "id": _TEXT, "impression_id": _TEXT, "digest": _NUMBER}  # they tell repeats
-_TO_JOIN = {"timestamp": _NUMBER, "user_id": _TEXT, "item_id": _TEXT, "action": _TEXT}
-# The event's `place` in the files, and where its JSON and that of its items end.
-_CELLS = _KEYS | _TO_JOIN | dict.fromkeys(["place", "event_end", "items_end"], _NUMBER)
+_KEYS = dict.fromkeys(["kind", "id", "impression_id", "item_id", "action"], _TEXT) | {"digest": _NUMBER}
+_TO_JOIN = _KEYS | {"timestamp": _NUMBER, "user_id": _TEXT}
+_TO_LOAD = [*_KEYS, "place", "bucket", "event"]  # `place` keeps the files' order among events of one kind
 _QUICKEST = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-_encode_into = msgspec.json.Encoder().encode_into
+_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class Part(NamedTuple):
@@ -35,57 +40,55 @@ class Part(NamedTuple):
 
     to_join: bytes  # Parquet
     to_load: dict[int, bytes]  # a piece for each pile
+    days: set[int]  # on which there is a list, a click or an action
 
 
 class PartWriter:
-    """The JSON goes straight into its columns, since it is most of the bytes."""
+    """Takes a few events at a time, and keeps none. Their JSON, most of the bytes, is held as lines."""
 
-    def __init__(self) -> None:
-        self._cells: list[Any] = []
+    def __init__(self, first: int) -> None:
+        """`first` is the batch's place in the files."""
+        self._first, self._columns = first, {name: list[Any]() for name in _TO_JOIN}
         self._events, self._items = bytearray(), bytearray()
 
-    def add(self, event: Event, place: int) -> None:
-        kind = tag(event)
-        _encode_into(event, self._events, -1)
-        if type(event) is Impression:
-            _encode_into(event.items, self._items, -1)
-        self._cells += (
-            kind,
-            own_id(event),
-            getattr(event, "impression_id", ""),
-            0 if kind in ("impression", "click") else digest(event),
-            event.timestamp,
-            getattr(event, "user_id", "") if kind == "identify" else "",
-            getattr(event, "item_id", ""),
-            getattr(event, "action", ""),
-            place,
-            len(self._events),
-            len(self._items),
-        )
+    def add(self, events: Iterable[Event]) -> None:
+        for kind, own in by_type(events).items():
+            fields = {name: name for name in own[0].__struct_fields__} | {"id": id_field(kind)}
+            if kind != "identify":
+                fields.pop("user_id", None)
+            values: dict[str, Iterable[Any]] = {name: map(attrgetter(fields[name]), own) for name in fields}
+            values["kind"] = repeat(kind, len(own))
+            values["digest"] = digests(kind, map(astuple, own)) if kind in BY_DIGEST else repeat(0, len(own))
+            for name, column in self._columns.items():
+                column += values.get(name, repeat("", len(own)))
+            self._events += _encode_lines(own)
+            self._items += _encode_lines(values["items"]) if "items" in values else b"\n" * len(own)
 
     def finish(self) -> Part:
-        columns = {name: self._cells[at :: len(_CELLS)] for at, name in enumerate(_CELLS)}
-        rows = pl.DataFrame(columns | {"bucket": buckets(columns["id"])}, _CELLS | {"bucket": _NUMBER})
-        table = rows.to_arrow()
-        to_join = table.select([*_KEYS, *_TO_JOIN]).append_column(
-            "items", _cut(self._items, rows["items_end"])
-        )
+        rows = pl.DataFrame(self._columns, _TO_JOIN)
+        bucket = pl.Series(buckets(self._columns["id"]), dtype=_NUMBER)
+        table = rows.with_columns(bucket=bucket, place=self._first + pl.int_range(pl.len())).to_arrow()
+        to_join = table.select([*_TO_JOIN]).append_column("items", _lines(self._items))
         options = {"compression": "snappy", "use_dictionary": False, "write_statistics": False}
         pq.write_table(to_join, content := io.BytesIO(), **options)
-        to_load = table.select([*_KEYS, "place", "bucket"]).append_column(
-            "event", _cut(self._events, rows["event_end"])
-        )
-        return Part(content.getvalue(), _deal(to_load, PILES))
+        to_load = table.append_column("event", _lines(self._events)).select(_TO_LOAD)
+        dated = rows["timestamp"].filter(rows["kind"].is_in(DATED_KINDS))
+        return Part(content.getvalue(), _deal(to_load, PILES), set((dated // DAY).unique()))
 
 
-def _cut(content: bytearray, ends: pl.Series) -> pa.Array:
-    offsets = pl.concat([pl.Series([0]), ends], rechunk=True).to_arrow().buffers()[1]
-    return pa.Array.from_buffers(pa.large_binary(), len(ends), [None, offsets, pa.py_buffer(content)])
+def _lines(content: bytearray) -> pa.Array:
+    """Each with its line feed, and none copied."""
+    offsets = np.append(0, np.flatnonzero(np.frombuffer(content, np.uint8) == ord("\n")) + 1)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(content)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
 
 
-def read_pieces(pieces: Sequence[bytes]) -> pa.RecordBatchReader:
-    batches = chain.from_iterable(map(pa.ipc.open_stream, pieces))
-    return pa.RecordBatchReader.from_batches(pa.ipc.open_stream(pieces[0]).schema, batches)
+def read_pieces(pieces: Sequence[bytes], columns: Sequence[str] = _TO_LOAD) -> pa.RecordBatchReader:
+    options = pa.ipc.IpcReadOptions(included_fields=list(map(_TO_LOAD.index, columns)), use_threads=False)
+    opened = partial(pa.ipc.open_stream, options=options)
+    return pa.RecordBatchReader.from_batches(
+        opened(pieces[0]).schema, chain.from_iterable(map(opened, pieces))
+    )
 
 
 class Staged:
@@ -101,8 +104,8 @@ class Staged:
 
     def rows(self) -> str:
         """What tells which list a click joins, as a query."""
-        scan = sql.scan(self.parts, pl.Schema(_KEYS | _TO_JOIN | {"items": pl.Binary()}))
-        return f"SELECT * REPLACE (nullif(decode(items), '') ->> '$[*]' AS items) FROM {scan}"
+        scan = sql.scan(self.parts, pl.Schema(_TO_JOIN | {"items": pl.Binary()}))
+        return f"SELECT * REPLACE (nullif(decode(items), chr(10)) ->> '$[*]' AS items) FROM {scan}"
 
     def __len__(self) -> int:
         return len(shards_for(len(self.parts), SHARD_PARTS))

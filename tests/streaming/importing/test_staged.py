@@ -11,11 +11,10 @@ def test_each_event_reaches_its_shard_once_however_many_shards_a_pile_holds(tmp_
     monkeypatch.setattr("streaming.importing.staged.PILES", 4)
     parts, staged = shards * SHARD_PARTS, Staged(tmp_path)
     events = [Click(f"u{n % 97}", "list", n, "a") for n in range(500)]
-    staged.add(PartWriter().finish())
+    staged.add(PartWriter(0).finish())
     for part in range(parts - 1):
-        writer = PartWriter()
-        for event in events[part :: parts - 1]:
-            writer.add(event, 0)
+        writer = PartWriter(0)
+        writer.add(events[part :: parts - 1])
         staged.add(writer.finish())
     dealt = []
     for shard, pieces in staged:
