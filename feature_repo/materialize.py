@@ -35,7 +35,8 @@ from slatewise.clock import DAY
 from slatewise.locks import Lock, lock
 from slatewise.settings import Settings
 
-ROUND_EVENTS, ROUND_BYTES = 400_000, 64 * 2**20  # of landed parts that are committed together
+# Of landed parts that are committed together. Each round of an import adds a file to every one of its days.
+ROUND_EVENTS, ROUND_BYTES = 5_000_000, 256 * 2**20
 BULK_EVENTS = 1440  # for each day: one a minute
 
 

@@ -6,8 +6,12 @@ from feature_repo.offline import sql
 from feature_repo.offline.event_rows import EVENT_TABLES, MESSAGE, PART, TYPES, part_rows
 from feature_repo.offline.snapshot import Snapshot, reach
 from slatewise.clock import DAY
+from slatewise.shards import shards_for
 
 ROW_GROUP = 4096  # small, so that a look-up by bucket skips most of a file
+SLICE_BYTES = 128 * 2**20  # of memory, by these estimates:
+_ROW_BYTES = "300"
+_LIST_BYTES = f"{_ROW_BYTES} + 100 * len(items) + strlen(concat(fields, item_fields))"
 _DAY = f"(epoch_us(timestamp) // {DAY})::INT"
 
 
@@ -19,9 +23,9 @@ def changed_tables(db: sql.Database) -> list[str]:
 def commit(snapshot: Snapshot, name: str, days: Collection[int]) -> None:
     """Rewrite the files of `days` whose rows change. Reads the tables `erased`, `undone` and `leaving`."""
     db, table, schema = snapshot.db, snapshot.tables[name], EVENT_TABLES[name]
-    key = "hash(user_id, impression_id)" if name == "impressions" else "digest"  # of the row that holds it
+    # Of the row that holds an event, from 0 to 2**64.
+    key = "hash(user_id, impression_id)" if name == "impressions" else "hash(digest)"
     landed, scan = part_rows(name, "landed"), snapshot.files.scan
-    columns = sql.names(column for column in schema if column in PART and column != "arrivals")
     # Most landed rows meet no other. They go straight to the files, and only the rest are pooled.
     meeting = f"""
         CREATE OR REPLACE TABLE meeting AS
@@ -37,7 +41,7 @@ def commit(snapshot: Snapshot, name: str, days: Collection[int]) -> None:
     stored = snapshot.stored(name, [file for file in table.files if file.name in holding])
     pool = f"""
         CREATE OR REPLACE TABLE pool AS SELECT *, {key} AS key FROM {stored} WHERE {meets}
-        UNION ALL BY NAME SELECT *, {key} AS key FROM {landed} WHERE {meets}"""
+        UNION ALL BY NAME SELECT *, {key} AS key FROM {landed} WHERE {meets} ORDER BY key"""
     arrivals = """
         CREATE OR REPLACE TABLE arrived AS
         SELECT key, digest, source, min(arrived_at) AS arrived_at, min(copy) AS copy,
@@ -46,16 +50,9 @@ def commit(snapshot: Snapshot, name: str, days: Collection[int]) -> None:
         FROM (SELECT rowid AS copy, key, digest, filename, unnest(arrivals, recursive := true) FROM pool)
         GROUP BY key, digest, source"""
     changed = "CREATE OR REPLACE TABLE changed AS SELECT DISTINCT key FROM arrived WHERE was != stays"
-    events = f"""
-        CREATE OR REPLACE TABLE events AS SELECT {columns}, key, merged AS arrivals FROM pool JOIN (
-            SELECT min(copy) AS copy, list({{arrived_at: arrived_at, source: source}}) AS found,
-                [{{source: one.source, arrived_at: one.arrived_at}} FOR one IN list_sort(found)] AS merged
-            FROM arrived SEMI JOIN changed USING (key) WHERE stays GROUP BY digest
-        ) ON pool.rowid = copy"""
-    for statement in pool, arrivals, changed, events:
+    for statement in pool, arrivals, changed:
         sql.run(db, statement)
-    if name == "impressions":
-        _merge_lists(db, reach(snapshot.files.offline.settings) * DAY)
+    _load_events(snapshot, name)
     losing = set(sql.column(db, "SELECT DISTINCT filename FROM pool SEMI JOIN changed USING (key)")) - {None}
     new = f"""(
         SELECT * EXCLUDE key FROM events
@@ -72,20 +69,47 @@ def commit(snapshot: Snapshot, name: str, days: Collection[int]) -> None:
     table.commit(table.write(sql.batches(db, rows, ROW_GROUP)), taken)
 
 
+def _load_events(snapshot: Snapshot, name: str) -> None:
+    """Make `events`, of the rows that replace the `changed` ones in `pool`.
+
+    It is made a slice at a time, since DuckDB cannot put the lists that it is gathering on disk.
+    """
+    db, is_list = snapshot.db, name == "impressions"
+    columns = sql.names(column for column in EVENT_TABLES[name] if column in PART and column != "arrivals")
+    [size] = sql.column(db, f"SELECT sum({_LIST_BYTES if is_list else _ROW_BYTES}) FROM pool")
+    files = []
+    for index, count in shards_for(size or 0, SLICE_BYTES):
+        in_slice = f"key BETWEEN {2**64 * index // count} AND {2**64 * (index + 1) // count - 1}"
+        kept = f"""
+            CREATE OR REPLACE TABLE slice AS SELECT {columns}, key, merged AS arrivals FROM pool JOIN (
+                SELECT min(copy) AS copy, list({{arrived_at: arrived_at, source: source}}) AS found,
+                    [{{source: one.source, arrived_at: one.arrived_at}} FOR one IN list_sort(found)] AS merged
+                FROM arrived SEMI JOIN changed USING (key) WHERE stays AND {in_slice} GROUP BY digest
+            ) ON pool.rowid = copy WHERE {in_slice}"""
+        sql.run(db, kept)
+        if is_list:
+            _merge_lists(db, reach(snapshot.files.offline.settings) * DAY)
+        if count > 1:
+            files.append(sql.set_aside(db, "slice"))
+    # Only the slices in which a list came in pieces have the columns for that.
+    slices = f"read_parquet({sql.files(files)}, union_by_name = true, hive_partitioning = false)"
+    db.execute(f"CREATE OR REPLACE VIEW events AS FROM {slices if files else 'slice'}")
+
+
 def _merge_lists(db: sql.Database, span: int) -> None:
-    """Make one row of the messages of each list in `events`. It keeps them too, for their times."""
-    several = "key IN (SELECT key FROM events GROUP BY key HAVING count(*) > 1)"
+    """Make one row of the messages of each list in `slice`. It keeps them too, for their times."""
+    several = "key IN (SELECT key FROM slice GROUP BY key HAVING count(*) > 1)"
     sent = f"""
         CREATE OR REPLACE TABLE sent AS SELECT *,
             epoch_us(timestamp - min(timestamp) OVER (PARTITION BY key)) // {span} AS period
-        FROM events WHERE {several}"""
+        FROM slice WHERE {several}"""
     if sql.column(db, sent) == [0]:
         return
     keys = "user_id, impression_id, period"
     first = ("timestamp", "fields", "surface", "model_version", "digest", "arrivals")
     # Lists are sorted once they are made: an aggregate with ORDER BY takes a large buffer for each group.
     merged = f"""
-        CREATE OR REPLACE TABLE events AS
+        CREATE OR REPLACE TABLE slice AS
         WITH displays AS (
             FROM (
                 SELECT {keys}, timestamp AS shown_at, unnest(items) AS item, unnest(positions) AS position,
@@ -108,7 +132,7 @@ def _merge_lists(db: sql.Database, span: int) -> None:
                 ) AS messages
             FROM sent GROUP BY {keys}, key, bucket
         )
-        FROM events WHERE NOT {several} UNION ALL BY NAME
+        FROM slice WHERE NOT {several} UNION ALL BY NAME
         SELECT * EXCLUDE period, {", ".join(f"messages[1].{name} AS {name}" for name in first)}
         FROM lists JOIN shown USING ({keys})"""
     sql.run(db, merged)

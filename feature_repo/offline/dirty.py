@@ -11,6 +11,8 @@ from feature_repo.offline.event_rows import IS_ACTIVITY, IS_COUNTED, IS_UNNAMED_
 from feature_repo.offline.snapshot import Snapshot
 from slatewise.clock import DAY
 
+FEW_IDS = 5000  # are named in a query, so that it skips most of the log. More would be slow to parse
+
 
 def note_dirty(snapshot: Snapshot, whole_days: Collection[int]) -> None:
     """Put in the outbox what is to be derived again once `incoming` and `leaving` are committed.
@@ -27,25 +29,25 @@ def note_dirty(snapshot: Snapshot, whole_days: Collection[int]) -> None:
     load_periods(db, "periods_after", f"({staying} UNION ALL BY NAME FROM incoming)")
     db.execute("CREATE VIEW changes AS FROM incoming UNION ALL BY NAME FROM leaving WHERE stored")
     senders = "SELECT id FROM leaving UNION SELECT user_id FROM landed"
+    changed = "false" if whole_days else "digest IN (SELECT digest FROM changes)"
     # The lists, clicks and actions near the changes, of everyone who shares an owner with a sender.
     related = f"""
         CREATE {"VIEW" if whole_days else "TABLE"} related AS WITH people AS (
             {senders} UNION SELECT account FROM periods_after WHERE device IN ({senders})
         ), theirs AS (
-            SELECT kind, id, impression_id, items, item_id, action, timestamp, filename,
-                digest IN (SELECT digest FROM changes) AS changed
+            SELECT kind, id, impression_id, items, item_id, action, timestamp, filename, {changed} AS changed
             FROM near SEMI JOIN (
                 SELECT id, {bucket_of("id")} AS bucket
                 FROM (FROM people UNION SELECT device FROM periods_after WHERE account IN (FROM people))
             ) USING (bucket, id) WHERE kind IN ('impression', 'click', 'action')
         ) FROM {owned("theirs", "periods_after")}"""
     # Repeats count in a list's spread too: one that came after a rebuild has made the row dirty again.
-    lists = f"""
-        CREATE TABLE lists AS SELECT owner, impression_id, max(timestamp) - min(timestamp) AS spread,
-            bool_or(changed) AS changed
-        FROM related WHERE {IS_ACTIVITY} GROUP BY ALL HAVING bool_or(changed OR filename IS NULL)"""
+    drawn_out = f"""
+        CREATE TABLE drawn_out AS SELECT any_value(owner) AS owner FROM related WHERE {IS_ACTIVITY}
+        GROUP BY hash(owner, impression_id)
+        HAVING max(timestamp) - min(timestamp) > {window} AND bool_or(filename IS NULL)"""
     sql.run(db, related)
-    sql.run(db, lists)
+    sql.run(db, drawn_out)
     if whole_days:
         offline.note("days", pl.DataFrame({"day": list(whole_days)}))
     else:
@@ -70,7 +72,7 @@ def note_dirty(snapshot: Snapshot, whole_days: Collection[int]) -> None:
                 GROUP BY id, timestamp HAVING min(digest) != max(digest) AND bool_or(filename IS NULL)
         ) SELECT id AS user_id FROM (
             FROM senders UNION SELECT account FROM {periods} WHERE device IN (FROM senders)
-            UNION SELECT owner FROM lists WHERE spread > {window}
+            UNION FROM drawn_out
         ) WHERE id != ''"""
     for name, query in ("days", days), ("records", items), ("users", users):
         offline.note(name, sql.run(db, query).pl())
@@ -83,7 +85,8 @@ def _dirty_minutes(window: int) -> str:
     items = f"timestamp // {DAY} AS day, unnest(coalesce(items, [item_id])) AS item"
     return f"""
         WITH messages AS (FROM related WHERE kind = 'impression'), of_changed_lists AS (
-            FROM messages SEMI JOIN (FROM lists WHERE changed) USING (owner, impression_id)
+            FROM messages SEMI JOIN (FROM related WHERE changed AND {IS_ACTIVITY})
+            USING (owner, impression_id)
         ), unnamed AS (
             SELECT *, timestamp // {window} AS period FROM related WHERE {IS_UNNAMED_CLICK}
         ), moving AS (
@@ -119,24 +122,29 @@ def _note_relinked(snapshot: Snapshot, window: int) -> None:
             SELECT device FROM periods GROUP BY device, account, since, until HAVING count(*) = 1
         ), people AS (FROM devices UNION SELECT account FROM periods WHERE device IN (FROM devices))
         FROM people UNION SELECT device FROM periods WHERE account IN (FROM people)"""
-    if sql.column(db, linked) == [0]:
+    [count] = sql.column(db, linked)
+    if not count:
         return
     snapshot.view("log")
+    senders = sent_by(sql.column(db, "FROM linked")) if count <= FEW_IDS else "id IN (FROM linked)"
     theirs = f"""(
         SELECT id, if(kind = 'action', '', impression_id) AS impression_id, timestamp,
             {IS_UNNAMED_CLICK} AS is_unnamed FROM log WHERE kind IN ('impression', 'click', 'action')
-        AND {sent_by(sql.column(db, "FROM linked"))})"""
+        AND {senders})"""
     rows = f"""
-        CREATE TABLE relinked AS SELECT *, unnest(list_distinct([before, after])) AS owner
+        CREATE TABLE relinked AS SELECT timestamp, is_unnamed, hash(id, before, after) AS path,
+            before != after AS moves, if(impression_id = '', NULL, hash(impression_id)) AS list,
+            unnest(if(moves, [before, after], [after])) AS owner
         FROM {owned(owned(theirs, "periods_before", "before"), "periods_after", "after")}"""
-    mixed = "count(DISTINCT (id, before, after)) > 1 AND bool_or(before != after)"
+    mixed = "min(path) != max(path) AND bool_or(moves)"
     spans = f"""
         CREATE TABLE spans_relinked AS
         SELECT owner, min(timestamp) AS first, max(timestamp) AS last, true AS is_list
-        FROM relinked WHERE impression_id != '' GROUP BY owner, impression_id HAVING {mixed}
-        UNION ALL SELECT owner, min(timestamp), max(timestamp), false
-        FROM (SELECT *, timestamp // {window} + unnest([0, 1]) AS period FROM relinked)
-        GROUP BY owner, period HAVING {mixed} AND bool_or(is_unnamed)"""
+        FROM relinked WHERE list IS NOT NULL GROUP BY owner, list HAVING {mixed}
+        UNION ALL SELECT owner, min(timestamp), max(timestamp), false FROM (
+            SELECT *, timestamp // {window} + unnest([0, 1]) AS period
+            FROM relinked SEMI JOIN (FROM relinked WHERE is_unnamed) USING (owner)
+        ) GROUP BY owner, period HAVING {mixed} AND bool_or(is_unnamed)"""
     sql.run(db, rows)
     sql.run(db, spans)
     minutes = f"""
@@ -144,4 +152,5 @@ def _note_relinked(snapshot: Snapshot, window: int) -> None:
         ON one.owner = span.owner
             AND timestamp BETWEEN first - {window} AND last + if(is_list, {DAY}, 0) + {window}"""
     snapshot.files.offline.note("minutes", sql.run(db, minutes).pl())
-    db.execute("INSERT INTO lists SELECT owner, '', last - first, false FROM spans_relinked WHERE is_list")
+    drawn_out = f"SELECT owner FROM spans_relinked WHERE is_list AND last - first > {window}"
+    db.execute(f"INSERT INTO drawn_out {drawn_out}; DROP TABLE relinked")

@@ -1,10 +1,12 @@
 """DuckDB within a fixed amount of memory, unless events are too large for it."""
 
 import glob
+import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -57,6 +59,14 @@ def load(db: Database, name: str, rows: pl.DataFrame) -> None:
 def stream(db: Database, name: str, rows: pa.Table | pa.RecordBatchReader) -> None:
     """Name rows that one query may read once. DuckDB imports pandas to read any other form of them."""
     db.register(name, rows.__arrow_c_stream__())
+
+
+def set_aside(db: Database, table: str) -> Path:
+    """Copy a table to a Parquet file, which lasts as long as the database."""
+    [folder] = column(db, "SELECT current_setting('temp_directory')")
+    path = Path(folder, f"{os.urandom(8).hex()}.parquet")
+    run(db, f"COPY {table} TO {text(path)} (COMPRESSION lz4, ROW_GROUP_SIZE 8192)")
+    return path
 
 
 def text(value: object) -> str:

@@ -28,7 +28,7 @@ from slatewise.storage import Storage
 
 FILE_ROWS, FILE_BYTES = 2**18, 64 * 2**20  # a change to one row rewrites its file
 ROW_GROUP = 2**16
-HELD_BYTES = 16 * 2**20  # a day with less than this is written while the next is read
+HELD_BYTES = 64 * 2**20  # a day with less than this is written while the next is read
 FEW_ROWS, SEVERAL_FILES = 10_000, 3  # a merge of more rows waits until it saves that many files
 GRACE_MINUTES = 10  # for which a replaced file stays, for those who are reading it
 _RARELY_REPEATED = "impression_id", "event_id", "timestamp", "digest"  # no dictionary pays for these
@@ -100,7 +100,7 @@ class Table:
         """Write rows, in order of their column `day`, for a later commit. No row group spans two frames."""
 
         def started() -> Iterator[Future[list[File]]]:
-            for day, same in groupby(self._by_day(frames), itemgetter(0)):
+            for day, same in groupby(_read_ahead(self._by_day(frames), reader), itemgetter(0)):
                 groups, held, room = map(itemgetter(1), same), [], HELD_BYTES
                 while room > 0 and (group := next(groups, None)):
                     held.append(group)
@@ -110,7 +110,7 @@ class Table:
                     task.result()  # it draws on the frames itself
                 yield task
 
-        with ThreadPoolExecutor(threads := sql.threads()) as pool:
+        with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(threads := sql.threads()) as pool:
             return list(chain.from_iterable(in_order(started(), Future.result, threads)))
 
     def small_files(self, new_rows: dict[int, int]) -> list[File]:
@@ -189,6 +189,14 @@ class Table:
             newest = [path for path in log.iterdir() if path.name >= f"{self._delta.version() - 1:020}"]
             for path in *newest, log, self._local, self._local.parent:
                 flush(path)
+
+
+def _read_ahead[T](values: Iterator[T], reader: ThreadPoolExecutor) -> Iterator[T]:
+    """The next value is made while this one is used."""
+    coming = reader.submit(next, values, None)
+    while (value := coming.result()) is not None:
+        coming = reader.submit(next, values, None)
+        yield value
 
 
 def runs(rows: pa.Table, keys: pl.Series) -> Iterator[tuple[int, pa.Table]]:

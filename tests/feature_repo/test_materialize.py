@@ -125,6 +125,15 @@ def test_rounds_and_shards_change_no_result(settings, other, monkeypatch):
     assert contents(settings)["lists"] == contents(other)["lists"]
 
 
+def test_slices_change_no_result_though_only_some_have_a_list_in_pieces(settings, other, monkeypatch):
+    events = traffic(6, lists=12)
+    load(other, events[::2], events)
+    monkeypatch.setattr("feature_repo.offline.commit.SLICE_BYTES", 1500)
+    assert contents(load(settings, events[::2], events)) == contents(other)
+    merged = table(settings, "impressions")["merged"]
+    assert merged.any() and merged.has_nulls()
+
+
 @pytest.mark.parametrize("seed", range(2))
 def test_item_versions_follow_the_records_in_any_batching(settings, seed):
     chance, records = random.Random(seed), []
