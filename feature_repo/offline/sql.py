@@ -40,8 +40,13 @@ def database() -> Iterator[Database]:
             raise SlatewiseError(f"the offline store failed: {str(error).splitlines()[0]}") from None
 
 
-def run(db: Database, statement: str) -> Database:
-    """Execute one statement. With large events, DuckDB can misjudge the room that it needs."""
+def run(db: Database, statement: str, *, streamed: bool = False) -> Database:
+    """Execute one statement. With large events, DuckDB can misjudge the room that it needs.
+
+    A result is made whole before it is read, unless it is `streamed`. Only a query that ends in ORDER BY or
+    GROUP BY may be: DuckDB hangs if its buffer fills while a UNION ALL has more to do (its issue 22215).
+    """
+    db.execute(f"SET streaming_buffer_size = '{'1MB' if streamed else '1000TB'}'")
     for relief in "threads = 1", "memory_limit = '1GB'", "memory_limit = '4GB'":
         try:
             return db.execute(statement)
@@ -97,13 +102,13 @@ def listed(values: Iterable[object]) -> str:
 
 
 def batches(db: Database, query: str, size: int) -> Iterator[pa.RecordBatch]:
-    """Stream a result in batches of up to `size` rows."""
-    return chain(run(db, query).to_arrow_reader(size))
+    """Stream a query that sorts or aggregates, in batches of up to `size` rows."""
+    return chain(run(db, query, streamed=True).to_arrow_reader(size))
 
 
 def rows(db: Database, query: str) -> Iterator[Any]:
-    """Stream a result. A query that sorts has read all of its input when this returns."""
-    first = run(db, query).fetchmany(512)
+    """Stream a query that sorts or aggregates. It has read all of its input when this returns."""
+    first = run(db, query, streamed=True).fetchmany(512)
     return chain(first, chain.from_iterable(iter(lambda: db.fetchmany(512), [])))
 
 

@@ -1,5 +1,6 @@
 import random
 import shutil
+import subprocess
 from itertools import count
 
 import pytest
@@ -12,9 +13,10 @@ from feature_repo.offline.log import Log
 from feature_repo.offline.sources import Sources
 from feature_repo.offline.tables import Table
 from feature_repo.users.ingest import Ingest
+from infra.child import SLATEWISE
 from slatewise import clock
 from slatewise.clock import DAY, MINUTE
-from slatewise.events import Record
+from slatewise.events import Identify, Record
 from slatewise.records import item_versions
 from slatewise.settings import Settings
 from slatewise.slate import canonical
@@ -123,6 +125,14 @@ def test_rounds_and_shards_change_no_result(settings, other, monkeypatch):
     assert len(Offline(settings).table("minute_counts").files) > 3
     assert counts(settings) == counts(other)
     assert contents(settings)["lists"] == contents(other)["lists"]
+
+
+def test_many_lists_with_logins_and_scrolling_are_counted_without_hanging(settings):
+    events = [shown(f"u{n}", f"r{n}", "abcdefghijklmnopqrst", n * MINUTE // 10) for n in range(10_000)]
+    events += [shown("u0", "r0", "z", MINUTE), Identify("account", "u1", START)]
+    Log(settings).append(events)
+    subprocess.run([*SLATEWISE, "materialize", "--home", settings.home], check=True, timeout=300)
+    assert table(settings, "traffic")["shown"].sum() == 200_001
 
 
 def test_slices_change_no_result_though_only_some_have_a_list_in_pieces(settings, other, monkeypatch):
