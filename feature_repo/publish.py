@@ -79,6 +79,6 @@ def _rebuild_dirty(settings: Settings, count: int) -> int:
 
 def _rebuild(settings: Settings, most: int, shard: Shard) -> int:
     ingest, rebuilt = Ingest(settings), 0
-    while rebuilt < most and (count := ingest.rebuild(shard)):
+    while rebuilt < most and (count := ingest.rebuild(shard, 2 * SHARD_USERS)):
         rebuilt += count
     return rebuilt

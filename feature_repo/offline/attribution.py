@@ -55,7 +55,7 @@ def load_owned(db: sql.Database, rows: str, shard: Shard, people: Collection[str
     """Make `owned`, of the rows of a shard's or of some people. Returns whether one of them has a device."""
 
     def theirs(column: str) -> str:
-        return in_shard(column, shard) if people is None else f"{column} IN {sql.listed(people)}"
+        return in_shard(column, shard) if people is None else f"{column} IN {sql.among(people)}"
 
     devices = f"{theirs('device')} OR device IN (SELECT device FROM logins WHERE {theirs('account')})"
     linked = load_periods(db, "periods", rows, devices)

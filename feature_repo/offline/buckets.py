@@ -46,4 +46,7 @@ def in_buckets(shard: Shard) -> str:
 def sent_by(ids: Collection[str]) -> str:
     from feature_repo.offline import sql  # the online store needs `bucket`, and no time goes to DuckDB there
 
-    return f"bucket IN {sql.listed(set(map(bucket, ids)))} AND id IN {sql.listed(ids)}"
+    own = set(buckets(list(ids)))
+    # The list skips row groups. The range also spares decoding the other rows of those that are read.
+    span = f"bucket BETWEEN {min(own, default=0)} AND {max(own, default=0)}"
+    return f"{span} AND bucket IN {sql.among(own)} AND id IN {sql.among(ids)}"

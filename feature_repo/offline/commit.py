@@ -11,7 +11,8 @@ from slatewise.shards import shards_for
 ROW_GROUP = 4096  # small, so that a look-up by bucket skips most of a file
 SLICE_BYTES = 128 * 2**20  # of memory, by these estimates:
 _ROW_BYTES = "300"
-_LIST_BYTES = f"{_ROW_BYTES} + 100 * len(items) + strlen(concat(fields, item_fields))"
+_DISPLAY_BYTES = "80 + strlen(concat(user_id, impression_id, items[1]))"
+_LIST_BYTES = f"{_ROW_BYTES} + len(items) * ({_DISPLAY_BYTES}) + strlen(concat(fields, item_fields))"
 _DAY = f"(epoch_us(timestamp) // {DAY})::INT"
 
 
@@ -57,7 +58,7 @@ def commit(snapshot: Snapshot, name: str, days: Collection[int]) -> None:
     new = f"""(
         SELECT * EXCLUDE key FROM events
         UNION ALL BY NAME SELECT * EXCLUDE filename FROM {landed} WHERE NOT {meets})"""
-    gaining = dict(db.execute(f"SELECT {_DAY}, count(*) FROM {new} GROUP BY ALL").fetchall())
+    gaining = dict(sql.run(db, f"SELECT {_DAY}, count(*) FROM {new} GROUP BY ALL").fetchall())
     taken = {file for file in table.files if file.name in losing}.union(table.small_files(gaining))
     rows = f"""
         SELECT *, {_DAY} AS day FROM (
@@ -76,7 +77,8 @@ def _load_events(snapshot: Snapshot, name: str) -> None:
     """
     db, is_list = snapshot.db, name == "impressions"
     columns = sql.names(column for column in EVENT_TABLES[name] if column in PART and column != "arrivals")
-    [size] = sql.column(db, f"SELECT sum({_LIST_BYTES if is_list else _ROW_BYTES}) FROM pool")
+    row_bytes = _LIST_BYTES if is_list else _ROW_BYTES
+    [size] = sql.column(db, f"SELECT sum({row_bytes}) FROM pool SEMI JOIN changed USING (key)")
     files = []
     for index, count in shards_for(size or 0, SLICE_BYTES):
         in_slice = f"key BETWEEN {2**64 * index // count} AND {2**64 * (index + 1) // count - 1}"
@@ -91,7 +93,7 @@ def _load_events(snapshot: Snapshot, name: str) -> None:
             _merge_lists(db, reach(snapshot.files.offline.settings) * DAY)
         if count > 1:
             files.append(sql.set_aside(db, "slice"))
-    # Only the slices in which a list came in pieces have the columns for that.
+    # By name, since only the slices in which a list came in pieces have `merged` and `messages`.
     slices = f"read_parquet({sql.files(files)}, union_by_name = true, hive_partitioning = false)"
     db.execute(f"CREATE OR REPLACE VIEW events AS FROM {slices if files else 'slice'}")
 

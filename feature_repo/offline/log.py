@@ -129,7 +129,7 @@ class Log:
 
     def logins(self, ids: Collection[str], *, hashed: bool = False) -> list[Identify]:
         """Those that name one of the ids, as the device or as the account. `hashed` ids are SHA-256s."""
-        key, wanted = "sha256" if hashed else "", sql.listed(ids)
+        key, wanted = "sha256" if hashed else "", sql.among(ids)
         named = f"kind = 'identify' AND ({key}(id) IN {wanted} OR {key}(user_id) IN {wanted})"
         found = self.query(
             f"SELECT DISTINCT user_id, id, timestamp FROM log WHERE {named} ORDER BY ALL", until=0

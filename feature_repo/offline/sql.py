@@ -3,7 +3,7 @@
 import glob
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -16,6 +16,7 @@ import pyarrow as pa
 from slatewise.errors import SlatewiseError
 
 Database = duckdb.DuckDBPyConnection
+SHORT_LIST = 100
 
 
 def threads() -> int:
@@ -43,8 +44,8 @@ def database() -> Iterator[Database]:
 def run(db: Database, statement: str, *, streamed: bool = False) -> Database:
     """Execute one statement. With large events, DuckDB can misjudge the room that it needs.
 
-    A result is made whole before it is read, unless it is `streamed`. Only a query that ends in ORDER BY or
-    GROUP BY may be: DuckDB hangs if its buffer fills while a UNION ALL has more to do (its issue 22215).
+    A result is made whole before it is read, unless it is `streamed`. Only a sort, an aggregate or a plain
+    scan may be: DuckDB can hang if its buffer fills while a union has more to do (its issue 22215).
     """
     db.execute(f"SET streaming_buffer_size = '{'1MB' if streamed else '1000TB'}'")
     for relief in "threads = 1", "memory_limit = '1GB'", "memory_limit = '4GB'":
@@ -55,15 +56,10 @@ def run(db: Database, statement: str, *, streamed: bool = False) -> Database:
     return db.execute(statement)
 
 
-def load(db: Database, name: str, rows: pl.DataFrame) -> None:
-    """Make a table of the rows."""
-    stream(db, "stream", rows.to_arrow())
+def load(db: Database, name: str, rows: pl.DataFrame | pa.RecordBatchReader) -> None:
+    """Make a table of the rows. They go as a stream, since DuckDB imports pandas to read anything else."""
+    db.register("stream", (rows.to_arrow() if isinstance(rows, pl.DataFrame) else rows).__arrow_c_stream__())
     db.execute(f"CREATE TABLE {name} AS FROM stream")
-
-
-def stream(db: Database, name: str, rows: pa.Table | pa.RecordBatchReader) -> None:
-    """Name rows that one query may read once. DuckDB imports pandas to read any other form of them."""
-    db.register(name, rows.__arrow_c_stream__())
 
 
 def set_aside(db: Database, table: str) -> Path:
@@ -99,6 +95,11 @@ def names(columns: Iterable[str]) -> str:
 def listed(values: Iterable[object]) -> str:
     """A list for IN. Unlike a subquery, it lets DuckDB skip row groups."""
     return f"({', '.join(str(one) if isinstance(one, int) else text(one) for one in values) or 'NULL'})"
+
+
+def among(values: Collection[object]) -> str:
+    """For IN, with any number of values. DuckDB scans a list again and again, but hashes a subquery."""
+    return listed(values) if len(values) <= SHORT_LIST else f"(SELECT unnest([{listed(values)[1:-1]}]))"
 
 
 def batches(db: Database, query: str, size: int) -> Iterator[pa.RecordBatch]:

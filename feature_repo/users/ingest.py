@@ -4,10 +4,12 @@ import logging
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import filterfalse
+
+from msgspec.structs import replace
 
 from feature_repo.items import recent
 from feature_repo.offline.buckets import EVERYONE, Shard, bucket, bucket_range
@@ -79,28 +81,30 @@ class Ingest:
             self.online.mark_dirty([*joined, *by_device])
         return [click for clicks in joined.values() for click in clicks]
 
-    def rebuild(self, shard: Shard = EVERYONE) -> int:
-        """Rebuild some dirty users from the log. Returns how many; 0 means that no more can be for now."""
+    def rebuild(self, shard: Shard = EVERYONE, most: int = BATCH) -> int:
+        """Rebuild some dirty users from the log. Returns how many; 0 means that no more can be for now.
+
+        They share one reading of the log, which costs much the same for few as for many. But the more they
+        are, the longer each has to stay unchanged.
+        """
         start, now, (first, last) = time.thread_time(), time.monotonic(), bucket_range(shard)
         self._resting = {user: until for user, until in self._resting.items() if until > now}
         for after in max(self._last_rebuilt, f"{first:04x}"), f"{first:04x}":  # round and round
-            dirty = self.online.dirty(after, BATCH + len(self._resting))
-            if users := [user for user in dirty if user not in self._resting and bucket(user) <= last][
-                :BATCH
-            ]:
+            dirty = self.online.dirty(after, most + len(self._resting))
+            if users := [user for user in dirty if user not in self._resting and bucket(user) <= last][:most]:
                 break
         else:
             return 0
         self._last_rebuilt = position(users[-1])
-        snapshot = self._snapshot(users)
-        rows = {user: UserRow() for user in users}
-        for user, entries in self._log.histories(self._window, people=users):
-            kept = (entry for entry in entries if not self._tombstones.covers(entry.event))
-            rows[user].state = final_state(kept, self._window)
-        relink(rows, self._remembered(self._log.logins(users)))
-        self.online.mark_dirty(unaware_accounts(snapshot, rows))
-        refused = self._store(snapshot, rows, {}, dict.fromkeys(users, False))
-        if refused and self.online.snapshot().epoch == snapshot.epoch:
+        heads = [self._snapshot(some, bodies=False) for some in batches(users)]
+        snapshot = replace(heads[0], stored={user: own for one in heads for user, own in one.stored.items()})
+        # Read after the histories, so that they have every login which took events from a device.
+        logins, refused = cache(lambda: list(self._remembered(self._log.logins(users)))), list[str]()
+        for rows in map(dict, batches(self._from_log(users))):
+            relink(rows, logins())
+            self.online.mark_dirty(unaware_accounts(snapshot, rows))
+            refused += self._store(snapshot, rows, {}, dict.fromkeys(rows, False))
+        if refused and len(heads) == 1 and self.online.snapshot().epoch == snapshot.epoch:
             # A bot's row changes faster than its log can be read: it gets a tenth of the time at most.
             self._resting |= dict.fromkeys(refused, time.monotonic() + 9 * (time.thread_time() - start))
         return len(users) - len(refused) or self.rebuild(shard)
@@ -145,6 +149,14 @@ class Ingest:
                 users = self._store(snapshot, rows, {}, {})
                 count += len(rows) - len(users)
         return count
+
+    def _from_log(self, users: list[str]) -> Iterator[tuple[str, UserRow]]:
+        unseen = set(users)
+        for user, entries in self._log.histories(self._window, people=users):
+            unseen.remove(user)
+            kept = (entry for entry in entries if not self._tombstones.covers(entry.event))
+            yield user, UserRow(final_state(kept, self._window))
+        yield from ((user, UserRow()) for user in unseen)
 
     def _link(self, logins: list[Identify]) -> None:
         while logins:

@@ -61,4 +61,4 @@ def unaware_accounts(snapshot: Snapshot, rebuilt: dict[str, UserRow]) -> set[str
     for user, row in rebuilt.items():
         if snapshot.stored[user].head:
             accounts |= affected(snapshot.logins(user), row.logins)
-    return accounts - rebuilt.keys()
+    return accounts - snapshot.stored.keys()

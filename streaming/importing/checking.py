@@ -7,11 +7,10 @@ from itertools import batched
 from typing import NamedTuple
 
 from feature_repo.offline.changes import first_kept_day
-from feature_repo.offline.event_rows import batches
+from feature_repo.offline.event_rows import DATED_KINDS, batches
 from feature_repo.offline.tombstones import Tombstones
 from slatewise import clock
 from slatewise.errors import InvalidEvent
-from slatewise.events import Identify, ItemRecord, UserRecord
 from slatewise.messages import parse
 from slatewise.settings import Settings
 from slatewise.shards import map_shards
@@ -20,7 +19,6 @@ from streaming.importing.rejects import Rejects
 from streaming.importing.staged import Part, PartWriter
 
 AT_ONCE = 1000  # events that exist as objects, so that they stay in the processor's cache
-_KEPT = {ItemRecord, UserRecord, Identify}  # these are read and kept whatever their day
 
 
 class Checked(NamedTuple):
@@ -62,7 +60,7 @@ def _check(settings: Settings, arrival: int, horizon: int, batch: tuple[int, lis
                 continue
             if tombstones.by_hash and tombstones.covers(event):
                 dropped["forgotten"] += 1
-            elif event.timestamp < horizon and type(event) not in _KEPT:
+            elif event.timestamp < horizon and event.__struct_config__.tag in DATED_KINDS:
                 dropped["expired"] += 1
             else:
                 events.append(event)

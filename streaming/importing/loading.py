@@ -37,14 +37,15 @@ PLURALS = {
 _COPIES_AMONG = 16  # the first events of a group, so that an endless list takes no more memory
 _Sized = tuple[Event, int]
 _KEYS = "kind, id, impression_id, item_id, action, digest, bucket"
-# The first column groups the rows that may repeat each other. In a group, the log's come first.
+# `alike` groups the rows that may repeat each other, of which the log's come first. A click that names no
+# list is stored as an action, and counted as a click.
 _BESIDE_THE_LOG = f"""
     SELECT hash(kind, id, impression_id, if(kind = 'click', item_id, ''),
             if(kind IN {sql.listed(BY_DIGEST)}, digest, 0)) AS alike,
         if(action = '{CLICK}', action, kind), new, event
     FROM (
         SELECT {_KEYS}, encode({EVENT}) AS event, arrival AS place, false AS new
-        FROM known SEMI JOIN wanted USING (id, impression_id)
+        FROM known SEMI JOIN incoming USING (id, impression_id)
         UNION ALL SELECT {_KEYS}, event, place, true FROM incoming)
     ORDER BY kind = 'item', bucket, id, impression_id, alike, new, place"""
 
@@ -59,8 +60,7 @@ def load_shard(
     ingest = Ingest(settings, import_id) if import_id else None
 
     def beside_the_log(db: sql.Database) -> Iterator[Any]:
-        sql.stream(db, "wanted", read_pieces(pieces, ["id", "impression_id"]))
-        sql.stream(db, "incoming", read_pieces(pieces))
+        sql.load(db, "incoming", read_pieces(pieces))
         db.execute(f"CREATE VIEW known AS FROM log WHERE {in_buckets(shard)}")
         return sql.rows(db, _BESIDE_THE_LOG)
 

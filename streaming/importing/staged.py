@@ -3,7 +3,6 @@
 import io
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from itertools import batched, chain, repeat
 from operator import attrgetter
 from pathlib import Path
@@ -40,7 +39,7 @@ class Part(NamedTuple):
 
     to_join: bytes  # Parquet
     to_load: dict[int, bytes]  # a piece for each pile
-    days: set[int]  # on which there is a list, a click or an action
+    days: set[int]  # on which there is a list, a click, an action or an answer
 
 
 class PartWriter:
@@ -83,12 +82,9 @@ def _lines(content: bytearray) -> pa.Array:
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
 
 
-def read_pieces(pieces: Sequence[bytes], columns: Sequence[str] = _TO_LOAD) -> pa.RecordBatchReader:
-    options = pa.ipc.IpcReadOptions(included_fields=list(map(_TO_LOAD.index, columns)), use_threads=False)
-    opened = partial(pa.ipc.open_stream, options=options)
-    return pa.RecordBatchReader.from_batches(
-        opened(pieces[0]).schema, chain.from_iterable(map(opened, pieces))
-    )
+def read_pieces(pieces: Sequence[bytes]) -> pa.RecordBatchReader:
+    batches = chain.from_iterable(map(pa.ipc.open_stream, pieces))
+    return pa.RecordBatchReader.from_batches(pa.ipc.open_stream(pieces[0]).schema, batches)
 
 
 class Staged:

@@ -5,11 +5,23 @@ import pytest
 from feature_repo.materialize import materialize
 from feature_repo.offline.log import Log
 from feature_repo.online.seal import MAX_HEAD
+from feature_repo.online.store import BATCH
 from feature_repo.users.ingest import Ingest
 from slatewise.clock import DAY, HOUR, SECOND
+from slatewise.events import Identify
 from slatewise.state import MAX_LISTS
 from slatewise.storage import StorageError
-from tests.feature_repo.homes import click, contents, counts, load, plain_counts, shown, states, traffic
+from tests.feature_repo.homes import (
+    START,
+    click,
+    contents,
+    counts,
+    load,
+    plain_counts,
+    shown,
+    states,
+    traffic,
+)
 from tests.feature_repo.test_online import wipe
 
 FULL = [shown("ann", f"r{n}", "ab", n * DAY) for n in range(MAX_LISTS + 1)]
@@ -83,6 +95,21 @@ def test_a_click_for_a_list_that_was_let_go_is_rebuilt_from_the_log(each_store):
     assert (clicked(each_store), ingest.online.dirty_count()) == ([], 1)
     assert (ingest.rebuild(), ingest.rebuild()) == (1, 0)
     assert (clicked(each_store), ingest.online.dirty_count()) == ([("r0", "a")], 0)
+
+
+def test_many_users_share_one_reading_of_the_log_and_only_the_overtaken_stay_dirty(each_store):
+    ingest, users = Ingest(each_store), [f"u{n}" for n in range(2 * BATCH + 1)]
+    ingest.write([shown(user, "r", [user]) for user in users] + [Identify("u1", "u2", START)])
+    folded = states(each_store)
+    Log(each_store).append([click(user, "r", user) for user in users[3:]])
+    ingest.online.mark_dirty([*users, "stranger"])
+    before_first(ingest.online, "write", lambda: Ingest(each_store).write([click("u0", "r", "u0")]))
+    assert ingest.rebuild(most=3 * BATCH) == len(users)
+    assert (ingest.online.dirty("", 9), ingest.online.read(["u2"])[0].account) == (["u0"], "u1")
+    assert ingest.rebuild() == 1
+    rebuilt = states(each_store)
+    assert all([one.item_id for one in rebuilt[user].clicks] == [user] for user in ["u0", *users[3:]])
+    assert rebuilt["u1"] == folded["u1"]
 
 
 def test_an_endless_feed_needs_no_rebuild_until_an_old_list_goes_on(settings):
