@@ -146,10 +146,15 @@ def test_a_patched_index_equals_one_built_whole(fields, patches):
 
 
 @pytest.mark.slow
-def test_the_model_scores_and_finds_what_the_stream_brought_as_the_backtest_does(trained, tmp_path):
+def test_the_model_scores_and_finds_what_the_stream_brought_as_the_backtest_does(
+    trained, tmp_path, monkeypatch
+):
     home = shutil.copytree(trained.home, tmp_path / "copy")
     home = replace(trained, home=home, explore_share=0, store_deadline_ms=10_000)
     feed(home, *(item(f"filler{n}", price=500 + n) for n in range(600)))
+    # An edited item's counts move to its new attributes when the minute ends, so this starts with a minute.
+    ahead = -clock.now() % clock.MINUTE
+    monkeypatch.setattr(clock, "now", lambda real=clock.now: real() + ahead)
     records, served, logged, start = [], {}, [], clock.now()
     scorer = Scorer(home, warm=True, record=records.append)
     before = scores(ask(scorer, user_id="nobody", items=["i1", "i2", "new"]))

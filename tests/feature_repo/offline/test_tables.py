@@ -72,7 +72,7 @@ def test_a_list_is_one_row_however_it_came(settings):
 def test_many_lists_that_came_in_pieces_are_merged_within_the_limit_on_memory(
     settings, monkeypatch, all_cores
 ):
-    monkeypatch.setattr(sql, "run", lambda db, statement: db.execute(statement))  # which never raises it
+    monkeypatch.setattr(sql, "run", lambda db, statement, **_: db.execute(statement))  # never raises it
     halves = "abcdefghij", "klmnopqrst"
     Log(settings).append(
         [shown(f"u{n}", "r", half, at) for n in range(5000) for at, half in enumerate(halves)]
