@@ -10,15 +10,13 @@ _MD5 = hashlib.md5(usedforsecurity=False)  # a copy is made sooner than a new on
 
 
 def bucket(user_id: str) -> int:
-    return buckets([user_id])[0]
+    (hashed := _MD5.copy()).update(user_id.encode())
+    return int.from_bytes(hashed.digest()[:2])
 
 
 def buckets(ids: Sequence[str]) -> list[int]:
-    known = dict.fromkeys(ids, 0)
-    for one in known:
-        (hashed := _MD5.copy()).update(one.encode())
-        known[one] = int.from_bytes(hashed.digest()[:2])
-    return list(map(known.__getitem__, ids))
+    known = {one: bucket(one) for one in set(ids)}
+    return [known[one] for one in ids]
 
 
 def bucket_range(shard: Shard) -> tuple[int, int]:
@@ -46,7 +44,7 @@ def in_buckets(shard: Shard) -> str:
 def sent_by(ids: Collection[str]) -> str:
     from feature_repo.offline import sql  # the online store needs `bucket`, and no time goes to DuckDB there
 
-    own = set(buckets(list(ids)))
+    own = set(map(bucket, ids))
     # The list skips row groups. The range also spares decoding the other rows of those that are read.
     span = f"bucket BETWEEN {min(own, default=0)} AND {max(own, default=0)}"
     return f"{span} AND bucket IN {sql.among(own)} AND id IN {sql.among(ids)}"

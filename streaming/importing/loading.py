@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from feature_repo.offline import sql
 from feature_repo.offline.buckets import in_buckets
-from feature_repo.offline.event_rows import EVENT, TYPES, batches, decode
+from feature_repo.offline.event_rows import EVENT, IS_UNNAMED_CLICK, TYPES, batches, decode
 from feature_repo.offline.folders import open_offline
 from feature_repo.offline.snapshot import read
 from slatewise import records
@@ -22,7 +22,7 @@ from slatewise.events import CLICK, Event, Record
 from slatewise.settings import Settings
 from slatewise.shards import Shard
 from slatewise.slate import canonical
-from streaming.importing.staged import BY_DIGEST, read_pieces
+from streaming.importing.staged import BY_DIGEST, KEYS, read_pieces
 
 PLURALS = {
     "impression": "impressions",
@@ -36,13 +36,13 @@ PLURALS = {
 
 _COPIES_AMONG = 16  # the first events of a group, so that an endless list takes no more memory
 _Sized = tuple[Event, int]
-_KEYS = "kind, id, impression_id, item_id, action, digest, bucket"
+_KEYS = sql.names([*KEYS, "bucket"])
 # `alike` groups the rows that may repeat each other, of which the log's come first. A click that names no
 # list is stored as an action, and counted as a click.
 _BESIDE_THE_LOG = f"""
     SELECT hash(kind, id, impression_id, if(kind = 'click', item_id, ''),
             if(kind IN {sql.listed(BY_DIGEST)}, digest, 0)) AS alike,
-        if(action = '{CLICK}', action, kind), new, event
+        if({IS_UNNAMED_CLICK}, '{CLICK}', kind), new, event
     FROM (
         SELECT {_KEYS}, encode({EVENT}) AS event, arrival AS place, false AS new
         FROM known SEMI JOIN incoming USING (id, impression_id)

@@ -27,9 +27,10 @@ SHARD_PARTS = 4  # each is a batch of events
 PILES = 64  # into which events are dealt before it is known how many shards they make
 BY_DIGEST = "action", "identify", "answer"  # one of these repeats another only if alike in every way
 _TEXT, _NUMBER = pl.String(), pl.Int64()
-_KEYS = dict.fromkeys(["kind", "id", "impression_id", "item_id", "action"], _TEXT) | {"digest": _NUMBER}
-_TO_JOIN = _KEYS | {"timestamp": _NUMBER, "user_id": _TEXT}
-_TO_LOAD = [*_KEYS, "place", "bucket", "event"]  # `place` keeps the files' order among events of one kind
+# The columns that tell which events may repeat each other.
+KEYS = dict.fromkeys(["kind", "id", "impression_id", "item_id", "action"], _TEXT) | {"digest": _NUMBER}
+_TO_JOIN = KEYS | {"timestamp": _NUMBER, "user_id": _TEXT}
+_TO_LOAD = [*KEYS, "place", "bucket", "event"]  # `place` keeps the files' order among events of one kind
 _QUICKEST = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 _encode_lines = msgspec.json.Encoder().encode_lines
 
