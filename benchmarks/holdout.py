@@ -83,7 +83,7 @@ class Holdout:
         catalog, lists = Catalog(schema, Versions(self.settings).history()), []
         rates = Rates(catalog, timeline(self.settings, since or 0))
         collector = Collector(catalog, window)
-        for user_id, state, slate in logged_requests(self.settings, window, since, None):
+        for user_id, state, slate in logged_requests(Log(self.settings), window, since, None):
             collector.add(state, slate)
             lists.append((user_id, slate))
         examples, end = collector.finish(rates), Log(self.settings).last_timestamp() or 0

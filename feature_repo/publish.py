@@ -68,17 +68,18 @@ def publish(
 
 
 def _rebuild_dirty(settings: Settings, count: int) -> int:
+    if not count:
+        return 0
     # Bounded, since a running stream keeps marking users as dirty. Rebuilding a device may mark its account.
-    shards = shards_for(count, SHARD_USERS)
-    work = partial(_rebuild, settings, 2 * count)
+    shards, work = shards_for(count, SHARD_USERS), partial(_rebuild, Ingest(settings), 2 * count)
     if len(shards) == 1:
-        return work(shards[0]) if count else 0
+        return work(EVERYONE)
     done = tqdm(map_shards(settings, work, shards), "rebuilding", len(shards), unit=" shards", disable=None)
     return sum(done) + work(EVERYONE)
 
 
-def _rebuild(settings: Settings, most: int, shard: Shard) -> int:
-    ingest, rebuilt = Ingest(settings), 0
+def _rebuild(ingest: Ingest, most: int, shard: Shard) -> int:
+    rebuilt = 0
     while rebuilt < most and (count := ingest.rebuild(shard, 2 * SHARD_USERS)):
         rebuilt += count
     return rebuilt

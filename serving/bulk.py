@@ -54,9 +54,7 @@ def recommend(
         counts["rows"] += len(rows)
         return rows
 
-    frames = map(
-        counted, map_shards(settings, _Recommender(settings, since, request), shards, "Recommending")
-    )
+    frames = map(counted, map_shards(settings, _Recommender(log, since, request), shards, "Recommending"))
     with replacing(path) as out:
         if suffix == ".csv":
             for number, rows in enumerate(frames):
@@ -70,7 +68,7 @@ def recommend(
 
 @dataclass
 class _Recommender:
-    settings: Settings
+    log: Log
     since: int
     request: RankRequest
 
@@ -78,7 +76,7 @@ class _Recommender:
         """The rows, and how many users get none because `hide` cannot be kept for them."""
         left_out = 0
         rows: list[tuple[str, int, str, float]] = []
-        for user_id in Log(self.settings).people(self.since, shard):
+        for user_id in self.log.people(self.since, shard):
             try:
                 answer = self._scorer.rank(replace(self.request, user_id=user_id))
             except Forgotten:
@@ -91,4 +89,4 @@ class _Recommender:
 
     @cached_property
     def _scorer(self) -> Scorer:
-        return Scorer(replace(self.settings, store_deadline_ms=STORE_DEADLINE_MS))
+        return Scorer(replace(self.log.settings, store_deadline_ms=STORE_DEADLINE_MS))

@@ -9,6 +9,7 @@ import torch
 
 from feature_repo.items.counts import timeline
 from feature_repo.items.versions import Versions
+from feature_repo.offline.log import Log
 from slatewise.events import CLICK
 from slatewise.features.batch import displays_of, make_batch
 from slatewise.features.examples import Examples
@@ -32,13 +33,13 @@ class Registered:
     """A registered model, to score lists from `since` on. Each process that gets it reads its own counts."""
 
     def __init__(self, settings: Settings, version: str, since: int) -> None:
-        self.settings, self._version, self._since = settings, version, since
+        self.log, self._version, self._since = Log(settings), version, since
         self.bundle = Bundle.load(Registry(settings).folder(version))
 
     @cached_property
     def predictor(self) -> Predictor:
-        predictor = Predictor(self.bundle, self._version, Versions(self.settings).history())
-        predictor.count(timeline(self.settings, self._since))
+        predictor = Predictor(self.bundle, self._version, Versions(self.log.settings).history())
+        predictor.count(timeline(self.log.settings, self._since))
         return predictor
 
 

@@ -55,7 +55,7 @@ class Collected(NamedTuple):
 
 
 def logged_requests(
-    settings: Settings,
+    log: Log,
     window: int,
     since: int | None,
     until: int | None,
@@ -65,9 +65,9 @@ def logged_requests(
     sample: Sample | None = None,
 ) -> Iterator[Request]:
     """Without `ordered` no incoming rank is known. Nor does a position tell it where our model chose that."""
-    newest = max((int(model.version) for model in Registry(settings).models()), default=0)
+    newest = max((int(model.version) for model in Registry(log.settings).models()), default=0)
     ours = set(map(str, range(1, newest + 1)))
-    for request in requests(Log(settings), window, since, until, shard, sample):
+    for request in requests(log, window, since, until, shard, sample):
         slate = request.slate
         if not ordered:
             slate = replace(slate, ranks=None, answer=slate.answer and replace(slate.answer, ordered=False))
@@ -77,11 +77,11 @@ def logged_requests(
 
 
 def split_requests(
-    settings: Settings, window: int, split: Split, until: int, shard: Shard, first: Part = Part.FIT
+    log: Log, window: int, split: Split, until: int, shard: Shard, first: Part = Part.FIT
 ) -> Iterator[Request]:
     """The lists that `split` uses, from its part `first` on, out of the events before `until`."""
     since = (split.start, split.validation_from[0], split.gate_from[0])[first]
-    for request in logged_requests(settings, window, since, until, shard=shard, sample=split.sampler):
+    for request in logged_requests(log, window, since, until, shard=shard, sample=split.sampler):
         part = split.part(request.slate)
         if part is not None and part >= first and split.takes(request.user_id):
             yield request

@@ -131,7 +131,7 @@ def _shard(
     predictor, window = model.predictor, model.bundle.window
     sums, outcomes, tables = _Sums(CurveTally(window)), [], []
     requests = logged_requests(
-        model.settings,
+        model.log,
         window,
         backtest.since,
         None,

@@ -67,7 +67,7 @@ def prepare(
 def _prepare(
     settings: Settings, folder: Path, until: int, accept_change: bool, accepted_day: int | None
 ) -> Prepared | Validation:
-    found = survey(settings, Log(settings), until)
+    found = survey(log := Log(settings), until)
     versions = Versions(settings).daily_sample(SAMPLED_ITEMS, found.since, until)
     validation = validate(
         settings, found.profile, versions, until=until, accept_change=accept_change, accepted_day=accepted_day
@@ -92,7 +92,7 @@ def _prepare(
         related_ids, tables = relating.result()
         schema = replace(schema, related_ids=related_ids)
         dataset.put_related(tables)
-    builder = _Builder(settings, schema, folder, remote, split, until, found.end)
+    builder = _Builder(log, schema, folder, remote, split, until, found.end)
     meanwhile = if_worth(found.rows, lambda: (relate_once(), import_module("training.learn")))
     for chunks, own in map_shards(settings, builder, split.shards, "Building the training set", meanwhile):
         dataset.files += chunks
@@ -117,7 +117,7 @@ def _related(settings: Settings, split: Split, end: int) -> tuple[list[str], Tab
 class _Builder:
     """Writes the chunks of one shard."""
 
-    settings: Settings
+    log: Log
     schema: Schema
     folder: Path
     remote: Settings | None
@@ -126,7 +126,7 @@ class _Builder:
     end: int
 
     def __call__(self, shard: Shard) -> tuple[list[ChunkFile], Examples]:
-        settings, split = self.settings, self.split
+        window, split = self.log.settings.window, self.split
         dataset, examples = (
             Dataset(self.schema, self.folder, self.remote),
             dict[str, tuple[UserState, Slate]](),
@@ -141,8 +141,8 @@ class _Builder:
                     examples[user_id] = copied, slate
                 yield request
 
-        source = noting_examples(split_requests(settings, settings.window, split, self.until, shard))
-        for chunk in collect(source, *self._counted, settings.window, self.end):
+        source = noting_examples(split_requests(self.log, window, split, self.until, shard))
+        for chunk in collect(source, *self._counted, window, self.end):
             parts = np.array([split.part(slate) for _, slate in chunk.lists], np.int8)
             dataset.add(chunk.examples, chunk.outcomes, parts)
         return dataset.files, list(examples.values())
@@ -151,5 +151,5 @@ class _Builder:
     def _counted(self) -> tuple[Catalog, Rates]:
         dataset = Dataset(self.schema, self.folder, self.remote)
         related = dataset.related() if self.split.sampler else NO_TABLES
-        catalog = Catalog(self.schema, Versions(self.settings).history(), related)
-        return catalog, Rates(catalog, timeline(self.settings, self.split.start))
+        catalog = Catalog(self.schema, Versions(self.log.settings).history(), related)
+        return catalog, Rates(catalog, timeline(self.log.settings, self.split.start))

@@ -95,14 +95,15 @@ def unit_hash(*names: str) -> float:
     return int.from_bytes(blake2b("\0".join(names).encode(), digest_size=6).digest()) / 2**48
 
 
-def survey(settings: Settings, log: Log, until: int) -> Survey:
+def survey(log: Log, until: int) -> Survey:
+    settings = log.settings
     days = log.impression_days(until)[-settings.training_days :]
-    found = _survey(settings, log, days[0], until, log.displayed(days[0], until)) if days else None
+    found = _survey(log, days[0], until, log.displayed(days[0], until)) if days else None
     listed = list(found.profile.days.values()) if found else []
     if sampler := sampler_for_training(settings, until, listed):
         rows = sum(day.shown for day in listed) + sampler.rows
         if not (found and sampler.calibrated):
-            found = _survey(settings, log, sampler.since, until, rows, sampler)
+            found = _survey(log, sampler.since, until, rows, sampler)
         found = replace(found, rows=rows, sampler=sampler)
     if found is None:
         raise SlatewiseError(
@@ -116,11 +117,9 @@ def if_worth(rows: int, meanwhile: Callable[[], object]) -> Callable[[], object]
     return meanwhile if rows >= WORTH_A_PROCESS else None
 
 
-def _survey(
-    settings: Settings, log: Log, since: int, until: int, rows: int, sampler: Sampler | None = None
-) -> Survey:
-    end = log.last_timestamp(until) or 0
-    work = partial(_survey_shard, settings, since, until, end, sampler)
+def _survey(log: Log, since: int, until: int, rows: int, sampler: Sampler | None = None) -> Survey:
+    settings, end = log.settings, log.last_timestamp(until) or 0
+    work = partial(_survey_shard, log, since, until, end, sampler)
     meanwhile = if_worth(rows, partial(import_module, "training.validation.expectations"))
     results = map_shards(settings, work, shards_for(rows), "Surveying", meanwhile)
     profile, goals, curves, sample = next(results)
@@ -161,13 +160,13 @@ class _Sample:
 
 
 def _survey_shard(
-    settings: Settings, since: int, until: int, end: int, sampler: Sampler | None, shard: Shard
+    log: Log, since: int, until: int, end: int, sampler: Sampler | None, shard: Shard
 ) -> tuple[Profile, GoalTally, CurveTally, _Sample]:
+    settings = log.settings
     profile = Profile(settings.window, settings.ignore_fields)
     goals, curves = GoalTally(settings.window, end), CurveTally(settings.window)
     # Twice its share, since shards differ in size.
     sample = _Sample(min(SAMPLED_ROWS, max(FEWEST_SAMPLED_ROWS, 2 * SAMPLED_ROWS // shard[1])))
-    log = Log(settings)
     lists = sampler.lists(log, until, shard) if sampler else log.slates(since=since, until=until, shard=shard)
     for user_id, slate in lists:
         profile.add(slate)

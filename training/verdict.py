@@ -106,5 +106,5 @@ def _against(
 
 
 def _predict_shard(rival: Registered, split: Split, until: int, end: int, shard: Shard) -> list[pl.DataFrame]:
-    requests = split_requests(rival.settings, rival.bundle.window, split, until, shard, Part.GATE)
+    requests = split_requests(rival.log, rival.bundle.window, split, until, shard, Part.GATE)
     return [frame for frame, _ in predict_requests(rival.predictor, requests, end)]

@@ -19,10 +19,10 @@ def buckets(ids: Sequence[str]) -> list[int]:
     return [known[one] for one in ids]
 
 
-def bucket_range(shard: Shard) -> tuple[int, int]:
+def bucket_range(shard: Shard, buckets: int = BUCKETS) -> tuple[int, int]:
     """The first and the last bucket."""
     index, count = shard
-    return BUCKETS * index // count, BUCKETS * (index + 1) // count - 1
+    return buckets * index // count, buckets * (index + 1) // count - 1
 
 
 def bucket_of(column: str) -> str:
@@ -36,15 +36,21 @@ def in_shard(column: str, shard: Shard) -> str:
     return "true" if shard == EVERYONE else f"{bucket_of(column)} BETWEEN {first} AND {last}"
 
 
-def in_buckets(shard: Shard) -> str:
+def in_buckets(shard: Shard, column: str = "bucket") -> str:
     """The rows that a shard's ids sent. Files are sorted by bucket, so most of each is skipped."""
-    return "bucket BETWEEN {} AND {}".format(*bucket_range(shard))
+    return "{} BETWEEN {} AND {}".format(column, *bucket_range(shard))
+
+
+def among_buckets(own: Collection[int]) -> str:
+    """The list skips row groups. The range also spares decoding the other rows of those that are read."""
+    return f"bucket BETWEEN {min(own, default=0)} AND {max(own, default=0)} AND bucket IN {_among(own)}"
 
 
 def sent_by(ids: Collection[str]) -> str:
+    return f"{among_buckets(set(map(bucket, ids)))} AND id IN {_among(ids)}"
+
+
+def _among(values: Collection[object]) -> str:
     from feature_repo.offline import sql  # the online store needs `bucket`, and no time goes to DuckDB there
 
-    own = set(map(bucket, ids))
-    # The list skips row groups. The range also spares decoding the other rows of those that are read.
-    span = f"bucket BETWEEN {min(own, default=0)} AND {max(own, default=0)}"
-    return f"{span} AND bucket IN {sql.among(own)} AND id IN {sql.among(ids)}"
+    return sql.among(values)

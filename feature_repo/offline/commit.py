@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from feature_repo.offline import sql
+from feature_repo.offline.buckets import bucket_range
 from feature_repo.offline.event_rows import EVENT_TABLES, MESSAGE, PART, TYPES, part_rows
 from feature_repo.offline.snapshot import Snapshot, reach
 from slatewise.clock import DAY
@@ -80,8 +81,8 @@ def _load_events(snapshot: Snapshot, name: str) -> None:
     row_bytes = _LIST_BYTES if is_list else _ROW_BYTES
     [size] = sql.column(db, f"SELECT sum({row_bytes}) FROM pool SEMI JOIN changed USING (key)")
     files = []
-    for index, count in shards_for(size or 0, SLICE_BYTES):
-        in_slice = f"key BETWEEN {2**64 * index // count} AND {2**64 * (index + 1) // count - 1}"
+    for shard in (shards := shards_for(size or 0, SLICE_BYTES)):
+        in_slice = "key BETWEEN {} AND {}".format(*bucket_range(shard, 2**64))
         kept = f"""
             CREATE OR REPLACE TABLE slice AS SELECT {columns}, key, merged AS arrivals FROM pool JOIN (
                 SELECT min(copy) AS copy, list({{arrived_at: arrived_at, source: source}}) AS found,
@@ -91,7 +92,7 @@ def _load_events(snapshot: Snapshot, name: str) -> None:
         sql.run(db, kept)
         if is_list:
             _merge_lists(db, reach(snapshot.files.offline.settings) * DAY)
-        if count > 1:
+        if len(shards) > 1:
             files.append(sql.set_aside(db, "slice"))
     # By name, since only the slices in which a list came in pieces have `merged` and `messages`.
     slices = f"read_parquet({sql.files(files)}, union_by_name = true, hive_partitioning = false)"

@@ -6,12 +6,10 @@ import polars as pl
 
 from feature_repo.offline import sql
 from feature_repo.offline.attribution import load_periods, logins, owned
-from feature_repo.offline.buckets import bucket_of, sent_by
+from feature_repo.offline.buckets import among_buckets, bucket_of
 from feature_repo.offline.event_rows import IS_ACTIVITY, IS_COUNTED, IS_UNNAMED_CLICK, MINUTE_OF
 from feature_repo.offline.snapshot import Snapshot
 from slatewise.clock import DAY
-
-FEW_IDS = 5000  # are named in a query, so that it skips most of the log. More would be slow to parse
 
 
 def note_dirty(snapshot: Snapshot, whole_days: Collection[int]) -> None:
@@ -27,8 +25,10 @@ def note_dirty(snapshot: Snapshot, whole_days: Collection[int]) -> None:
         f"FROM {known} WHERE filename IS NOT NULL AND digest NOT IN (SELECT digest FROM leaving WHERE gone)"
     )
     load_periods(db, "periods_after", f"({staying} UNION ALL BY NAME FROM incoming)")
-    db.execute("CREATE VIEW changes AS FROM incoming UNION ALL BY NAME FROM leaving WHERE stored")
-    senders = "SELECT id FROM leaving UNION SELECT user_id FROM landed"
+    # An event that only loses one of its sources can change no more than which of two tied records wins.
+    db.execute("CREATE VIEW lost AS FROM leaving WHERE gone OR kind = 'item'")
+    db.execute("CREATE VIEW changes AS FROM incoming UNION ALL BY NAME FROM lost WHERE stored")
+    senders = "SELECT id FROM lost UNION SELECT user_id FROM landed"
     changed = "false" if whole_days else "digest IN (SELECT digest FROM changes)"
     # The lists, clicks and actions near the changes, of everyone who shares an owner with a sender.
     related = f"""
@@ -56,10 +56,10 @@ def note_dirty(snapshot: Snapshot, whole_days: Collection[int]) -> None:
     # Those who take a user's place among the heaviest of a day are found only by counting all of it.
     heaviest = offline.table("capped_users")
     fingerprints = snapshot.files.scan(
-        heaviest.files if sql.column(db, "FROM leaving LIMIT 1") else [], heaviest.schema
+        heaviest.files if sql.column(db, "FROM lost LIMIT 1") else [], heaviest.schema
     )
     days = f"""
-        SELECT DISTINCT timestamp // {DAY} AS day FROM leaving
+        SELECT DISTINCT timestamp // {DAY} AS day FROM lost
         WHERE stored AND {IS_COUNTED} AND sha256(id)[:8] IN (SELECT fingerprint FROM {fingerprints})"""
     items = """
         SELECT id AS item_id, min(timestamp) AS since, count(sequence) > 0 AS undated
@@ -67,9 +67,10 @@ def note_dirty(snapshot: Snapshot, whole_days: Collection[int]) -> None:
     periods = "(FROM periods_before UNION ALL FROM periods_after)"
     users = f"""
         WITH senders AS (
-            SELECT id FROM leaving WHERE kind != 'item' UNION SELECT account FROM {logins("leaving")}
+            SELECT id FROM lost WHERE kind != 'item' UNION SELECT account FROM {logins("lost")}
             UNION SELECT id FROM near WHERE kind = 'user' AND sequence IS NULL
-                GROUP BY id, timestamp HAVING min(digest) != max(digest) AND bool_or(filename IS NULL)
+                GROUP BY id, timestamp HAVING min(digest) != max(digest)
+                AND bool_or(filename IS NULL OR digest IN (SELECT digest FROM leaving))
         ) SELECT id AS user_id FROM (
             FROM senders UNION SELECT account FROM {periods} WHERE device IN (FROM senders)
             UNION FROM drawn_out
@@ -122,15 +123,14 @@ def _note_relinked(snapshot: Snapshot, window: int) -> None:
             SELECT device FROM periods GROUP BY device, account, since, until HAVING count(*) = 1
         ), people AS (FROM devices UNION SELECT account FROM periods WHERE device IN (FROM devices))
         FROM people UNION SELECT device FROM periods WHERE account IN (FROM people)"""
-    [count] = sql.column(db, linked)
-    if not count:
+    if sql.column(db, linked) == [0]:
         return
     snapshot.view("log")
-    senders = sent_by(sql.column(db, "FROM linked")) if count <= FEW_IDS else "id IN (FROM linked)"
+    buckets = sql.column(db, f"SELECT DISTINCT {bucket_of('device')} FROM linked")
     theirs = f"""(
         SELECT id, if(kind = 'action', '', impression_id) AS impression_id, timestamp,
             {IS_UNNAMED_CLICK} AS is_unnamed FROM log WHERE kind IN ('impression', 'click', 'action')
-        AND {senders})"""
+        AND {among_buckets(buckets)} AND id IN (FROM linked))"""
     rows = f"""
         CREATE TABLE relinked AS SELECT timestamp, is_unnamed, hash(id, before, after) AS path,
             before != after AS moves, if(impression_id = '', NULL, hash(impression_id)) AS list,

@@ -1,6 +1,7 @@
 """The offline log: every accepted event. All else is rebuilt from it."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -10,11 +11,12 @@ import polars as pl
 from feature_repo.offline import sql
 from feature_repo.offline.attribution import load_owned, load_periods, logins, owned
 from feature_repo.offline.buckets import EVERYONE, Shard, in_buckets, in_shard, sent_by
+from feature_repo.offline.device_rows import FEWEST_SHARDS, DeviceRows
 from feature_repo.offline.discards import discarded, is_within
 from feature_repo.offline.event_rows import EVENT, IS_UNNAMED_CLICK, before, decode, to_part
 from feature_repo.offline.folders import open_offline
 from feature_repo.offline.histories import Entry, read_histories, read_slates
-from feature_repo.offline.snapshot import ALL_DAYS, reach, read
+from feature_repo.offline.snapshot import ALL_DAYS, Snapshot, reach, read
 from slatewise import clock
 from slatewise.clock import DAY
 from slatewise.events import Event, Identify, UserEvent
@@ -26,12 +28,15 @@ _IS_ACT = "kind IN ('impression', 'click', 'action')"
 
 
 class Log:
-    """Readers give users in the order of a hash of their id."""
+    """Readers give users in the order of a hash of their id. A job reads all its shards through one."""
 
     def __init__(self, settings: Settings, source: str = STREAM) -> None:
         """`source` is the import that appended events belong to."""
-        self._offline, self._settings, self._source = open_offline(settings), settings, source
-        self._arrival = 0
+        self._offline, self.settings, self._source = open_offline(settings), settings, source
+        self._arrival, self._device_rows = 0, DeviceRows()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Log, (self.settings, self._source)
 
     def append(self, events: Sequence[Event]) -> str:
         """Land one part, which lasts until a materialization commits it. Durable on return."""
@@ -73,10 +78,11 @@ class Log:
         A list comes at the time of its request. Those of named `people` come without answers and credits.
         A person is active who has a list or, with `acting`, an action.
         """
-        goal_window = self._settings.goal_window if people is None else None
+        goal_window = self.settings.goal_window if people is None else None
         return self.read(
             lambda db: read_histories(db, window, goal_window, active_since, until, people, shard, acting),
             until=until,
+            shard=shard,
         )
 
     def slates(
@@ -86,8 +92,10 @@ class Log:
 
         They are grouped by the id that the request gave. Orphan clicks have no items.
         """
-        window, goal_window, periods = self._settings.window, self._settings.goal_window, self.discarded()
-        found = self.read(lambda db: read_slates(db, window, goal_window, since, until, shard), since, until)
+        window, goal_window, periods = self.settings.window, self.settings.goal_window, self.discarded()
+        found = self.read(
+            lambda db: read_slates(db, window, goal_window, since, until, shard), since, until, shard
+        )
         return (one for one in found if not is_within(one[1].timestamp, periods)) if periods else found
 
     def people(self, active_since: int | None = None, shard: Shard = EVERYONE) -> Iterator[str]:
@@ -101,7 +109,7 @@ class Log:
                 ids = f"SELECT DISTINCT owner AS id FROM owned WHERE {active}"
             return sql.rows(db, f"FROM ({ids}) WHERE id != '' AND {in_shard('id', shard)} ORDER BY md5(id)")
 
-        return map(itemgetter(0), self.read(query, active_since))
+        return map(itemgetter(0), self.read(query, active_since, shard=shard))
 
     def holders(self, edited: pl.DataFrame) -> Iterator[str]:
         """At least the users with a clicked list that holds an `item_id`, shown from its `since` on."""
@@ -190,10 +198,12 @@ class Log:
         query: Callable[[sql.Database], Iterable[T]],
         since: int | None = None,
         until: int | None = None,
+        shard: Shard = EVERYONE,
         *,
         merge: bool = True,
     ) -> Iterator[T]:
-        """The view `log` has all records and logins, and at least the lists and actions of the period."""
-        first = max((since or 0) // DAY - reach(self._settings), 0)
+        """The view `log` has all logins, and at least the shard's records and its events of the period."""
+        first = max((since or 0) // DAY - reach(self.settings), 0)
         days = ALL_DAYS[first : None if until is None else -(-until // DAY)]
-        return read(self._offline, query, days, merge=merge)
+        view = Snapshot.view if shard[1] < FEWEST_SHARDS else partial(self._device_rows.view, shard, until)
+        return read(self._offline, query, days, merge=merge, view=view)

@@ -102,16 +102,25 @@ class Snapshot:
         return messages(rows) if table == "impressions" else rows
 
     def view(
-        self, name: str, days: Collection[int] = ALL_DAYS, record_days: Collection[int] = ALL_DAYS
-    ) -> None:
-        """Make a view of the events, some of them more than once. A landed one has no `filename`."""
+        self,
+        name: str,
+        days: Collection[int] = ALL_DAYS,
+        record_days: Collection[int] = ALL_DAYS,
+        without: Collection[str] = (),
+    ) -> set[str]:
+        """Make a view of the events, some of them more than once. A landed one has no `filename`.
+
+        Returns the names of the tables' files that it reads, which are none of those `without`.
+        """
         wanted = dict.fromkeys(DATED, days) | {"records": record_days, "aliases": ALL_DAYS}
-        branches = [as_log("parts", "landed")] + [
-            as_log(table, self.stored(table, files))
+        files = {
+            table: [file for file in self.tables[table].on(some) if file.name not in without]
             for table, some in wanted.items()
-            if (files := self.tables[table].on(some))
-        ]
-        self.db.execute(f"CREATE VIEW {name} AS {' UNION ALL BY NAME '.join(branches)}")
+        }
+        branches = [as_log(table, self.stored(table, own)) for table, own in files.items() if own]
+        rows = " UNION ALL BY NAME ".join([as_log("parts", "landed"), *branches])
+        self.db.execute(f"CREATE VIEW {name} AS {rows}")
+        return {file.name for own in files.values() for file in own}
 
 
 def read[T](
@@ -120,6 +129,7 @@ def read[T](
     days: Collection[int] = ALL_DAYS,
     *,
     merge: bool = True,
+    view: Callable[[Snapshot, str, Collection[int]], object] = Snapshot.view,
 ) -> Iterator[T]:
     """Stream a query on the view `log`, which it must have read when it returns, as one that sorts has.
 
@@ -130,7 +140,7 @@ def read[T](
             parts, snapshot = offline.parts("landing"), None
             try:
                 snapshot = Snapshot(files, parts, copy=attempt > 1, merge=merge)
-                snapshot.view("log", days)
+                view(snapshot, "log", days)
                 found = query(files.db)
             except duckdb.Error, PartGone:
                 if attempt == ATTEMPTS or not _outdated(offline, parts, snapshot):

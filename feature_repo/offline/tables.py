@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from datetime import date, timedelta
-from itertools import chain, groupby
+from itertools import chain, groupby, repeat, takewhile
 from operator import itemgetter
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -100,7 +100,9 @@ class Table:
         """Write rows, in order of their column `day`, for a later commit. No row group spans two frames."""
 
         def started() -> Iterator[Future[list[File]]]:
-            for day, same in groupby(_read_ahead(self._by_day(frames), reader), itemgetter(0)):
+            # The next rows are read while these are used.
+            coming = (reader.submit(next, by_day, None) for by_day in repeat(self._by_day(frames)))
+            for day, same in groupby(takewhile(bool, in_order(coming, Future.result, 1)), itemgetter(0)):
                 groups, held, room = map(itemgetter(1), same), [], HELD_BYTES
                 while room > 0 and (group := next(groups, None)):
                     held.append(group)
@@ -189,14 +191,6 @@ class Table:
             newest = [path for path in log.iterdir() if path.name >= f"{self._delta.version() - 1:020}"]
             for path in *newest, log, self._local, self._local.parent:
                 flush(path)
-
-
-def _read_ahead[T](values: Iterator[T], reader: ThreadPoolExecutor) -> Iterator[T]:
-    """The next value is made while this one is used."""
-    coming = reader.submit(next, values, None)
-    while (value := coming.result()) is not None:
-        coming = reader.submit(next, values, None)
-        yield value
 
 
 def runs(rows: pa.Table, keys: pl.Series) -> Iterator[tuple[int, pa.Table]]:

@@ -5,9 +5,9 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, partial
 from itertools import filterfalse
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -45,11 +45,15 @@ class Ingest:
         self.models = LiveModels(settings)
         self.online = open_online(settings)
         self._settings, self._window = settings, settings.window
-        self._streamed = source == STREAM
+        self._source = source
         self._epoch: str | None = None
         self._catching_up = threading.Lock()
         self._last_rebuilt = ""
         self._resting: dict[str, float] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker process makes its own, once for all its shards."""
+        return Ingest, (self._settings, self._source)
 
     def write(self, events: Sequence[Event]) -> list[ClickContext]:
         """Store events, or raise; safe to repeat. Returns the clicks that newly joined their lists."""
@@ -63,7 +67,7 @@ class Ingest:
         if not events:
             return []
         part = self._log.append(events)
-        if self._streamed and (records := [event for event in events if type(event) is ItemRecord]):
+        if self._source == STREAM and (records := [event for event in events if type(event) is ItemRecord]):
             recent.publish(self.online, records)
         by_user: dict[str, list[UserEvent]] = defaultdict(list)
         by_device: dict[str, list[Identify]] = defaultdict(list)
@@ -100,7 +104,7 @@ class Ingest:
         snapshot = replace(heads[0], stored={user: own for one in heads for user, own in one.stored.items()})
         # Read after the histories, so that they have every login which took events from a device.
         logins, refused = cache(lambda: list(self._remembered(self._log.logins(users)))), list[str]()
-        for rows in map(dict, batches(self._from_log(users))):
+        for rows in map(dict, batches(self._from_log(users, shard))):
             relink(rows, logins())
             self.online.mark_dirty(unaware_accounts(snapshot, rows))
             refused += self._store(snapshot, rows, {}, dict.fromkeys(rows, False))
@@ -126,15 +130,12 @@ class Ingest:
 
     def encode(self, user_ids: Iterable[str], *, keep: bool) -> int:
         """Encode users' stored contexts again; with `keep`, only where the model is another."""
-        count = 0
+        count, work = 0, partial(self._encode_shard, keep=keep)
         for shards in batches(batches(user_ids, SHARD_USERS), SHARDS_AT_ONCE):
-            if len(shards) == 1:
-                count += self.encode_here(shards[0], keep=keep)
-            else:
-                count += sum(map_shards(self._settings, _Encoder(self._settings, keep), shards))
+            count += sum(map_shards(self._settings, work, shards) if shards[1:] else map(work, shards))
         return count
 
-    def encode_here(self, user_ids: list[str], *, keep: bool) -> int:
+    def _encode_shard(self, user_ids: list[str], *, keep: bool) -> int:
         count = 0
         for users in batches(user_ids):
             while users:
@@ -150,9 +151,9 @@ class Ingest:
                 count += len(rows) - len(users)
         return count
 
-    def _from_log(self, users: list[str]) -> Iterator[tuple[str, UserRow]]:
+    def _from_log(self, users: list[str], shard: Shard) -> Iterator[tuple[str, UserRow]]:
         unseen = set(users)
-        for user, entries in self._log.histories(self._window, people=users):
+        for user, entries in self._log.histories(self._window, people=users, shard=shard):
             unseen.remove(user)
             kept = (entry for entry in entries if not self._tombstones.covers(entry.event))
             yield user, UserRow(final_state(kept, self._window))
@@ -256,18 +257,3 @@ class Ingest:
     def _all_encoded(self) -> bool:
         header = self.online.snapshot().header
         return header.get("encoding") == header.get("encoded") == repr(self.models.deployment)
-
-
-@dataclass
-class _Encoder:
-    """Loads the models once for all the shards of its process."""
-
-    settings: Settings
-    keep: bool
-
-    @cached_property
-    def _ingest(self) -> Ingest:
-        return Ingest(self.settings)
-
-    def __call__(self, user_ids: list[str]) -> int:
-        return self._ingest.encode_here(user_ids, keep=self.keep)

@@ -1,10 +1,14 @@
 import pytest
 
 from feature_repo.items.counts import Counts
+from feature_repo.materialize import materialize
+from feature_repo.offline.folders import open_offline
+from feature_repo.offline.imports import update_import
 from feature_repo.offline.log import Log
 from feature_repo.offline.sources import Sources
 from slatewise.clock import DAY, HOUR, to_iso
-from tests.feature_repo.homes import START, contents, item, load, shown, versions
+from slatewise.records import attributes
+from tests.feature_repo.homes import START, contents, item, load, shown, states, versions
 from tests.trained import write_events
 from training.replay import requests
 
@@ -52,6 +56,21 @@ def test_an_undone_import_leaves_what_the_stream_or_another_import_also_brought(
     record = item("a", price=1)
     assert contents(settings) == contents(load(other, [streamed, shown("bob", "r", "a"), record]))
     assert cli("import", tmp_path / "bad.jsonl")["impressions"] == 1
+
+
+def test_undoing_a_repeated_import_rebuilds_only_a_user_whose_tied_records_change_places(
+    settings, cli, tmp_path
+):
+    def plan(user, name):
+        return {"type": "user", "user_id": user, "timestamp": START, "fields": {"plan": name}}
+
+    repeated = [impression("ann", ["a"]), plan("ann", "free"), plan("bob", "free")]
+    for number, events in enumerate([repeated, [plan("bob", "paid")], repeated]):
+        cli("import", write_events(tmp_path / f"{number}.jsonl", events))
+    assert attributes(states(settings)["bob"].stamps) == {"plan": "paid"}
+    update_import(open_offline(settings), "1", undone=True)
+    assert materialize(settings, feast=False)["users_rebuilt"] == 1
+    assert attributes(states(settings)["bob"].stamps) == {"plan": "free"}
 
 
 def test_a_discarded_period_stops_counting_until_it_is_restored(settings, cli):

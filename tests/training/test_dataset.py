@@ -38,7 +38,7 @@ def test_a_position_is_no_incoming_rank_where_our_model_chose_it_or_ranks_are_hi
     Log(settings).append([*lists, Answer("u", "ours, recorded", 8, ["b", "c", "a"])])
 
     def found(**options):
-        requests = dataset.logged_requests(settings, 99, None, None, **options)
+        requests = dataset.logged_requests(Log(settings), 99, None, None, **options)
         return {slate.impression_id: incoming(slate) for _, _, slate in requests}
 
     assert {name: one.ranks for name, one in found().items()} == {
@@ -62,7 +62,9 @@ def test_a_chunk_ends_when_its_users_histories_are_large(trained, monkeypatch):
 
 def scores(settings):
     predictor = Registered(settings, "1", 0).predictor
-    chunks = predict_requests(predictor, dataset.logged_requests(settings, settings.window, None, None), CUT)
+    chunks = predict_requests(
+        predictor, dataset.logged_requests(Log(settings), settings.window, None, None), CUT
+    )
     rows = pl.concat(frame for frame, _ in chunks)
     return rows.filter(pl.col("timestamp") <= CUT)["ctr"].to_numpy()
 

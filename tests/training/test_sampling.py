@@ -48,7 +48,7 @@ def test_the_model_puts_a_users_own_aisle_first_and_knows_what_is_bought(first_d
 def test_a_served_score_equals_its_backtest_score(first_day, tmp_path):
     settings, _ = first_day
     sampler = sampler_for(settings, CUT, END)
-    requests = logged_requests(settings, settings.window, CUT, None, sample=sampler)
+    requests = logged_requests(Log(settings), settings.window, CUT, None, sample=sampler)
     user_id, slate = next((user, slate) for user, state, slate in requests if state.actions)
     expected = backtest_scores(settings, CUT, tmp_path)
     live = replace(settings, home=tmp_path / "home")
@@ -115,7 +115,7 @@ def test_an_example_sees_only_earlier_actions_and_items_that_were_known(settings
     sampler = sampler_for(settings, 0, END + 1)
     found = [
         (slate.items[0], sorted(one.item_id for one in state.actions.get("view", ())), "new" in slate.items)
-        for _, state, slate in logged_requests(settings, settings.window, 0, None, sample=sampler)
+        for _, state, slate in logged_requests(Log(settings), settings.window, 0, None, sample=sampler)
     ]
     assert sorted(found) == [("new", ["new", "old", "other"], True), ("old", [], False), ("other", [], False)]
     assert len(list(sampler.lists(Log(settings), END + 1, (0, 1)))) == 3
