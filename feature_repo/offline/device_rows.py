@@ -30,10 +30,8 @@ class DeviceRows:
         The logins before `until` tell which those are.
         """
         db, files = snapshot.db, snapshot.view("everyone", days)
-        logins, theirs = (
-            f"(FROM everyone WHERE {before(until)})",
-            f"account != '' AND {in_shard('account', shard)}",
-        )
+        logins = f"(FROM everyone WHERE {before(until)})"
+        theirs = f"account != '' AND {in_shard('account', shard)}"
         devices = f"device IN (SELECT device FROM logins WHERE {theirs})"
         if not load_periods(db, "wanted", logins, devices):
             db.execute(f"CREATE VIEW {name} AS FROM everyone")
@@ -43,14 +41,12 @@ class DeviceRows:
         snapshot.view("newer", days, without=self._copied)
         copy = f"(FROM {self._copy} WHERE {in_buckets(shard, 'account_bucket')})"
         period = "device, account, since, until"
-        relinked = sql.column(
-            db, f"SELECT device FROM wanted ANTI JOIN {copy} USING ({period}) WHERE {theirs}"
-        )
+        uncopied = f"SELECT device FROM wanted ANTI JOIN {copy} USING ({period}) WHERE {theirs}"
         sent = f"""
             SELECT * EXCLUDE (account_bucket, {period}) FROM {copy}
             WHERE filename IS NOT NULL AND filename NOT IN {sql.among({"", *self._copied - files})}
             UNION ALL BY NAME FROM newer WHERE id IN (SELECT device FROM wanted)"""
-        if relinked:
+        if relinked := sql.column(db, uncopied):
             sent += f" UNION ALL BY NAME FROM everyone WHERE {sent_by(relinked)}"
         db.execute(f"""
             CREATE VIEW {name} AS FROM everyone WHERE kind = 'identify' UNION ALL BY NAME FROM (

@@ -1,7 +1,10 @@
 import subprocess
 import sys
 
+import duckdb
 import pytest
+
+from feature_repo.offline import sql
 
 SORT = """
 import re
@@ -18,3 +21,12 @@ print(in_order, re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())
 def test_more_events_than_fit_in_the_memory_limit_are_sorted_within_it(all_cores):
     in_order, peak_kilobytes = subprocess.check_output([sys.executable, "-c", SORT], text=True).split()
     assert in_order == "True" and int(peak_kilobytes) < 1_200_000  # the events are 1.6 GB
+
+
+def test_a_statement_that_runs_out_of_memory_is_given_more():
+    gathered = "SELECT len(list(range || repeat('x', 1000))) FROM range(40000)"
+    with sql.database() as db:
+        db.execute("SET memory_limit = '20MB'")
+        with pytest.raises(duckdb.OutOfMemoryException):
+            db.execute(gathered)
+        assert sql.column(db, gathered) == [40000]
