@@ -65,8 +65,11 @@ def decimal_marks(columns: Iterable[Column], delimiter: str) -> dict[int, str]:
 
 def number_reader(mark: str) -> Callable[[str], float]:
     fits, grouping = re.compile(NUMBER[mark]).fullmatch, "," if mark == "." else "."
+    is_plain = re.compile(f"-?[0-9]{{1,99}}(?:[{mark}][0-9]*)?").fullmatch
 
     def read(text: str) -> float:
+        if is_plain(text):  # as most are, which takes a tenth of the time
+            return float(text.replace(",", "."))
         if not fits(text):
             raise ValueError("is not a number")
         plain = re.sub(_CURRENCY, "", text)

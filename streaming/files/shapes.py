@@ -111,9 +111,10 @@ class Shaper:
         return str(cells[self._layout.roles["action"]]).lower() if "action" in self._layout.roles else ""
 
     def _is_display(self, cells: Cells) -> bool:
-        if self._layout.roles.keys() >= {"items", "item_id"}:
-            return cells[self._layout.roles["items"]] is not None
-        return "action" not in self._layout.roles or self._word(cells) in self._layout.displays
+        roles = self._layout.roles
+        if "items" in roles and "item_id" in roles:
+            return cells[roles["items"]] is not None
+        return "action" not in roles or self._word(cells) in self._layout.displays
 
     def _impression(self, rows: list[Values]) -> Row:
         first = rows[0]

@@ -1,9 +1,10 @@
 """Reads a table in two passes: the first settles what its columns hold, the second makes the messages."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,7 +21,7 @@ from streaming.files.parallel_lists import find_parallel
 from streaming.files.parquet import Parquet
 from streaming.files.rows import FileOptions, Row
 from streaming.files.scan import Column
-from streaming.files.shapes import Shaper
+from streaming.files.shapes import Cells, Shaper
 
 Table = Delimited | Flat | Parquet
 
@@ -78,9 +79,17 @@ def _rows(
     )
     shaper = Shaper(str(path), source.header, layout, readers, parallel, options.first_position)
     if layout.kind != "impressions" or "impression_id" not in layout.roles:
-        yield from shaper.rows(cells for part in parts for cells in pl.read_parquet(part).iter_rows())
+        yield from shaper.rows(_cells(pl.read_parquet(part).to_arrow() for part in parts))
         return
     with sql.database() as db:  # sorts on disk what does not fit in memory
         db.execute("SET memory_limit = '300MB'")  # an import has a database of its own open beside this one
         order = f'"{layout.roles["user_id"]}", "{layout.roles["impression_id"]}", line'
-        yield from shaper.rows(sql.rows(db, f"FROM read_parquet({sql.files(parts)}) ORDER BY {order}"))
+        query = f"FROM read_parquet({sql.files(parts)}) ORDER BY {order}"
+        yield from shaper.rows(_cells(sql.batches(db, query, 512)))
+
+
+def _cells(batches: Iterable[pyarrow.Table | pyarrow.RecordBatch]) -> Iterator[Cells]:
+    """Arrow makes Python's values of a column several times faster than DuckDB does of wide rows."""
+    return chain.from_iterable(
+        zip(*(column.to_pylist() for column in batch.columns), strict=True) for batch in batches
+    )
