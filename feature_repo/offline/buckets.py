@@ -19,10 +19,10 @@ def buckets(ids: Sequence[str]) -> list[int]:
     return [known[one] for one in ids]
 
 
-def bucket_range(shard: Shard, buckets: int = BUCKETS) -> tuple[int, int]:
-    """The first and the last bucket."""
+def bucket_range(shard: Shard, total: int = BUCKETS) -> tuple[int, int]:
+    """The first and the last of so many buckets."""
     index, count = shard
-    return buckets * index // count, buckets * (index + 1) // count - 1
+    return total * index // count, total * (index + 1) // count - 1
 
 
 def bucket_of(column: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from datetime import date, timedelta
-from itertools import chain, groupby, repeat, takewhile
+from itertools import chain, groupby, repeat
 from operator import itemgetter
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -102,7 +102,7 @@ class Table:
         def started() -> Iterator[Future[list[File]]]:
             # The next rows are read while these are used.
             coming = (reader.submit(next, by_day, None) for by_day in repeat(self._by_day(frames)))
-            for day, same in groupby(takewhile(bool, in_order(coming, Future.result, 1)), itemgetter(0)):
+            for day, same in groupby(iter(in_order(coming, Future.result, 1).__next__, None), itemgetter(0)):
                 groups, held, room = map(itemgetter(1), same), [], HELD_BYTES
                 while room > 0 and (group := next(groups, None)):
                     held.append(group)

@@ -48,7 +48,9 @@ def test_shards_give_everyone_their_history_however_the_log_changes_after_the_co
     check()
 
 
-def test_a_shard_reads_only_its_own_peoples_rows_and_devices_come_from_the_copy(settings, monkeypatch):
+@pytest.mark.parametrize("place", ["settings", "s3_settings"])
+def test_a_shard_reads_only_its_own_peoples_rows_and_devices_come_from_the_copy(place, request, monkeypatch):
+    settings = request.getfixturevalue(place)
     devices = {f"device-{number}": f"account-{number}" for number in range(40)}
     logins = [Identify(account, device, START) for device, account in devices.items()]
     load(settings, [*logins, *(shown(device, "r", "ab") for device in devices)])
