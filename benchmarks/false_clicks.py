@@ -63,9 +63,9 @@ class NoisyLog(Holdout):
 
 def in_denoisers_order(log: Holdout) -> Iterator[tuple[str, str, str]]:
     """The user, impression and item of each click of the data set."""
-    window, split = log.settings.window, log.prepared.split
+    events, window, split = Log(log.settings), log.settings.window, log.prepared.split
     for shard in split.shards:
-        for user, _, slate in split_requests(Log(log.settings), window, split, log.cut, shard):
+        for user, _, slate in split_requests(events, window, split, log.cut, shard):
             for item in sorted(slate.joined(window), key=slate.items.index):
                 yield user, slate.impression_id, item
 

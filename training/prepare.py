@@ -67,7 +67,7 @@ def prepare(
 def _prepare(
     settings: Settings, folder: Path, until: int, accept_change: bool, accepted_day: int | None
 ) -> Prepared | Validation:
-    found = survey(log := Log(settings), until)
+    found = survey(Log(settings), until)
     versions = Versions(settings).daily_sample(SAMPLED_ITEMS, found.since, until)
     validation = validate(
         settings, found.profile, versions, until=until, accept_change=accept_change, accepted_day=accepted_day
@@ -92,7 +92,8 @@ def _prepare(
         related_ids, tables = relating.result()
         schema = replace(schema, related_ids=related_ids)
         dataset.put_related(tables)
-    builder = _Builder(log, schema, folder, remote, split, until, found.end)
+    # Not the survey's Log, whose copy of the devices' events lacks the days before the window.
+    builder = _Builder(Log(settings), schema, folder, remote, split, until, found.end)
     meanwhile = if_worth(found.rows, lambda: (relate_once(), import_module("training.learn")))
     for chunks, own in map_shards(settings, builder, split.shards, "Building the training set", meanwhile):
         dataset.files += chunks

@@ -15,7 +15,6 @@ from feature_repo.offline.event_rows import before
 from feature_repo.offline.snapshot import Snapshot
 
 FEWEST_SHARDS = 32  # that pay for the copy
-ROW_GROUP = 8192
 
 
 class DeviceRows:
@@ -59,12 +58,11 @@ class DeviceRows:
         # It has no name, so it is gone however the process ends, and `forget` has no copy to miss.
         file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, file.close)
-        path = sql.text(f"/dev/fd/{file.fileno()}")
         load_periods(db, "all_periods", logins)
         rows = f"""
             SELECT * EXCLUDE (arrivals, linked_at) FROM everyone RIGHT JOIN (
                 SELECT *, {bucket_of("account")} AS account_bucket FROM all_periods WHERE account != ''
             ) ON id = device AND timestamp >= since AND timestamp < until ORDER BY account_bucket"""
-        options = f"FORMAT parquet, COMPRESSION lz4, ROW_GROUP_SIZE {ROW_GROUP}, USE_TMP_FILE false"
-        sql.run(db, f"COPY ({rows}) TO {path} ({options})")
-        return f"read_parquet({path})"
+        path = f"/dev/fd/{file.fileno()}"
+        sql.copy(db, f"({rows})", path)
+        return f"read_parquet({sql.text(path)})"

@@ -62,11 +62,17 @@ def load(db: Database, name: str, rows: pl.DataFrame | pa.RecordBatchReader) -> 
     db.execute(f"CREATE TABLE {name} AS FROM stream")
 
 
+def copy(db: Database, rows: str, path: object) -> None:
+    """Write a table, or a query in brackets, to a temporary Parquet file. The file needs no name."""
+    options = "FORMAT parquet, COMPRESSION lz4, ROW_GROUP_SIZE 8192, USE_TMP_FILE false"
+    run(db, f"COPY {rows} TO {text(path)} ({options})")
+
+
 def set_aside(db: Database, table: str) -> Path:
     """Copy a table to a Parquet file, which lasts as long as the database."""
     [folder] = column(db, "SELECT current_setting('temp_directory')")
     path = Path(folder, f"{os.urandom(8).hex()}.parquet")
-    run(db, f"COPY {table} TO {text(path)} (COMPRESSION lz4, ROW_GROUP_SIZE 8192)")
+    copy(db, table, path)
     return path
 
 

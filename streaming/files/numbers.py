@@ -68,7 +68,7 @@ def number_reader(mark: str) -> Callable[[str], float]:
     is_plain = re.compile(f"-?[0-9]{{1,99}}(?:[{mark}][0-9]*)?").fullmatch
 
     def read(text: str) -> float:
-        if is_plain(text):  # as most are, which takes a tenth of the time
+        if is_plain(text):  # as most are
             return float(text.replace(",", "."))
         if not fits(text):
             raise ValueError("is not a number")

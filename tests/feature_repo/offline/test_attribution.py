@@ -95,7 +95,8 @@ def examples(count):
 @pytest.mark.usefixtures("all_cores")  # with which DuckDB gives rows in any order
 @pytest.mark.parametrize("limit", [3, 100])
 @patch("feature_repo.items.counting.DAILY_CAP", 999)
-def test_any_order_repetition_and_batching_gives_the_rows_and_counts_of_the_rules(limit):
+def test_any_order_repetition_and_batching_gives_the_rows_and_counts_of_the_rules(limit, monkeypatch):
+    monkeypatch.setattr("feature_repo.offline.sql.SHORT_LIST", limit - 3)
     chance = random.Random(limit)
     events = shop(chance)
     stream = events + chance.sample(events, 15)
