@@ -86,9 +86,7 @@ class UserState(Struct, omit_defaults=True, gc=False):
             exact &= self._join(unnamed, min(displayed, default=None), known, merged, window)
         for key, slate in merged.items():
             exact &= not self._dirty(known.get(key), slate, window)
-        for key, slate in merged.items():
-            if slate != known.get(key):
-                self.put(slate, window)
+        self.put([slate for key, slate in merged.items() if slate != known.get(key)], window)
         return exact
 
     def extend(self, later: UserState) -> None:
@@ -117,8 +115,8 @@ class UserState(Struct, omit_defaults=True, gc=False):
             trail.merged(self.trails, visitor.trails),
         )
         self._drop_clicks()
-        for key, slate in visitor._known().items():
-            self.put(combine(known[key], slate) if key in known else slate, window)
+        theirs = visitor._known().items()
+        self.put([combine(known[key], slate) if key in known else slate for key, slate in theirs], window)
         for name, actions in visitor.actions.items():
             for action in actions:
                 self._keep(name, action)
@@ -129,34 +127,28 @@ class UserState(Struct, omit_defaults=True, gc=False):
         """Offer the lists again to the clicks that joined none."""
         merged: dict[str, Slate] = {}
         self._join([], 0, self._known(), merged, window)
-        for slate in merged.values():
-            self.put(slate, window)
+        self.put(merged.values(), window)
 
     def act(self, action: Action) -> None:
         """Remember an action. A click that named no list comes with the one that it joined, if any."""
         self._keep(action.action, _past(action))
 
-    def put(self, slate: Slate, window: int) -> None:
-        """Replace what is known of one impression. Putting each complete one once gives the exact state."""
-        key = slate.impression_id
+    def put(self, slates: Iterable[Slate], window: int) -> None:
+        """Replace what is known of some impressions. Putting each complete one once gives the exact state."""
+        new, clicked = {slate.impression_id: slate for slate in slates}, {}
         if self.waiting:
-            self.waiting = [other for other in self.waiting if other.impression_id != key]
-        if not slate.items:
-            insort(self.waiting, slate, key=_list_order)
-            if len(self.waiting) > MAX_WAITING:
-                self._let_go(CLICK, _unjoined(self.waiting.pop(0).unpacked(), window))
-            return
-        self.lists = [other for other in self.lists if other.impression_id != key]
-        _insert(self.lists, slate, _list_order)
+            self.waiting = [other for other in self.waiting if other.impression_id not in new]
+        self.lists = [other for other in self.lists if other.impression_id not in new]
+        for key, slate in new.items():
+            _insert(self.lists if slate.items else self.waiting, slate, _list_order)
+            if slate.items and slate.clicks:
+                clicked[key] = slate
+        if extra := self.waiting[:-MAX_WAITING]:
+            self._let_go(CLICK, [click for one in extra for click in _unjoined(one.unpacked(), window)])
+            del self.waiting[:-MAX_WAITING]
         self._drop_lists(window)
-        if slate.clicks:
-            self.clicks = [click for click in self.clicks if click.impression_id != key]
-            joined = sorted([(timestamp, item) for item, timestamp in slate.joined(window).items()])
-            if len(joined) > MAX_CLICKS:
-                self._let_go(CLICK, [(timestamp, [item]) for timestamp, item in joined[:-MAX_CLICKS]])
-            for timestamp, item in joined[-MAX_CLICKS:]:
-                _insert(self.clicks, slate.context(item, timestamp), _click_order)
-            self._drop_clicks()
+        if clicked:
+            self._put_clicks(clicked, window)
 
     def record(self, record: UserRecord) -> bool:
         exact = records.apply(self.stamps, record)
@@ -164,6 +156,16 @@ class UserState(Struct, omit_defaults=True, gc=False):
             newest = sorted(self.stamps.items(), key=lambda field: (field[1][:2], field[0]))
             self.stamps = dict(newest[-MAX_FIELDS:])
         return exact
+
+    def _put_clicks(self, slates: dict[str, Slate], window: int) -> None:
+        self.clicks = [click for click in self.clicks if click.impression_id not in slates]
+        joined = [(at, key, item) for key, one in slates.items() for item, at in one.joined(window).items()]
+        joined.sort()
+        if extra := joined[:-MAX_CLICKS]:
+            self._let_go(CLICK, [(timestamp, [item]) for timestamp, _, item in extra])
+        for timestamp, key, item in joined[-MAX_CLICKS:]:
+            _insert(self.clicks, slates[key].context(item, timestamp), _click_order)
+        self._drop_clicks()
 
     def _let_go(self, name: str, entries: list[trail.Entry]) -> None:
         self.trails = trail.extended(self.trails, name, entries)

@@ -4,7 +4,9 @@ A trail is lines of a time and a JSON list of ids, oldest first. They stay bytes
 something, so nothing else pays for reading them. A trail depends only on which lines it was given.
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
+from functools import partial
 from math import inf
 
 from msgspec import Struct, json
@@ -55,10 +57,7 @@ def lost_until(trails: Trails, name: str) -> float:
 
 def _joined(trails: Trails, name: str, new: bytes, lost: int) -> Trails:
     old = trails.get(name) or Trail()
-    if new[:_STAMP] > _newest(old.lines):
-        lines = old.lines + new
-    else:
-        lines = _in_order([*old.lines.splitlines(True), *new.splitlines(True)])
+    lines = old.lines + new if new[:_STAMP] > _newest(old.lines) else _interleaved(old.lines, new)
     too_old = int(_newest(lines) or b"0", 16) - KEPT.get(name, inf)
     start, lost = 0, max(old.lost, lost)
     while start < len(lines):
@@ -70,6 +69,19 @@ def _joined(trails: Trails, name: str, new: bytes, lost: int) -> Trails:
     if len(trails) > MAX_TRAILS:
         del trails[max(trails, key=_rank)]
     return trails
+
+
+def _interleaved(old: bytes, new: bytes) -> bytes:
+    """Only the old lines that lie among the new ones are sorted again."""
+    if not (added := new.splitlines(True)):
+        return old
+    places, line = range(len(old)), partial(_line_at, old)
+    start, end = bisect_left(places, added[0], key=line), bisect_right(places, added[-1], key=line)
+    return b"".join([old[:start], _in_order([*old[start:end].splitlines(True), *added]), old[end:]])
+
+
+def _line_at(lines: bytes, at: int) -> bytes:
+    return lines[lines.rfind(b"\n", 0, at) + 1 : lines.index(b"\n", at) + 1]
 
 
 def _rank(name: str) -> tuple[int, str]:

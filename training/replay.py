@@ -120,7 +120,7 @@ class _Person:
             if slate is None:
                 self.state(entries[0], now).record(entries[0].event)
             elif all(e.event.timestamp < now and not e.merged_at and e.until == FOREVER for e in entries):
-                self._account.put(slate, self._window)
+                self._account.put([slate], self._window)
             else:
                 self._put_so_far(slate, entries, now)
 
@@ -135,7 +135,7 @@ class _Person:
             if (part := merge(None, events)).items:
                 if not part.clicks:  # a login may have moved its only one
                     state.clicks = [one for one in state.clicks if one.impression_id != part.impression_id]
-                state.put(part, self._window)
+                state.put([part], self._window)
         changes = [entry.event.timestamp for entry in entries]
         changes += [entry.until - 1 for entry in entries if entry.until != FOREVER]
         if len(set(map(_sender, entries))) > 1:

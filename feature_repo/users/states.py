@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import batched, groupby
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -13,12 +13,15 @@ from slatewise.records import without_repeats
 from slatewise.slate import merge
 from slatewise.state import UserState
 
+AT_ONCE = 200  # lists in memory, however long a history is
+
 
 def final_state(entries: Iterable[Entry], window: int) -> UserState:
-    """Holds one list at a time, however long the history."""
     state = UserState()
-    for group in _groups(entries):
-        _put(state, [entry for entry in group if entry.until == FOREVER], window)
+    for groups in batched(
+        _groups(entry for entry in entries if entry.until == FOREVER), AT_ONCE, strict=False
+    ):
+        _put(state, groups, window)
     return state
 
 
@@ -34,12 +37,11 @@ def states_at(
         groups, under_way = under_way, []
         for group in groups:
             if all((_begins(entry) if entry.until == FOREVER else entry.until) <= now for entry in group):
-                _put(finished, _visible(group, now), window)
+                _put(finished, [_visible(group, now)], window)
             else:
                 under_way.append(group)
         state = _copy(finished) if under_way else finished
-        for group in under_way:
-            _put(state, _visible(group, now), window)
+        _put(state, [_visible(group, now) for group in under_way], window)
         yield now, state
 
 
@@ -52,17 +54,19 @@ def _groups(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
             yield list(group)
 
 
-def _put(state: UserState, group: list[Entry], window: int) -> None:
-    events = [entry.event for entry in group]
-    if not group:
-        return
-    if group[0].list_id is None:
-        for record in without_repeats(events):
-            state.record(record)
-    elif not group[0].list_id:
-        state.act(events[0])
-    else:
-        state.put(merge(None, events), window)
+def _put(state: UserState, groups: Iterable[list[Entry]], window: int) -> None:
+    slates = []
+    for group in filter(None, groups):
+        events = [entry.event for entry in group]
+        if group[0].list_id is None:
+            for record in without_repeats(events):
+                state.record(record)
+        elif not group[0].list_id:
+            state.act(events[0])
+        else:
+            slates.append(merge(None, events))
+    if slates:
+        state.put(slates, window)
 
 
 def _begins(entry: Entry) -> int:

@@ -53,7 +53,7 @@ class Reference:
         slates, _, joined = self.lists(person)
         state, actions = UserState(), defaultdict(set)
         for slate in slates.values():
-            state.put(slate, self.window)
+            state.put([slate], self.window)
         for one in self.owned[person]:
             if isinstance(one, UserRecord):
                 state.record(one)

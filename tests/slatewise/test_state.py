@@ -81,7 +81,7 @@ def rebuilt(events):
     for event in events:
         state.record(event) if isinstance(event, UserRecord) else by_list[event.impression_id].append(event)
     for activity in by_list.values():
-        state.put(merge(None, activity), WINDOW)
+        state.put([merge(None, activity)], WINDOW)
     return state
 
 

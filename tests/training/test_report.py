@@ -169,7 +169,7 @@ def test_a_click_is_drawn_in_its_place_with_its_own_weight_for_the_best_item():
         )
 
     state, slate = UserState(), Slate("next", 9, ["x", "y"], [1, 2])
-    state.put(Slate("r", 0, ["a", "b", "c"], [2, 3, 7], clicks={"c": (1, 0), "b": (2, 0)}), window=9)
+    state.put([Slate("r", 0, ["a", "b", "c"], [2, 3, 7], clicks={"c": (1, 0), "b": (2, 0)})], window=9)
     shown = [(2, "a"), (3, "b"), (7, "c")]
     drawn = [PastClick("b", shown, 0.75), PastClick("c", shown, 0.25)]
     assert weigh_clicks(Fixed, [(state, slate)]) == [Example("y", 0.5, 2, drawn)]
