@@ -6,6 +6,8 @@ from functools import partial
 from itertools import batched
 from typing import NamedTuple
 
+from msgspec import msgpack
+
 from feature_repo.offline.changes import first_kept_day
 from feature_repo.offline.event_rows import DATED_KINDS, batches
 from feature_repo.offline.tombstones import Tombstones
@@ -30,11 +32,11 @@ class Checked(NamedTuple):
 def check_rows(settings: Settings, rows: Iterable[Row], rejects: Rejects) -> Iterator[Checked]:
     waiting = deque[list[Row]]()
 
-    def messages() -> Iterator[tuple[int, list[bytes]]]:
+    def messages() -> Iterator[tuple[int, bytes]]:
         first = 0
         for batch in batches((row, _size(row)) for row in rows):
             waiting.append(batch)
-            yield first, [row.message or b"" for row in batch]
+            yield first, msgpack.encode([row.message or b"" for row in batch])  # far quicker than pickle
             first += len(batch)
 
     work = partial(_check, settings, clock.now(), first_kept_day(settings) * clock.DAY)
@@ -46,11 +48,11 @@ def check_rows(settings: Settings, rows: Iterable[Row], rejects: Rejects) -> Ite
         yield checked
 
 
-def _check(settings: Settings, arrival: int, horizon: int, batch: tuple[int, list[bytes]]) -> Checked:
+def _check(settings: Settings, arrival: int, horizon: int, batch: tuple[int, bytes]) -> Checked:
     """`batch` has the place of its first message, and the messages."""
     (first, messages), tombstones = batch, Tombstones(settings)
     valid, dropped, reasons = PartWriter(first), Counter[str](), {}
-    for some in batched(enumerate(messages, first), AT_ONCE, strict=False):
+    for some in batched(enumerate(msgpack.decode(messages), first), AT_ONCE, strict=False):
         events = []
         for at, message in some:
             try:

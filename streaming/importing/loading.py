@@ -6,19 +6,20 @@ and a user's row is written once however their events were spread over the files
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, groupby
+from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
+import polars as pl
 from msgspec.structs import replace
 
-from feature_repo.offline import sql
+from feature_repo.offline import event_rows, sql
 from feature_repo.offline.buckets import in_buckets
-from feature_repo.offline.event_rows import EVENT, IS_UNNAMED_CLICK, TYPES, batches, decode
+from feature_repo.offline.event_rows import EVENT, TYPES, decode
 from feature_repo.offline.folders import open_offline
 from feature_repo.offline.snapshot import read
 from slatewise import records
-from slatewise.events import CLICK, Event, Record
+from slatewise.events import CLICK, Record
 from slatewise.settings import Settings
 from slatewise.shards import Shard
 from slatewise.slate import canonical
@@ -35,19 +36,23 @@ PLURALS = {
 }
 
 _COPIES_AMONG = 16  # the first events of a group, so that an endless list takes no more memory
-_Sized = tuple[Event, int]
-_KEYS = sql.names([*KEYS, "bucket"])
-# `alike` groups the rows that may repeat each other, of which the log's come first. A click that names no
-# list is stored as an action, and counted as a click.
-_BESIDE_THE_LOG = f"""
-    SELECT hash(kind, id, impression_id, if(kind = 'click', item_id, ''),
-            if(kind IN {sql.listed(BY_DIGEST)}, digest, 0)) AS alike,
-        if({IS_UNNAMED_CLICK}, '{CLICK}', kind), new, event
-    FROM (
-        SELECT {_KEYS}, encode({EVENT}) AS event, arrival AS place, false AS new
-        FROM known SEMI JOIN incoming USING (id, impression_id)
-        UNION ALL SELECT {_KEYS}, event, place, true FROM incoming)
-    ORDER BY kind = 'item', bucket, id, impression_id, alike, new, place"""
+_KIND = pl.col("kind")
+# Equal for the rows that may repeat each other.
+_ALIKE = pl.struct(
+    "kind",
+    "id",
+    "impression_id",
+    pl.when(_KIND == CLICK).then("item_id"),
+    pl.when(_KIND.is_in(BY_DIGEST)).then("digest"),
+).hash()
+_COUNTED_AS = pl.when(action=CLICK).then(pl.lit(CLICK)).otherwise("kind")  # a click that names no list too
+# A list's events stay together, and records keep their order.
+_BEGINS = (
+    pl.when(pl.col("impression_id") != "")
+    .then(pl.min("timestamp").over("id", "impression_id"))
+    .when(~_KIND.is_in(TYPES["records"]))
+    .then("timestamp")
+)
 
 
 def load_shard(
@@ -56,72 +61,88 @@ def load_shard(
     """Without an `import_id` the events are only counted."""
     from feature_repo.users.ingest import Ingest  # slow to import, which would hold up the reading
 
-    (shard, pieces), counts = content, Counter[str]()
-    ingest = Ingest(settings, import_id) if import_id else None
-
-    def beside_the_log(db: sql.Database) -> Iterator[Any]:
-        sql.load(db, "incoming", read_pieces(pieces))
-        db.execute(f"CREATE VIEW known AS FROM log WHERE {in_buckets(shard)}")
-        return sql.rows(db, _BESIDE_THE_LOG)
-
-    for events in batches(_counted(read(open_offline(settings), beside_the_log, days), counts)):
-        if ingest:
-            ingest.write(events)
+    shard, pieces = content
+    incoming = pl.DataFrame(read_pieces(pieces))
+    logged = _logged(settings, shard, days, incoming).with_columns(new=False)
+    rows = pl.concat([logged, incoming.with_columns(new=True)], how="diagonal_relaxed")
+    wanted, counts = _counted(rows.with_columns(alike=_ALIKE, kind=_COUNTED_AS))
+    if import_id:
+        ingest = Ingest(settings, import_id)
+        wanted = wanted.sort(_KIND == "item", "bucket", "id", _BEGINS, "impression_id", maintain_order=True)
+        batch = pl.col("event").bin.size().cast(pl.Int64).cum_sum() // event_rows.BATCH_BYTES
+        for some in wanted.select("event", batch=batch).partition_by("batch"):
+            ingest.write(list(map(decode, some["event"].to_list())))
     return counts
 
 
-def _counted(rows: Iterable[Any], counts: Counter[str]) -> Iterator[_Sized]:
-    """The events to write, duplicates too: an interrupted import may have logged one and not folded it."""
-    for alike in map(itemgetter(1), groupby(rows, itemgetter(0))):
-        _, kind, new, encoded = first = next(alike)
-        if second := next(alike, None):
-            count = _counted_records if kind in TYPES["records"] else _counted_repeats
-            yield from count(chain([first, second], alike), kind, counts)
-        elif new:
-            counts[PLURALS[kind]] += 1
-            yield decode(encoded), len(encoded)
+def _logged(settings: Settings, shard: Shard, days: set[int], incoming: pl.DataFrame) -> pl.DataFrame:
+    """The log's events that the incoming ones may repeat, and a few more."""
+
+    def query(db: sql.Database) -> list[pl.DataFrame]:
+        sql.load(db, "incoming", incoming.select("id", "impression_id", "digest").unique())
+        found = f"""
+            SELECT {sql.names(KEYS)}, timestamp, bucket, arrival AS place, encode({EVENT}) AS event
+            FROM (FROM log WHERE {in_buckets(shard)}) known SEMI JOIN incoming
+            ON known.id = incoming.id AND known.impression_id = incoming.impression_id
+                AND if(kind IN {sql.listed(BY_DIGEST)}, known.digest, 0) = incoming.digest"""
+        return [sql.run(db, found).pl()]
+
+    [logged] = read(open_offline(settings), query, days)
+    return logged
 
 
-def _counted_repeats(rows: Iterable[Any], kind: str, counts: Counter[str]) -> Iterator[_Sized]:
+def _counted(rows: pl.DataFrame) -> tuple[pl.DataFrame, Counter[str]]:
+    """The rows to write, duplicates too: an interrupted import may have logged one and not folded it."""
+    meets = rows["alike"].is_duplicated()
+    single, others = rows.filter(~meets, "new"), rows.filter(meets).sort("alike", "new", "place")
+    counts = Counter({PLURALS[kind]: count for kind, count in single["kind"].value_counts().iter_rows()})
+    wanted = list[int]()
+    numbered = others.with_row_index().select("alike", "kind", "index", "new", "event").iter_rows()
+    for (_, kind), alike in groupby(numbered, itemgetter(0, 1)):
+        count = _counted_records if kind in TYPES["records"] else _counted_repeats
+        wanted += count(map(itemgetter(2, 3, 4), alike), kind, counts)
+    return pl.concat([single, others[wanted]]), counts
+
+
+def _counted_repeats(rows: Iterable[Any], kind: str, counts: Counter[str]) -> Iterator[int]:
     """Only a list's later messages can add to the first. Of exact copies in the files, one is written."""
     shown, written = set[str](), list[bytes]()
-    for earlier, (_, _, new, encoded) in enumerate(rows):
+    for earlier, (index, new, encoded) in enumerate(rows):
         if encoded in written:
             counts["duplicates"] += 1
             continue
-        items = getattr(event := decode(encoded), "items", ())
+        items = decode(encoded).items if kind == "impression" else ()
         if new:
             repeat = "duplicates" if shown.issuperset(items) else "extended"
             counts[repeat if earlier else PLURALS[kind]] += 1
             if len(written) < _COPIES_AMONG:
                 written.append(encoded)
-            yield event, len(encoded)
+            yield index
         shown.update(items)
 
 
-def _counted_records(alike: Iterable[Any], kind: str, counts: Counter[str]) -> Iterator[_Sized]:
+def _counted_records(rows: Iterable[Any], kind: str, counts: Counter[str]) -> Iterator[int]:
     """One id's records. Undated ones come with a new time, so they are known by what they say and do."""
-    rows = list(alike)
-    logged = [decode(encoded) for _, _, new, encoded in rows if not new]
-    incoming = sorted(
-        (decode(encoded) for _, _, new, encoded in rows if new), key=lambda record: record.sequence or 0
-    )
+    old, fresh = dict[int, Record](), dict[int, Record]()
+    for index, new, encoded in rows:
+        (fresh if new else old)[index] = decode(encoded)
+    wanted = sorted(fresh, key=lambda index: fresh[index].sequence or 0)
+    logged, incoming = list(old.values()), [fresh[index] for index in wanted]
     said = {_content(record) for record in logged}
     dated = [record for record in incoming if record.sequence is None]
     repeated = all(_content(record) in said for record in incoming if record.sequence is not None)
-    replayed: list[Any] = []
     if repeated and incoming != dated and _outcome(logged + incoming) == _outcome(logged + dated):
         counts["duplicates"] += len(incoming) - len(dated)
-        replayed, incoming = logged, dated  # the logged ones are written in their place
+        wanted = [index for index in wanted if fresh[index].sequence is None]
+        yield from old  # the logged ones are written in the place of the others
     previous = None
-    for record in incoming:
-        content = _content(record)
+    for index in wanted:
+        content = _content(record := fresh[index])
         duplicate = content == previous or (record.sequence is None and content in said)
         counts["duplicates" if duplicate else PLURALS[kind]] += 1
         said.add(content)
         previous = content
-    size = sum(len(row[-1]) for row in rows) // len(rows)
-    yield from ((record, size) for record in replayed + incoming)
+        yield index
 
 
 def _content(record: Record) -> bytes:

@@ -30,7 +30,8 @@ _TEXT, _NUMBER = pl.String(), pl.Int64()
 # The columns that tell which events may repeat each other.
 KEYS = dict.fromkeys(["kind", "id", "impression_id", "item_id", "action"], _TEXT) | {"digest": _NUMBER}
 _TO_JOIN = KEYS | {"timestamp": _NUMBER, "user_id": _TEXT}
-_TO_LOAD = [*KEYS, "place", "bucket", "event"]  # `place` keeps the files' order among events of one kind
+# `place` keeps the files' order among events of one kind.
+_TO_LOAD = [*KEYS, "timestamp", "place", "bucket", "event"]
 _QUICKEST = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 _encode_lines = msgspec.json.Encoder().encode_lines
 
