@@ -111,7 +111,7 @@ class Sampled(Slate, frozen=True):
 
 def merge(known: Slate | None, events: Iterable[UserEvent]) -> Slate:
     """Add a list's messages and clicks to what is known of it. Order and repeats make no difference."""
-    shown = known if known and known.items else None
+    shown = [known] if known and known.items else []
     clicks = dict(known.clicks) if known else {}
     impression_id = known.impression_id if known else ""
     for event in events:
@@ -120,17 +120,18 @@ def merge(known: Slate | None, events: Iterable[UserEvent]) -> Slate:
             if (other := clicks.setdefault(event.item_id, mark)) is not mark:
                 clicks[event.item_id] = min(mark[0], other[0]), max(mark[1], other[1])
         elif type(event) is Impression:
-            shown = _union(shown, _slate(event)) if shown else _slate(event)
+            shown.append(_slate(event))
     if len(clicks) > 1:
         clicks = dict(sorted(clicks.items(), key=lambda click: (click[1][0], click[0]))[:MAX_ITEMS])
     if shown:
-        return replace(shown, clicks=clicks) if clicks else shown
+        slate = _union(shown) if len(shown) > 1 else shown[0]
+        return replace(slate, clicks=clicks) if clicks else slate
     return Slate(impression_id, min(clicks.values(), default=(0,))[0], clicks=clicks)
 
 
 def combine(one: Slate, other: Slate) -> Slate:
     """What two states know of one impression."""
-    shown = _union(one, other) if one.items and other.items else other if other.items else one
+    shown = _union([one, other]) if one.items and other.items else other if other.items else one
     clicks = [Click("", one.impression_id, at, item, revenue) for item, (at, revenue) in other.clicks.items()]
     return merge(replace(shown, clicks=one.clicks), clicks)
 
@@ -200,12 +201,12 @@ def _slate(event: Impression) -> Slate:
     )
 
 
-def _union(one: Slate, other: Slate) -> Slate:
-    if replace(one, clicks={}) == other:
-        return one
+def _union(slates: list[Slate]) -> Slate:
+    if slates[1:].count(replace(slates[0], clicks={})) == len(slates) - 1:  # repeats, as is usual
+        return slates[0]
     earliest: dict[str, tuple[int, int, bytes, str, Fields]] = {}
     ranks: dict[str, int] = {}
-    for slate in one, other:
+    for slate in slates:
         for at, item in enumerate(slate.items):
             if slate.ranks and (rank := slate.ranks[at]):
                 ranks[item] = min(rank, ranks.get(item, rank))
@@ -216,7 +217,7 @@ def _union(one: Slate, other: Slate) -> Slate:
                 earliest[item] = shown
     kept = sorted(sorted(earliest.values())[:MAX_ITEMS], key=lambda shown: (shown[1], shown[0], shown[3]))
     timestamps, positions, _, items, item_fields = map(list, zip(*kept, strict=True))
-    first = min(one, other, key=lambda s: (s.timestamp, canonical([s.fields, s.surface, s.model_version])))
+    first = min(slates, key=lambda s: (s.timestamp, canonical([s.fields, s.surface, s.model_version])))
     return replace(
         first,
         items=items,
@@ -224,5 +225,5 @@ def _union(one: Slate, other: Slate) -> Slate:
         item_fields=item_fields if any(item_fields) else None,
         shown_at=timestamps if max(timestamps) > first.timestamp else None,
         ranks=[ranks.get(item, 0) for item in items] if ranks.keys() & items else None,
-        ordered=one.ordered and other.ordered,
+        ordered=all(slate.ordered for slate in slates),
     )

@@ -250,11 +250,10 @@ class UserState(Struct, omit_defaults=True, gc=False):
         if not clicks:
             return exact
         known |= {key: slate.unpacked() for key, slate in known.items()}
-        lists = sorted((slate for slate in (known | merged).values() if slate.items), key=_list_order)
+        lists = _Showing((known | merged).values(), {click.item_id for click in clicks})
         oldest = _list_order(self.lists[0]) if len(self.lists) == MAX_LISTS else (-1, "")
         for click in clicks:
-            earlier = reversed(lists[: bisect_right(lists, click.timestamp, key=_time)])
-            slate = next((one for one in earlier if one.shows(click.item_id, click.timestamp, window)), None)
+            slate = lists.newest(click.item_id, click.timestamp, window)
             key, start = slate.impression_id if slate else "", max(click.timestamp - window, 1)
             if slate:
                 exact &= _list_order(slate) >= oldest
@@ -289,6 +288,27 @@ class UserState(Struct, omit_defaults=True, gc=False):
         return len(self.waiting) == MAX_WAITING and (
             before is not None or after.timestamp <= self.waiting[0].timestamp + window
         )
+
+
+class _Showing:
+    """Finds the list that a click joins if it names none, however many lists there are."""
+
+    def __init__(self, slates: Iterable[Slate], clicked: set[str]) -> None:
+        self._by_item: dict[str, list[Slate]] = {item: [] for item in clicked}
+        self._longest = 0  # that a list has gone on gaining items
+        for slate in sorted(slates, key=_list_order):
+            for item in clicked.intersection(slate.items):
+                self._by_item[item].append(slate)
+            if slate.shown_at:
+                self._longest = max(self._longest, max(slate.shown_at) - slate.timestamp)
+
+    def newest(self, item: str, timestamp: int, window: int) -> Slate | None:
+        own = self._by_item[item]
+        first = bisect_left(own, timestamp - window - self._longest, key=_time)
+        for at in reversed(range(first, bisect_right(own, timestamp, key=_time))):
+            if own[at].shows(item, timestamp, window):
+                return own[at]
+        return None
 
 
 def list_hash(impression_id: str) -> int:

@@ -11,6 +11,7 @@ from feature_repo.offline.event_rows import EVENT, IS_UNNAMED
 from slatewise.events import CLICK
 
 FOREVER = 2**62
+FEW_PERIODS = 20  # of a device, which each of its rows may be compared with
 
 _IS_CLICK = f"action = '{CLICK}'"
 _JOIN_COLUMNS = """owner VARCHAR, list_id VARCHAR, digest BIGINT, merged_at BIGINT, since BIGINT,
@@ -40,15 +41,31 @@ def load_periods(db: sql.Database, name: str, rows: str, devices: str = "true") 
             if(timestamp = linked_at, -1, timestamp) AS since,
             lead(timestamp, 1, {FOREVER}) OVER in_order AS until
         FROM changes {in_order}"""
-    return sql.column(db, statement) != [0]
+    found = sql.column(db, statement) != [0]
+    crowded = f"""
+        CREATE TABLE {name}_crowded AS
+        SELECT device AS crowded, min(linked_at) AS first_login, max(since) - first_login AS span,
+            span // count(*) + 1 AS step
+        FROM {name} GROUP BY device HAVING count(*) > {FEW_PERIODS}"""
+    sql.run(db, crowded)
+    return found
 
 
 def owned(rows: str, periods: str, owner: str = "owner") -> str:
     """The rows with their `owner`. A visitor's from before the first login have its time as `merged_at`."""
     merged_at = ", if(timestamp < linked_at, linked_at, 0) AS merged_at" if owner == "owner" else ""
+    slots = f"""(
+        SELECT {periods}.*, unnest(generate_series({_slot("since")}, {_slot("until")})) AS slot
+        FROM {periods} LEFT JOIN {periods}_crowded ON device = crowded)"""
     return f"""(
         SELECT sent.*, coalesce(nullif(account, ''), id) AS {owner} {merged_at}
-        FROM {rows} sent LEFT JOIN {periods} ON id = device AND timestamp >= since AND timestamp < until)"""
+        FROM {rows} sent LEFT JOIN {periods}_crowded ON id = crowded LEFT JOIN {slots}
+        ON id = device AND slot = {_slot("timestamp")} AND timestamp >= since AND timestamp < until)"""
+
+
+def _slot(timestamp: str) -> str:
+    """A device with many periods has its time cut into as many slots, so that a row meets few of them."""
+    return f"coalesce(least(greatest({timestamp} - first_login, 0), span) // step, 0)"
 
 
 def load_owned(db: sql.Database, rows: str, shard: Shard, people: Collection[str] | None = None) -> bool:

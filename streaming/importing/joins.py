@@ -16,6 +16,7 @@ WHY_NOT = {
     "too_late": "more than attribution_seconds after the item was shown",
     "no_recent_list": "no impression_id, and no list showed the item within attribution_seconds before",
 }
+FEW_CLICKS = 50  # in one list
 _COLUMNS = "kind, id, user_id, impression_id, timestamp, item_id, action, digest"
 
 
@@ -43,18 +44,24 @@ def describe_joins(joins: Mapping[str, int]) -> list[str]:
 
 
 def _outcomes(lists: str, window: int) -> str:
+    # A click is looked for in each message of its list. Where both are many, they meet by item instead.
     return f"""
-        WITH named AS (
-            SELECT owner, impression_id, item_id, min(timestamp) AS clicked
+        WITH messages AS NOT MATERIALIZED (
+            SELECT hash(owner, impression_id) AS list, timestamp, items FROM {lists}
+        ), named AS (
+            SELECT hash(owner, impression_id) AS list, item_id, min(timestamp) AS clicked
             FROM clicks WHERE kind = 'click' GROUP BY ALL
+        ), crowded AS (
+            SELECT list FROM named GROUP BY list HAVING count(*) > {FEW_CLICKS}
         ), found AS (
-            SELECT clicked, count(l.timestamp) AS messages,
-                min(l.timestamp) FILTER (list_contains(l.items, named.item_id)) AS shown
-            FROM {lists} l RIGHT JOIN named USING (owner, impression_id)
-            GROUP BY named.owner, named.impression_id, named.item_id, clicked
+            SELECT list, clicked, min(timestamp) FILTER (list_contains(items, item_id)) AS shown
+            FROM (SELECT *, unnest(if(list IN (FROM crowded), items, [''])) AS key FROM messages)
+            RIGHT JOIN (SELECT *, if(list IN (FROM crowded), item_id, '') AS key FROM named) USING (list, key)
+            GROUP BY list, item_id, clicked
         )
         SELECT outcome, count(*) FROM (
-            SELECT CASE WHEN messages = 0 THEN 'unknown_list' WHEN shown IS NULL THEN 'item_not_in_list'
+            SELECT CASE WHEN list NOT IN (SELECT list FROM messages) THEN 'unknown_list'
+                WHEN shown IS NULL THEN 'item_not_in_list'
                 WHEN clicked > shown + {window} THEN 'too_late' ELSE 'joined' END AS outcome FROM found
             UNION ALL
             SELECT if(digest IN (SELECT digest FROM joins), 'joined', 'no_recent_list')

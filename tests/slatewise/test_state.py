@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from slatewise import records
-from slatewise.events import Click, Impression, ItemRecord, UserRecord
+from slatewise.events import Action, Click, Impression, ItemRecord, UserRecord
 from slatewise.slate import merge
 from slatewise.state import UserState
 
@@ -37,6 +37,12 @@ def test_a_click_joins_within_the_window_and_never_before_its_list():
     clicks = Click("u", "r", 5, "a"), Click("u", "r", 110, "b"), Click("u", "r", 111, "c")
     state = folded(*clicks, Click("u", "r", 101, "absent"), shown("r", 100, "abc"))
     assert [(click.item_id, click.timestamp) for click in state.clicks] == [("a", 100), ("b", 110)]
+
+
+def test_a_click_that_names_no_list_joins_one_that_showed_the_item_long_after_it_began():
+    lists = shown("feed", 0, "a"), shown("feed", 50, "b", first=2), shown("other", 30, "b")
+    clicks = Action("u", "click", 55, "a"), Action("u", "click", 56, "b")
+    assert [(one.item_id, one.impression_id) for one in folded(*lists, *clicks).clicks] == [("b", "feed")]
 
 
 def test_messages_of_one_impression_are_one_list_and_the_earliest_wins():

@@ -27,6 +27,12 @@ STEP = 20 * MINUTE
 IDS = ["ann", "ann", "bob", "phone", "phone", "kiosk"]
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _some_devices_are_crowded():
+    with patch("feature_repo.offline.attribution.FEW_PERIODS", 1):
+        yield
+
+
 def shop(chance, split_lists=True):
     """Few ids, items and instants, so that events tie, compete for clicks and cross logins."""
     steps = chance.choice([6, 30])

@@ -43,13 +43,17 @@ def test_the_command_says_why_clicks_join_nothing(settings, capsys):
     ) in printed
 
 
-def test_each_distinct_click_has_one_outcome(settings):
+@pytest.mark.parametrize("few", [0, 50])
+def test_each_distinct_click_has_one_outcome(settings, monkeypatch, few):
+    monkeypatch.setattr("streaming.importing.joins.FEW_CLICKS", few)
     named = [click(item, at, impression_id="r") for item, at in [("a", 5), ("a", 9999), ("b", 3601)]]
     named += [click("c", 7202, impression_id="r"), click("a", 5, impression_id="r", user_id="other")]
+    named.append(click("z", 5, impression_id="r"))
     unnamed = [click("a", 7), click("a", 7), click("a", 3601), click("z", 7)]
     assert joins(settings, shown(["a", "b"]), shown(["c"], 7200), *named, *unnamed) == {
         "joined": 3,
         "too_late": 1,
+        "item_not_in_list": 1,
         "unknown_list": 1,
         "no_recent_list": 2,
     }
