@@ -96,12 +96,18 @@ def _count_displays(displays: pl.DataFrame) -> pl.DataFrame:
 
 
 def roll_up(minute_counts: pl.LazyFrame) -> dict[str, pl.DataFrame]:
-    """The two tables that follow from `minute_counts`."""
-    days = minute_counts.with_columns(pl.col("minute", "origin") // DAY * DAY).group_by(_KEYS)
+    """The two tables that follow from `minute_counts`, by its column `day`."""
+    keys = ["day", *_KEYS]
+    days = (
+        minute_counts.with_columns(pl.col("minute", "origin") // DAY * DAY)
+        .group_by(keys)
+        .agg(pl.sum("count"))
+    )
     sums = {"shown": total(DISPLAY), "clicks": total(CLICK), "events": pl.sum("count")}
+    traffic = minute_counts.group_by("day", "minute").agg(**sums).sort("day", "minute")
     return {
-        "day_counts": days.agg(pl.sum("count")).sort(_KEYS).select(*_COUNTS).collect(engine="streaming"),
-        "traffic": minute_counts.group_by("minute").agg(**sums).sort("minute").collect(engine="streaming"),
+        "day_counts": days.sort(keys).select("day", *_COUNTS).collect(engine="streaming"),
+        "traffic": traffic.collect(engine="streaming"),
     }
 
 

@@ -1,6 +1,7 @@
 """Counts the displays and actions of the dirty minutes again, a shard of users at a time."""
 
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from slatewise.settings import Settings
 from slatewise.shards import map_shards, shards_for
 
 TASK_ROWS = 3_000_000  # displays and actions that one task holds in memory
+TASK_DAYS = 100  # each has a cost of its own, however few its rows
 
 
 class _Task(NamedTuple):
@@ -61,11 +63,14 @@ def _roll_up(offline: Offline, days: Collection[int]) -> None:
         {name: offline.table(name) for name in ("day_counts", "traffic")},
     )
     added: dict[str, list[File]] = {name: [] for name in tables}
-    for day in {file.day for file in counts.on(days)}:
+    sizes = Counter[int]()
+    for file in counts.on(days):
+        sizes[file.day] += file.rows
+    for some, _ in _together(sorted(sizes.items())):
         with offline.storage.errors(pl.exceptions.ComputeError):
-            found = roll_up(counts.scan([day]).drop("day"))
+            found = roll_up(counts.scan(some))
         for name, table in tables.items():
-            added[name] += table.write([found[name].with_columns(day=day)])
+            added[name] += table.write([found[name]])
     for name, table in tables.items():
         table.commit(added[name], table.on(days))
 
@@ -99,11 +104,17 @@ def _tasks(offline: Offline, dirty: pl.DataFrame) -> Iterator[_Task]:
                 GROUP BY day, id HAVING bool_or({MINUTE_OF} IN (SELECT minute FROM dirty))
             ) GROUP BY day ORDER BY day"""
         found = list(sql.rows(files.db, sizes))
+    for days, rows in _together(found):
+        minutes = dirty.filter(pl.col("day").is_in(days))
+        yield from (_Task(minutes, shard) for shard in shards_for(rows, TASK_ROWS))
+
+
+def _together(sizes: Iterable[tuple[int, int]]) -> Iterator[tuple[list[int], int]]:
+    """As many days at a time as suit one task, and their rows."""
     days, rows = list[int](), 0
-    for day, size in chain(found, [(0, FOREVER)]):
-        if days and rows + size > TASK_ROWS:
-            minutes = dirty.filter(pl.col("day").is_in(days))
-            yield from (_Task(minutes, shard) for shard in shards_for(rows, TASK_ROWS))
+    for day, size in chain(sizes, [(0, FOREVER)]):
+        if days and (rows + size > TASK_ROWS or len(days) == TASK_DAYS):
+            yield days, rows
             days, rows = [], 0
         days.append(day)
         rows += size

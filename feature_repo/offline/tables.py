@@ -173,9 +173,10 @@ class Table:
         schema = pl.Schema(self.schema | {"day": pl.Date()}).to_arrow(compat_level=pl.CompatLevel.oldest())
         for frame in frames:
             rows = frame.to_arrow() if isinstance(frame, pl.DataFrame) else pa.Table.from_batches([frame])
-            for day, same in runs(rows.select(schema.names), pl.Series(rows["day"])):
-                typed = same.set_column(len(self.schema), "day", same["day"].cast("int32")).cast(schema)
-                yield from ((day, typed.slice(at, ROW_GROUP)) for at in range(0, len(typed), ROW_GROUP))
+            rows = rows.select(schema.names)
+            typed = rows.set_column(len(self.schema), "day", rows["day"].cast("int32")).cast(schema)
+            for day, same in runs(typed, pl.Series(typed["day"])):
+                yield from ((day, same.slice(at, ROW_GROUP)) for at in range(0, len(same), ROW_GROUP))
 
     def _list(self) -> None:
         assert self._delta

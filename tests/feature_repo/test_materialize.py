@@ -127,6 +127,15 @@ def test_rounds_and_shards_change_no_result(settings, other, monkeypatch):
     assert contents(settings)["lists"] == contents(other)["lists"]
 
 
+def test_days_that_are_counted_together_keep_their_own_files(settings, monkeypatch):
+    monkeypatch.setattr("feature_repo.items.recount.TASK_DAYS", 2)
+    load(replace(settings, processes=1), [shown("ann", f"r{n}", "abc"[: n + 1], n * DAY) for n in range(3)])
+    for name, column in ("day_counts", "count"), ("traffic", "shown"):
+        stored = Offline(settings).table(name)
+        sums = [stored.scan([START // DAY + n]).collect()[column].sum() for n in range(3)]
+        assert sums == [1, 2, 3]
+
+
 def test_many_lists_with_logins_and_scrolling_are_counted_without_hanging(settings):
     events = [shown(f"u{n}", f"r{n}", "abcdefghijklmnopqrst", n * MINUTE // 10) for n in range(10_000)]
     events += [shown("u0", "r0", "z", MINUTE), Identify("account", "u1", START)]

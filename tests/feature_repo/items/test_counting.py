@@ -18,7 +18,8 @@ def counted(displays=(), actions=()):
         clicks.select("list", "item_id", "clicked_at"),
         pl.DataFrame(list(actions), ACTIONS, orient="row"),
     )
-    return tables | roll_up(tables["minute_counts"].lazy())
+    rolled = roll_up(tables["minute_counts"].lazy().with_columns(day=0))
+    return tables | {name: rows.drop("day") for name, rows in rolled.items()}
 
 
 def totals(tables):
