@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 
 from streaming.files.rows import FileOptions
 
@@ -64,6 +65,12 @@ def key(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
+@cache
+def _usual_names() -> list[tuple[str, str]]:
+    """Each with its role. Of two for one role, the later holds."""
+    return [(name, role) for role in ROLES for name in (*_ALSO_CALLED.get(role, ()), key(role))]
+
+
 def mapped_roles(header: Sequence[str], options: FileOptions) -> dict[str, int]:
     """A mapped column that this table lacks is no error: the mapping may be meant for another file."""
     keys = [key(name) for name in header]
@@ -78,12 +85,7 @@ def find_roles(header: Sequence[str], options: FileOptions) -> dict[str, int]:
     """The place of each column that is mapped to one of ours, or has its name."""
     mapped = mapped_roles(header, options)
     free = {key(name): at for at, name in enumerate(header) if at not in mapped.values()}
-    usual = {
-        role: free[name]
-        for role in ROLES
-        for name in (*_ALSO_CALLED.get(role, ()), key(role))
-        if name in free
-    }
+    usual = {role: free[name] for name, role in _usual_names() if name in free}
     roles = usual | mapped
     chosen = [at for name, at in free.items() if re.fullmatch("clicked(item)?(id)?s?", name)]
     if chosen and "items" in roles and "item_id" not in roles:

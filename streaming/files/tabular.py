@@ -1,8 +1,8 @@
 """Reads a table in two passes: the first settles what its columns hold, the second makes the messages."""
 
 import logging
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -24,6 +24,7 @@ from streaming.files.scan import Column
 from streaming.files.shapes import Cells, Shaper
 
 Table = Delimited | Flat | Parquet
+AT_ONCE = 512  # rows that exist as Python's objects
 
 
 @contextmanager
@@ -49,7 +50,8 @@ def staged(source: Table) -> Iterator[tuple[list[Path], pl.LazyFrame]]:
         for frame in source.frames():
             parts.append(Path(scratch, f"{len(parts)}.parquet"))
             frame.write_parquet(parts[-1], compression="lz4")
-        yield parts, pl.scan_parquet(parts, glob=False).filter(pl.col("surplus").is_null())
+        table = frame.lazy() if len(parts) == 1 else pl.scan_parquet(parts, glob=False)
+        yield parts, table.filter(pl.col("surplus").is_null())
 
 
 def read_table(path: Path, file_format: str, options: FileOptions) -> Iterator[Row]:
@@ -78,17 +80,25 @@ def _rows(
         columns, layout, options, None if isinstance(source, Parquet) else source.delimiter
     )
     shaper = Shaper(str(path), source.header, layout, readers, parallel, options.first_position)
-    if layout.kind != "impressions" or "impression_id" not in layout.roles:
-        yield from shaper.rows(_cells(pl.read_parquet(part).to_arrow() for part in parts))
+    if layout.kind == "impressions" and "impression_id" in layout.roles:
+        batches = _sorted(parts, [str(layout.roles["user_id"]), str(layout.roles["impression_id"]), "line"])
+    else:
+        batches = (some for part in parts for some in pl.read_parquet(part).to_arrow().to_batches(AT_ONCE))
+    with closing(batches):
+        yield from shaper.rows(_cells(batches))
+
+
+def _sorted(parts: list[Path], order: list[str]) -> Generator[pyarrow.RecordBatch]:
+    if len(parts) == 1:  # a folder may hold thousands of files that take less time than starting a database
+        yield from pl.read_parquet(parts[0]).sort(order, nulls_last=True).to_arrow().to_batches(AT_ONCE)
         return
     with sql.database() as db:  # sorts on disk what does not fit in memory
-        db.execute("SET memory_limit = '300MB'")  # an import has a database of its own open beside this one
-        order = f'"{layout.roles["user_id"]}", "{layout.roles["impression_id"]}", line'
-        query = f"FROM read_parquet({sql.files(parts)}) ORDER BY {order}"
-        yield from shaper.rows(_cells(sql.batches(db, query, 512)))
+        db.execute("SET memory_limit = '300MB'")  # an import's other processes run beside it
+        query = f"FROM read_parquet({sql.files(parts)}) ORDER BY {sql.names(order)}"
+        yield from sql.batches(db, query, AT_ONCE)
 
 
-def _cells(batches: Iterable[pyarrow.Table | pyarrow.RecordBatch]) -> Iterator[Cells]:
+def _cells(batches: Iterable[pyarrow.RecordBatch]) -> Iterator[Cells]:
     """Arrow makes Python's values of a column several times faster than DuckDB does of wide rows."""
     return chain.from_iterable(
         zip(*(column.to_pylist() for column in batch.columns), strict=True) for batch in batches
