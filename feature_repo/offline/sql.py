@@ -1,6 +1,7 @@
 """DuckDB within a fixed amount of memory, unless events are too large for it."""
 
 import glob
+import json
 import os
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
@@ -105,7 +106,10 @@ def listed(values: Iterable[object]) -> str:
 
 def among(values: Collection[object]) -> str:
     """For IN, with any number of values. DuckDB scans a list again and again, but hashes a subquery."""
-    return listed(values) if len(values) <= SHORT_LIST else f"(SELECT unnest([{listed(values)[1:-1]}]))"
+    if len(values) <= SHORT_LIST:
+        return listed(values)
+    kind = "BIGINT" if isinstance(next(iter(values)), int) else "VARCHAR"
+    return f"(SELECT unnest({text(json.dumps([*values]))}::JSON::{kind}[]))"  # parsed far sooner than SQL
 
 
 def batches(db: Database, query: str, size: int) -> Iterator[pa.RecordBatch]:
