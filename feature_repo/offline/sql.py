@@ -57,9 +57,9 @@ def run(db: Database, statement: str, *, streamed: bool = False) -> Database:
     return db.execute(statement)
 
 
-def load(db: Database, name: str, rows: pl.DataFrame | pa.RecordBatchReader) -> None:
+def load(db: Database, name: str, rows: pl.DataFrame) -> None:
     """Make a table of the rows. They go as a stream, since DuckDB imports pandas to read anything else."""
-    db.register("stream", (rows.to_arrow() if isinstance(rows, pl.DataFrame) else rows).__arrow_c_stream__())
+    db.register("stream", rows.to_arrow().__arrow_c_stream__())
     db.execute(f"CREATE TABLE {name} AS FROM stream")
 
 

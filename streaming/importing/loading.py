@@ -23,7 +23,7 @@ from slatewise.events import CLICK, Record
 from slatewise.settings import Settings
 from slatewise.shards import Shard
 from slatewise.slate import canonical
-from streaming.importing.staged import BY_DIGEST, KEYS, read_pieces
+from streaming.importing.staged import BY_DIGEST, KEYS, SHARED, read_pieces
 
 PLURALS = {
     "impression": "impressions",
@@ -79,7 +79,7 @@ def _logged(settings: Settings, shard: Shard, days: set[int], incoming: pl.DataF
     """The log's events that the incoming ones may repeat, and a few more."""
 
     def query(db: sql.Database) -> list[pl.DataFrame]:
-        sql.load(db, "incoming", incoming.select("id", "impression_id", "digest").unique())
+        sql.load(db, "incoming", incoming.select(SHARED).unique())
         found = f"""
             SELECT {sql.names(KEYS)}, timestamp, bucket, arrival AS place, encode({EVENT}) AS event
             FROM (FROM log WHERE {in_buckets(shard)}) known SEMI JOIN incoming

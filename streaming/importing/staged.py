@@ -2,8 +2,8 @@
 
 import io
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import batched, chain, repeat
+from collections.abc import Iterable, Iterator
+from itertools import chain, repeat
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,18 +17,20 @@ from msgspec.structs import astuple
 
 from feature_repo.offline import sql
 from feature_repo.offline.buckets import BUCKETS, buckets
-from feature_repo.offline.event_rows import DATED_KINDS, by_type, digests, id_field
+from feature_repo.offline.event_rows import DATED_KINDS, batches, by_type, digests, id_field
 from feature_repo.offline.tables import runs
 from slatewise.clock import DAY
 from slatewise.events import Event
 from slatewise.shards import Shard, shards_for
 
 SHARD_PARTS = 4  # each is a batch of events
+PORTION_BYTES = 32 * 2**20  # compressed. A shard of twice as much has an id that sent a great deal
 PILES = 64  # into which events are dealt before it is known how many shards they make
 BY_DIGEST = "action", "identify", "answer"  # one of these repeats another only if alike in every way
 _TEXT, _NUMBER = pl.String(), pl.Int64()
 # The columns that tell which events may repeat each other.
 KEYS = dict.fromkeys(["kind", "id", "impression_id", "item_id", "action"], _TEXT) | {"digest": _NUMBER}
+SHARED = ["id", "impression_id", "digest"]  # by all such events; the digest is 0 outside `BY_DIGEST`
 _TO_JOIN = KEYS | {"timestamp": _NUMBER, "user_id": _TEXT}
 # `place` keeps the files' order among events of one kind.
 _TO_LOAD = [*KEYS, "timestamp", "place", "bucket", "event"]
@@ -74,7 +76,7 @@ class PartWriter:
         pq.write_table(to_join, content := io.BytesIO(), **options)
         to_load = table.append_column("event", _lines(self._events)).select(_TO_LOAD)
         dated = rows["timestamp"].filter(rows["kind"].is_in(DATED_KINDS))
-        return Part(content.getvalue(), _deal(to_load, PILES), set((dated // DAY).unique()))
+        return Part(content.getvalue(), _by_bucket(to_load, PILES), set((dated // DAY).unique()))
 
 
 def _lines(content: bytearray) -> pa.Array:
@@ -84,9 +86,8 @@ def _lines(content: bytearray) -> pa.Array:
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
 
 
-def read_pieces(pieces: Sequence[bytes]) -> pa.RecordBatchReader:
-    batches = chain.from_iterable(map(pa.ipc.open_stream, pieces))
-    return pa.RecordBatchReader.from_batches(pa.ipc.open_stream(pieces[0]).schema, batches)
+def read_pieces(pieces: Iterable[bytes]) -> pa.Table:
+    return pa.concat_tables(pa.ipc.open_stream(piece).read_all() for piece in pieces)
 
 
 class Staged:
@@ -116,8 +117,8 @@ class Staged:
 
     def _split(self, pile: int, count: int) -> Iterator[tuple[Shard, list[bytes]]]:
         shards = _Piles(self._folder / "shard")
-        for some in batched(self._piles.take(pile), PILES, strict=False):
-            shards.add(_deal(read_pieces(some).read_all(), count))
+        for rows in _tables(self._piles.take(pile)):
+            shards.add(_by_bucket(rows, count))
         return shards.as_shards(count, 1)
 
 
@@ -141,13 +142,34 @@ class _Piles:
     def as_shards(self, count: int, piles_each: int) -> Iterator[tuple[Shard, list[bytes]]]:
         for index in sorted({pile // piles_each for pile in self._sizes}):
             piles = range(index * piles_each, (index + 1) * piles_each)
-            yield (index, count), list(chain.from_iterable(map(self.take, piles)))
+            yield from zip(repeat((index, count)), self._portions(piles))
+
+    def _portions(self, piles: range) -> Iterator[list[bytes]]:
+        """The piles' pieces, in several portions if they are too many for memory."""
+        count = sum(sum(self._sizes.get(pile, ())) for pile in piles) // PORTION_BYTES
+        pieces = chain.from_iterable(map(self.take, piles))
+        if count < 2:
+            yield list(pieces)
+            return
+        portions = _Piles(Path(f"{self._prefix}-portion"))
+        for rows in _tables(pieces):
+            portions.add(_deal(rows, pl.DataFrame(rows.select(SHARED)).hash_rows() % count))
+        yield from (list(portions.take(portion)) for portion in sorted(portions._sizes))
 
 
-def _deal(rows: pa.Table, count: int) -> dict[int, bytes]:
+def _tables(pieces: Iterable[bytes]) -> Iterator[pa.Table]:
+    return map(read_pieces, batches((piece, len(piece)) for piece in pieces))
+
+
+def _by_bucket(rows: pa.Table, count: int) -> dict[int, bytes]:
     """A piece for each of `count` ranges of buckets that has rows."""
-    by_bucket, pieces = rows.take(pl.Series(rows["bucket"]).arg_sort().to_arrow()), {}
-    for pile, same in runs(by_bucket, pl.Series(by_bucket["bucket"]) // (BUCKETS // count)):
+    return _deal(rows, pl.Series(rows["bucket"]) // (BUCKETS // count))
+
+
+def _deal(rows: pa.Table, piles: pl.Series) -> dict[int, bytes]:
+    """`piles` has one for each row."""
+    pieces = {}
+    for pile, same in runs(rows.take(piles.arg_sort().to_arrow()), piles.sort()):
         with pa.ipc.new_stream(content := io.BytesIO(), same.schema, options=_QUICKEST) as writer:
             writer.write_table(same)
         pieces[pile] = content.getvalue()

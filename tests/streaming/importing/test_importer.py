@@ -13,7 +13,7 @@ from feature_repo.users.ingest import Ingest
 from infra.cli import main
 from slatewise.settings import Settings
 from streaming.files import Row
-from streaming.importing import importer
+from streaming.importing import importer, loading, staged
 from streaming.importing.rejects import Rejects, erase_rejects
 from streaming.simulator import Scenario, simulate
 from tests.conftest import INPUTS
@@ -78,6 +78,23 @@ def test_shards_on_two_processes_load_what_one_does(settings, tmp_path, monkeypa
     assert contents(sharded) == contents(settings)
     again = importer.import_rows(Settings(home=sharded.home, processes=1), rows, check=True)
     assert counts(again) == {"duplicates": len(rows)}
+
+
+@pytest.mark.slow
+def test_what_one_id_sent_is_loaded_in_portions_with_the_same_result(settings, tmp_path, monkeypatch):
+    events = [one | {"user_id": "anonymous"} for one in simulate(Scenario(lists=200, items=30, days=2))]
+    rows = [Row("", one, one) for one in (json.dumps(event).encode() for event in events + events[-50:])]
+    whole, sizes = importer.import_rows(settings, rows), []
+
+    def load_shard(*arguments):
+        sizes.append(len(staged.read_pieces(arguments[-1][1])))
+        return loading.load_shard(*arguments)
+
+    monkeypatch.setattr(importer, "load_shard", load_shard)
+    monkeypatch.setattr(staged, "PORTION_BYTES", 20_000)
+    portioned = Settings(home=tmp_path / "portioned", processes=1)
+    assert importer.import_rows(portioned, rows) == whole
+    assert max(sizes) < 0.7 * len(rows) and contents(portioned) == contents(settings)
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ def test_each_event_reaches_its_shard_once_however_many_shards_a_pile_holds(tmp_
         staged.add(writer.finish())
     dealt = []
     for shard, pieces in staged:
-        own = list(map(decode, read_pieces(pieces).read_all()["event"].to_pylist()))
+        own = list(map(decode, read_pieces(pieces)["event"].to_pylist()))
         first, last = bucket_range(shard)
         assert shard[1] == shards and all(first <= bucket(event.user_id) <= last for event in own)
         dealt += own
