@@ -98,11 +98,7 @@ def _count_displays(displays: pl.DataFrame) -> pl.DataFrame:
 def roll_up(minute_counts: pl.LazyFrame) -> dict[str, pl.DataFrame]:
     """The two tables that follow from `minute_counts`, by its column `day`."""
     keys = ["day", *_KEYS]
-    days = (
-        minute_counts.with_columns(pl.col("minute", "origin") // DAY * DAY)
-        .group_by(keys)
-        .agg(pl.sum("count"))
-    )
+    days = minute_counts.with_columns(pl.col("minute", "origin") // DAY * DAY).group_by(keys).sum()
     sums = {"shown": total(DISPLAY), "clicks": total(CLICK), "events": pl.sum("count")}
     traffic = minute_counts.group_by("day", "minute").agg(**sums).sort("day", "minute")
     return {

@@ -26,7 +26,7 @@ def load_periods(db: sql.Database, name: str, rows: str, devices: str = "true") 
     """Make the table of who had each device `since` and `until` when. Returns whether it has a row.
 
     The first account also has all that came before its login, at `linked_at`. An account is nobody's device.
-    `devices` is a condition that may read the table `logins`.
+    `devices` is a condition that may read the table `logins`. `owned` also needs `NAME_crowded`.
     """
     in_order = "WINDOW in_order AS (PARTITION BY device ORDER BY timestamp)"
     statement = f"""

@@ -17,10 +17,8 @@ AT_ONCE = 200  # lists in memory, however long a history is
 
 
 def final_state(entries: Iterable[Entry], window: int) -> UserState:
-    state = UserState()
-    for groups in batched(
-        _groups(entry for entry in entries if entry.until == FOREVER), AT_ONCE, strict=False
-    ):
+    state, lasting = UserState(), (entry for entry in entries if entry.until == FOREVER)
+    for groups in batched(_groups(lasting), AT_ONCE, strict=False):
         _put(state, groups, window)
     return state
 
