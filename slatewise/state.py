@@ -136,6 +136,8 @@ class UserState(Struct, omit_defaults=True, gc=False):
     def put(self, slates: Iterable[Slate], window: int) -> None:
         """Replace what is known of some impressions. Putting each complete one once gives the exact state."""
         new, clicked = {slate.impression_id: slate for slate in slates}, {}
+        if not new:
+            return
         if self.waiting:
             self.waiting = [other for other in self.waiting if other.impression_id not in new]
         self.lists = [other for other in self.lists if other.impression_id not in new]

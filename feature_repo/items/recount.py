@@ -1,6 +1,5 @@
 """Counts the displays and actions of the dirty minutes again, a shard of users at a time."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from itertools import chain
@@ -15,7 +14,7 @@ from feature_repo.offline.buckets import Shard, in_buckets
 from feature_repo.offline.event_rows import IS_COUNTED, MINUTE_OF
 from feature_repo.offline.folders import Offline
 from feature_repo.offline.snapshot import Files, Snapshot, around, connect, reach
-from feature_repo.offline.tables import File
+from feature_repo.offline.tables import File, rows_by_day
 from slatewise.clock import DAY, MINUTE
 from slatewise.events import CLICK, UNNAMED_CLICK
 from slatewise.settings import Settings
@@ -63,10 +62,7 @@ def _roll_up(offline: Offline, days: Collection[int]) -> None:
         {name: offline.table(name) for name in ("day_counts", "traffic")},
     )
     added: dict[str, list[File]] = {name: [] for name in tables}
-    sizes = Counter[int]()
-    for file in counts.on(days):
-        sizes[file.day] += file.rows
-    for some, _ in _together(sorted(sizes.items())):
+    for some, _ in _together(sorted(rows_by_day(counts.on(days)).items())):
         with offline.storage.errors(pl.exceptions.ComputeError):
             found = roll_up(counts.scan(some))
         for name, table in tables.items():

@@ -14,6 +14,7 @@ FOREVER = 2**62
 FEW_PERIODS = 20  # of a device, which each of its rows may be compared with
 
 _IS_CLICK = f"action = '{CLICK}'"
+_PERIOD_COLUMNS = "device, account, linked_at, since, until"
 _JOIN_COLUMNS = """owner VARCHAR, list_id VARCHAR, digest BIGINT, merged_at BIGINT, since BIGINT,
     until BIGINT, is_click BOOLEAN, item_id VARCHAR, timestamp BIGINT, event VARCHAR"""
 
@@ -26,7 +27,7 @@ def load_periods(db: sql.Database, name: str, rows: str, devices: str = "true") 
     """Make the table of who had each device `since` and `until` when. Returns whether it has a row.
 
     The first account also has all that came before its login, at `linked_at`. An account is nobody's device.
-    `devices` is a condition that may read the table `logins`. `owned` also needs `NAME_crowded`.
+    `devices` is a condition that may read the table `logins`. `in_periods` also needs `NAME_crowded`.
     """
     in_order = "WINDOW in_order AS (PARTITION BY device ORDER BY timestamp)"
     statement = f"""
@@ -54,12 +55,19 @@ def load_periods(db: sql.Database, name: str, rows: str, devices: str = "true") 
 def owned(rows: str, periods: str, owner: str = "owner") -> str:
     """The rows with their `owner`. A visitor's from before the first login have its time as `merged_at`."""
     merged_at = ", if(timestamp < linked_at, linked_at, 0) AS merged_at" if owner == "owner" else ""
+    return f"""(
+        SELECT * EXCLUDE ({_PERIOD_COLUMNS}), coalesce(nullif(account, ''), id) AS {owner} {merged_at}
+        FROM {in_periods(rows, periods, "LEFT")})"""
+
+
+def in_periods(rows: str, periods: str, side: str) -> str:
+    """The rows, each beside its device's period. `side` is LEFT to keep every row, or RIGHT every period."""
     slots = f"""(
         SELECT {periods}.*, unnest(generate_series({_slot("since")}, {_slot("until")})) AS slot
         FROM {periods} LEFT JOIN {periods}_crowded ON device = crowded)"""
     return f"""(
-        SELECT sent.*, coalesce(nullif(account, ''), id) AS {owner} {merged_at}
-        FROM {rows} sent LEFT JOIN {periods}_crowded ON id = crowded LEFT JOIN {slots}
+        SELECT sent.*, {_PERIOD_COLUMNS}
+        FROM {rows} sent LEFT JOIN {periods}_crowded ON id = crowded {side} JOIN {slots}
         ON id = device AND slot = {_slot("timestamp")} AND timestamp >= since AND timestamp < until)"""
 
 

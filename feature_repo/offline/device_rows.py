@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Collection
 
 from feature_repo.offline import sql
-from feature_repo.offline.attribution import load_periods
+from feature_repo.offline.attribution import in_periods, load_periods
 from feature_repo.offline.buckets import Shard, bucket_of, in_buckets, in_shard, sent_by
 from feature_repo.offline.event_rows import before
 from feature_repo.offline.snapshot import Snapshot
@@ -54,15 +54,15 @@ class DeviceRows:
             ) WHERE kind != 'identify'""")
 
     def _write(self, db: sql.Database, logins: str) -> str:
-        """Each period in which an account had a device is there with its rows, or once if it has none."""
+        """Each period in which an account had a device is there with its rows, also if it has none."""
         # It has no name, so it is gone however the process ends, and `forget` has no copy to miss.
         file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, file.close)
         load_periods(db, "all_periods", logins)
         rows = f"""
-            SELECT * EXCLUDE (arrivals, linked_at) FROM everyone RIGHT JOIN (
-                SELECT *, {bucket_of("account")} AS account_bucket FROM all_periods WHERE account != ''
-            ) ON id = device AND timestamp >= since AND timestamp < until ORDER BY account_bucket"""
+            SELECT * EXCLUDE (arrivals, linked_at), {bucket_of("account")} AS account_bucket
+            FROM {in_periods("everyone", "all_periods", "RIGHT")}
+            WHERE account != '' ORDER BY account_bucket"""
         path = f"/dev/fd/{file.fileno()}"
         sql.copy(db, f"({rows})", path)
         return f"read_parquet({sql.text(path)})"

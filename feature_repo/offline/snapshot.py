@@ -1,7 +1,6 @@
 """The log at one instant, as SQL: the event tables and the parts that have yet to be committed."""
 
 import tempfile
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import count
@@ -13,7 +12,7 @@ from feature_repo.offline import sql
 from feature_repo.offline.event_rows import DATED, EVENT_TABLES, PART, as_log, messages
 from feature_repo.offline.folders import Offline
 from feature_repo.offline.parts import PartGone, merge_parts, small_parts
-from feature_repo.offline.tables import ROW_GROUP, File, Table
+from feature_repo.offline.tables import ROW_GROUP, File, Table, rows_by_day
 from slatewise.clock import DAY
 from slatewise.settings import Settings
 
@@ -62,10 +61,8 @@ class Files:
     ) -> None:
         """Commit written files in place of the `rows` that match the join `outdated`. `day` is a time."""
         holding = f"SELECT DISTINCT filename FROM {self.scan(among, table.schema)} rows SEMI JOIN {outdated}"
-        losing, gaining = set(sql.column(self.db, holding)), Counter[int]()
-        for file in added:
-            gaining[file.day] += file.rows
-        taken = {file for file in among if file.name in losing}.union(table.small_files(gaining))
+        losing = set(sql.column(self.db, holding))
+        taken = {file for file in among if file.name in losing}.union(table.small_files(rows_by_day(added)))
         kept = f"""
             SELECT *, ({day} // {DAY})::INT AS day FROM {self.scan(taken, table.schema)} rows
             ANTI JOIN {outdated} ORDER BY day, {order}"""

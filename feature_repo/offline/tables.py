@@ -194,6 +194,13 @@ class Table:
                 flush(path)
 
 
+def rows_by_day(files: Iterable[File]) -> Counter[int]:
+    rows = Counter[int]()
+    for file in files:
+        rows[file.day] += file.rows
+    return rows
+
+
 def runs(rows: pa.Table, keys: pl.Series) -> Iterator[tuple[int, pa.Table]]:
     """Each stretch of rows that have the same number or date as their key, and that value as a number."""
     start = 0

@@ -63,8 +63,7 @@ def _put(state: UserState, groups: Iterable[list[Entry]], window: int) -> None:
             state.act(events[0])
         else:
             slates.append(merge(None, events))
-    if slates:
-        state.put(slates, window)
+    state.put(slates, window)
 
 
 def _begins(entry: Entry) -> int:

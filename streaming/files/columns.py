@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from functools import cache
 
 from streaming.files.rows import FileOptions
 
@@ -65,10 +64,8 @@ def key(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
-@cache
-def _usual_names() -> list[tuple[str, str]]:
-    """Each with its role. Of two for one role, the later holds."""
-    return [(name, role) for role in ROLES for name in (*_ALSO_CALLED.get(role, ()), key(role))]
+# Each with its role. Of two for one role, the later holds.
+_USUAL_NAMES = [(name, role) for role in ROLES for name in (*_ALSO_CALLED.get(role, ()), key(role))]
 
 
 def mapped_roles(header: Sequence[str], options: FileOptions) -> dict[str, int]:
@@ -85,7 +82,7 @@ def find_roles(header: Sequence[str], options: FileOptions) -> dict[str, int]:
     """The place of each column that is mapped to one of ours, or has its name."""
     mapped = mapped_roles(header, options)
     free = {key(name): at for at, name in enumerate(header) if at not in mapped.values()}
-    usual = {role: free[name] for name, role in _usual_names() if name in free}
+    usual = {role: free[name] for name, role in _USUAL_NAMES if name in free}
     roles = usual | mapped
     chosen = [at for name, at in free.items() if re.fullmatch("clicked(item)?(id)?s?", name)]
     if chosen and "items" in roles and "item_id" not in roles:

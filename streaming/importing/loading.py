@@ -13,9 +13,9 @@ from typing import Any
 import polars as pl
 from msgspec.structs import replace
 
-from feature_repo.offline import event_rows, sql
+from feature_repo.offline import sql
 from feature_repo.offline.buckets import in_buckets
-from feature_repo.offline.event_rows import EVENT, TYPES, decode
+from feature_repo.offline.event_rows import EVENT, TYPES, batches, decode
 from feature_repo.offline.folders import open_offline
 from feature_repo.offline.snapshot import read
 from slatewise import records
@@ -69,9 +69,8 @@ def load_shard(
     if import_id:
         ingest = Ingest(settings, import_id)
         wanted = wanted.sort(_KIND == "item", "bucket", "id", _BEGINS, "impression_id", maintain_order=True)
-        batch = pl.col("event").bin.size().cast(pl.Int64).cum_sum() // event_rows.BATCH_BYTES
-        for some in wanted.select("event", batch=batch).partition_by("batch"):
-            ingest.write(list(map(decode, some["event"].to_list())))
+        for some in batches((event, len(event)) for event in wanted["event"]):
+            ingest.write(list(map(decode, some)))
     return counts
 
 

@@ -30,7 +30,11 @@ def histories(log, shards, until=None):
     }
 
 
-def test_shards_give_everyone_their_history_however_the_log_changes_after_the_copy(settings):
+@pytest.mark.parametrize("few", [0, 20])
+def test_shards_give_everyone_their_history_however_the_log_changes_after_the_copy(
+    settings, monkeypatch, few
+):
+    monkeypatch.setattr("feature_repo.offline.attribution.FEW_PERIODS", few)
     events, log = shop(random.Random(4)), Log(settings)
     old = [shown("tablet", "old", "ab", -9 * DAY), Identify("cy", "tablet", START - 8 * DAY)]
     load(settings, [*old, shown("watch", "unlinked", "ab", -9 * DAY), *events[::2]])
